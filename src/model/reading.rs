@@ -1,0 +1,122 @@
+//! What a driver said, before any checking or arithmetic.
+
+use super::{Probe, Seconds};
+use serde::{Deserialize, Serialize};
+
+/// One poll of one physical GPU.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CardReading {
+    pub at: Seconds,
+    /// The whole GPU, or its MIG instances.
+    pub devices: Vec<DeviceReading>,
+    /// `None` between the polls that read it; likewise `health`.
+    pub power: Option<Power>,
+    pub health: Option<Health>,
+    /// Hardware error numbers (Xids) raised since the last poll that looked.
+    pub hardware_errors: Vec<u64>,
+    /// Each driver call and its duration, when tracing.
+    pub calls: Vec<(String, Seconds)>,
+}
+
+/// One poll of something that a job can be assigned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceReading {
+    /// Its UUID, then those of any other MIG compute instances that share its hardware.
+    pub ids: Vec<String>,
+    pub activity: Probe<Activity>,
+    pub memory: Probe<Memory>,
+    /// `None` if unchanged since this worker's last poll.
+    pub processes: Option<Probe<Vec<Process>>>,
+    /// Each pid's utilization in percent since the last time; `None` if not read.
+    pub weights: Option<Probe<Vec<(u32, u32)>>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Activity {
+    pub ring: Option<Ring>,
+    /// Present where there is no ring, or it has gone silent.
+    pub rate: Option<Rate>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ring {
+    pub capacity: u32,
+    /// The entries that this worker has not sent before, as found.
+    pub samples: Vec<Sample>,
+}
+
+/// A timestamp in microseconds of unknown epoch, and the percent busy since the sample before.
+pub type Sample = (u64, u32);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rate {
+    pub percent: f64,
+    /// The most time that this figure may stand for.
+    pub seconds: Seconds,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub used: u64,
+    pub total: u64,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub bytes: Option<u64>,
+    /// Its work may be credited to a server process (MPS), so weights mean nothing.
+    pub proxied: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Power {
+    pub milliwatts: Option<u32>,
+    /// The driver's running total.
+    pub millijoules: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Health {
+    /// Whether the driver asks for a reset, a reboot or a drain.
+    pub wants_recovery: Option<bool>,
+    /// Uncorrectable memory errors since the last reset.
+    pub memory_errors: Option<u64>,
+    pub limit_milliwatts: Option<u32>,
+    pub default_limit_milliwatts: Option<u32>,
+}
+
+/// Where a figure came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Ring,
+    Rates,
+    Gpm,
+    MemoryV2,
+    MemoryV1,
+    Processes,
+    Cuda,
+    Counter,
+    Power,
+    Simulated,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Source::Ring => "ring",
+            Source::Rates => "rates",
+            Source::Gpm => "gpm",
+            Source::MemoryV2 => "memory-v2",
+            Source::MemoryV1 => "memory-v1",
+            Source::Processes => "processes",
+            Source::Cuda => "cuda",
+            Source::Counter => "counter",
+            Source::Power => "power",
+            Source::Simulated => "simulated",
+        }
+    }
+}
