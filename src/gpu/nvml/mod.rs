@@ -1,0 +1,202 @@
+//! NVML: finding cards and their MIG instances, and polling them.
+
+mod activity;
+mod call;
+mod device;
+mod health;
+mod processes;
+
+use super::{Cadence, Calls, Driver};
+use crate::model::*;
+use activity::Meter;
+use call::raw;
+use device::Reader;
+use nvml_wrapper::{Device, Nvml};
+use std::collections::BTreeMap;
+
+const HEALTH_PERIOD: Seconds = 30.0;
+const WEIGHTS_PERIOD: Seconds = 3.0;
+
+/// The library is never shut down, since that call can block; the worker is killed instead.
+pub struct NvmlDriver {
+    nvml: &'static Nvml,
+    layout: processes::Layout,
+    power_period: Seconds,
+    cards: BTreeMap<u32, Card>,
+}
+
+struct Card {
+    handle: Device<'static>,
+    uuid: String,
+    mig: bool,
+    /// By the first id of each device.
+    readers: BTreeMap<String, Reader>,
+    events: health::Events,
+    has_counter: bool,
+    power_due: Cadence,
+    health_due: Cadence,
+}
+
+/// A whole GPU or a MIG GPU instance. An instance's handle is good for one poll only: handles
+/// are reused when MIG is reconfigured.
+struct Target {
+    ids: Vec<String>,
+    instance: Option<(Device<'static>, Option<u32>)>,
+}
+
+impl NvmlDriver {
+    pub fn load(power_period: Seconds) -> Probe<Self> {
+        let nvml = Nvml::init().map_err(|error| call::fault("nvmlInit", &error))?;
+        let nvml = Box::leak(Box::new(nvml));
+        let layout = processes::Layout::of(&nvml.sys_driver_version().unwrap_or_default());
+        Ok(Self { nvml, layout, power_period, cards: BTreeMap::new() })
+    }
+}
+
+fn uuid_of(handle: &Device, calls: &mut Calls) -> Probe<String> {
+    let uuid = calls.nvml("nvmlDeviceGetUUID", || handle.uuid())?;
+    if !is_device_id(&uuid) {
+        let text = format!("nvmlDeviceGetUUID: {uuid:?} is not a UUID");
+        return Err(Fault::new(FaultKind::Other, text));
+    }
+    Ok(uuid)
+}
+
+impl Driver for NvmlDriver {
+    fn count(&mut self, calls: &mut Calls) -> Probe<u32> {
+        calls.nvml("nvmlDeviceGetCount", || self.nvml.device_count())
+    }
+
+    fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity> {
+        let nvml = self.nvml;
+        let handle = calls.nvml("nvmlDeviceGetHandleByIndex", || nvml.device_by_index(index))?;
+        let uuid = uuid_of(&handle, calls)?;
+        let name = calls.nvml("nvmlDeviceGetName", || handle.name());
+        let card = Card {
+            handle,
+            uuid: uuid.clone(),
+            mig: false,
+            readers: BTreeMap::new(),
+            events: health::Events::default(),
+            has_counter: false,
+            power_due: Cadence::default(),
+            health_due: Cadence::default(),
+        };
+        self.cards.insert(index, card);
+        Ok(Identity { uuid, name: one_line(&name.unwrap_or_default()) })
+    }
+
+    fn read(&mut self, ask: Ask, calls: &mut Calls) -> Probe<CardReading> {
+        let card = self.cards.get_mut(&ask.index);
+        let card = card.ok_or_else(|| Fault::new(FaultKind::Other, "the GPU is not open"))?;
+        if uuid_of(&card.handle, calls)? != card.uuid {
+            return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
+        }
+        let periodic = card.power_due.due(calls.now(), self.power_period);
+        if periodic {
+            card.check_mig_mode(calls);
+        }
+        let weights_period = ask.shared.then_some(WEIGHTS_PERIOD.min(self.power_period));
+        let devices = card.read_devices(self.layout, weights_period, calls)?;
+        let at = calls.now();
+        // Energy is also read when processes come or go, so that it goes to those who drew it.
+        let turnover = card.readers.values().any(|reader| reader.turnover);
+        let power = (periodic || turnover || !card.has_counter).then(|| {
+            let power = health::power(&card.handle, periodic || card.has_counter, calls);
+            card.has_counter = power.millijoules.is_some();
+            power
+        });
+        let health_due = card.health_due.due(at, HEALTH_PERIOD.min(3.0 * self.power_period));
+        let health = health_due.then(|| health::health(&card.handle, calls));
+        let hardware_errors = match periodic {
+            true => card.events.hardware_errors(&card.handle, calls),
+            false => Vec::new(),
+        };
+        Ok(CardReading { at, devices, power, health, hardware_errors, calls: Vec::new() })
+    }
+}
+
+impl Card {
+    fn check_mig_mode(&mut self, calls: &mut Calls) {
+        if let Ok(mode) = calls.nvml("nvmlDeviceGetMigMode", || self.handle.mig_mode()) {
+            self.mig = mode.current == 1;
+        }
+    }
+
+    fn read_devices(
+        &mut self,
+        layout: processes::Layout,
+        weights_period: Option<Seconds>,
+        calls: &mut Calls,
+    ) -> Probe<Vec<DeviceReading>> {
+        let targets = self.targets(calls)?;
+        self.readers.retain(|id, _| targets.iter().any(|target| target.ids[0] == *id));
+        let mut devices = Vec::new();
+        for Target { ids, instance } in targets {
+            let (handle, meter) = match &instance {
+                Some((handle, id)) => (handle, Meter::Instance(&self.handle, *id)),
+                None => (&self.handle, Meter::Whole),
+            };
+            let reader = self.readers.entry(ids[0].clone()).or_default();
+            devices.push(reader.read(ids, handle, meter, layout, weights_period, calls));
+        }
+        card_fault(&devices).map_or(Ok(devices), Err)
+    }
+
+    fn targets(&self, calls: &mut Calls) -> Probe<Vec<Target>> {
+        if !self.mig {
+            return Ok(vec![Target { ids: vec![self.uuid.clone()], instance: None }]);
+        }
+        let mut targets: Vec<Target> = Vec::new();
+        let most =
+            calls.nvml("nvmlDeviceGetMaxMigDeviceCount", || self.handle.mig_device_count())?;
+        for index in 0..most.min(64) {
+            let found = calls.nvml_or_none("nvmlDeviceGetMigDeviceHandleByIndex", || {
+                self.handle.mig_device_by_index(index)
+            });
+            let named = found.and_then(|handle| match handle {
+                Some(handle) => Ok(Some((uuid_of(&handle, calls)?, handle))),
+                None => Ok(None),
+            });
+            let (uuid, handle) = match named {
+                Ok(Some(named)) => named,
+                Err(fault) if is_fatal(&fault) => return Err(fault),
+                _ => continue,
+            };
+            let mut id = 0;
+            // SAFETY: the handle is live, and `id` outlives the call.
+            let instance = calls.nvml("nvmlDeviceGetGpuInstanceId", || unsafe {
+                raw!(handle, nvmlDeviceGetGpuInstanceId(handle.handle(), &mut id))
+            });
+            let id = instance.ok().map(|()| id);
+            // Compute instances of one GPU instance share its memory and activity.
+            let sibling = |target: &&mut Target| {
+                id.is_some() && target.instance.as_ref().is_some_and(|other| other.1 == id)
+            };
+            match targets.iter_mut().find(sibling) {
+                Some(target) => target.ids.push(uuid),
+                None => targets.push(Target { ids: vec![uuid], instance: Some((handle, id)) }),
+            }
+        }
+        Ok(targets)
+    }
+}
+
+fn is_fatal(fault: &Fault) -> bool {
+    fault.ends_driver() || matches!(fault.kind, FaultKind::Lost | FaultKind::NeedsReset)
+}
+
+/// The card as a whole is at fault if both main queries fail on every device, and not just for
+/// want of support. A lone failing query costs only its own figure.
+fn card_fault(devices: &[DeviceReading]) -> Option<Fault> {
+    let mut worst = None;
+    for device in devices {
+        let (Err(activity), Err(memory)) = (&device.activity, &device.memory) else {
+            return None;
+        };
+        let fatal = [activity, memory].into_iter().find(|fault| is_fatal(fault));
+        let broken = !activity.is_limitation() && !memory.is_limitation();
+        worst = Some(fatal.or(broken.then_some(memory))?);
+    }
+    worst.cloned()
+}

@@ -1,0 +1,122 @@
+//! The monitor's side: spawn workers, talk to them and reap them, never blocking on any.
+
+use super::WORKER_FLAG;
+use crate::gpu::HIDING_VARIABLES;
+use crate::model::{Ask, Reply, Task, WorkerId};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+/// More than this in one reply means that the worker has gone mad.
+const LONGEST_REPLY: usize = 16 << 20;
+
+pub enum Heard {
+    Reply(Reply),
+    /// The worker is of no more use: it crashed, was killed by someone else, or spoke nonsense.
+    Ended,
+    /// Its process is gone.
+    Reaped,
+}
+
+struct Worker {
+    child: Child,
+    socket: UnixStream,
+    unread: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    workers: BTreeMap<WorkerId, Worker>,
+    /// Killed, but perhaps stuck in the kernel.
+    dying: BTreeMap<WorkerId, Child>,
+}
+
+impl Fleet {
+    /// Starts a worker from this very binary, even if an upgrade has replaced the file. What a
+    /// driver prints goes to our stderr if `verbose`, and never to our stdout.
+    pub fn spawn(&mut self, id: WorkerId, task: Task, verbose: bool) -> io::Result<()> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let chatter = || if verbose { Stdio::from(io::stderr()) } else { Stdio::null() };
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("condor_gpu_monitor")
+            .args([WORKER_FLAG, &serde_json::to_string(&task)?])
+            .stdin(OwnedFd::from(theirs))
+            .stdout(chatter())
+            .stderr(chatter())
+            // A Ctrl-C is for the monitor, which takes a last reading first.
+            .process_group(0);
+        for variable in HIDING_VARIABLES {
+            command.env_remove(variable);
+        }
+        let child = command.spawn()?;
+        self.workers.insert(id, Worker { child, socket, unread: Vec::new() });
+        Ok(())
+    }
+
+    /// A worker that cannot take this has ended or hung, and is found out as such.
+    pub fn ask(&mut self, id: WorkerId, asks: &[Ask]) {
+        if let (Some(worker), Ok(mut line)) = (self.workers.get_mut(&id), serde_json::to_vec(asks))
+        {
+            line.push(b'\n');
+            let _ = worker.socket.write_all(&line);
+        }
+    }
+
+    /// Returns false if the worker never started, so that there is nothing to reap.
+    pub fn kill(&mut self, id: WorkerId) -> bool {
+        let Some(mut worker) = self.workers.remove(&id) else { return false };
+        let _ = worker.child.kill();
+        self.dying.insert(id, worker.child);
+        true
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.workers.values().map(|worker| worker.socket.as_fd())
+    }
+
+    /// Everything that has happened since the last call.
+    pub fn listen(&mut self) -> Vec<(WorkerId, Heard)> {
+        let mut heard = Vec::new();
+        for (&id, worker) in &mut self.workers {
+            if !worker.read(|reply| heard.push((id, Heard::Reply(reply)))) {
+                heard.push((id, Heard::Ended));
+            }
+        }
+        self.dying.retain(|&id, child| {
+            let stuck = matches!(child.try_wait(), Ok(None));
+            heard.extend((!stuck).then_some((id, Heard::Reaped)));
+            stuck
+        });
+        heard
+    }
+}
+
+impl Worker {
+    /// Returns false once the worker has ended.
+    fn read(&mut self, mut deliver: impl FnMut(Reply)) -> bool {
+        let room = LONGEST_REPLY.saturating_sub(self.unread.len()) as u64;
+        let result = (&self.socket).take(room).read_to_end(&mut self.unread);
+        let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        for reply in serde_json::Deserializer::from_slice(&self.unread[..whole]).into_iter() {
+            match reply {
+                Ok(reply) => deliver(reply),
+                Err(_) => return false,
+            }
+        }
+        self.unread.drain(..whole);
+        result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        for worker in self.workers.values_mut() {
+            let _ = worker.child.kill();
+        }
+    }
+}
