@@ -1,0 +1,66 @@
+//! A card's energy, and its split among the card's users.
+
+use crate::model::{Job, Owner, Power, Seconds, Source};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// A second with a process on the GPU weighs this much beside a busy second.
+pub const PRESENCE: f64 = 0.1;
+/// The most that a card can draw, if its limit is unknown; else twice its limit.
+const MOST_WATTS: f64 = 3000.0;
+/// Power is integrated only between readings that are this close.
+const WIDEST_GAP: Seconds = 15.0;
+
+#[derive(Default)]
+pub struct Meter {
+    pub watts: Option<f64>,
+    pub joules: Option<f64>,
+    pub source: Option<Source>,
+    last: Option<(Seconds, Option<u64>)>,
+    /// Each job's weight since the last reading; `None` stands for all other processes.
+    weights: BTreeMap<Option<Rc<Job>>, f64>,
+}
+
+impl Meter {
+    pub fn weigh(&mut self, owner: &Owner, weight: f64) {
+        if self.last.is_some() {
+            *self.weights.entry(owner.job().cloned()).or_default() += weight;
+        }
+    }
+
+    /// Takes a reading, and returns each job's part of the energy since the last one.
+    pub fn read(&mut self, at: Seconds, power: Power, limit: Option<f64>) -> Vec<(Rc<Job>, f64)> {
+        let most = limit.map_or(MOST_WATTS, |limit| 2.0 * limit);
+        let before = self.watts;
+        self.watts =
+            power.milliwatts.map(|mw| f64::from(mw) / 1e3).filter(|w| *w > 0.0 && *w <= most);
+        let weights = std::mem::take(&mut self.weights);
+        // A card that tells neither keeps no weights.
+        let usable = self.watts.is_some() || power.millijoules.is_some();
+        let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));
+        let Some((then, counter)) = last.filter(|last| last.0 < at) else { return Vec::new() };
+
+        // Counters have been seen stuck and absurd, and they restart with the driver.
+        let counted = power.millijoules.zip(counter).and_then(|(new, old)| new.checked_sub(old));
+        let counted =
+            counted.map(|mj| mj as f64 / 1e3).filter(|j| *j > 0.0 && *j <= most * (at - then));
+        let (joules, source) = match (counted, self.watts) {
+            (Some(joules), _) => (joules, Source::Counter),
+            (None, Some(watts)) if at - then <= WIDEST_GAP => {
+                ((watts + before.unwrap_or(watts)) / 2.0 * (at - then), Source::Power)
+            }
+            _ => return Vec::new(),
+        };
+        *self.joules.get_or_insert(0.0) += joules;
+        self.source = Some(source);
+        let total: f64 = weights.values().sum();
+        // After a hole in the readings nobody knows who was there.
+        if total <= 0.0 || at - then > WIDEST_GAP {
+            return Vec::new();
+        }
+        weights
+            .into_iter()
+            .filter_map(|(job, weight)| Some((job?, joules * weight / total)))
+            .collect()
+    }
+}
