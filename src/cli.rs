@@ -1,0 +1,153 @@
+//! The command line. The man page and the shell completions are generated from it.
+
+use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+const AFTER_HELP: &str = "\
+Options take one dash or two. A TIME is like 500ms, 10s or 5min, or bare seconds.
+
+Exit status:
+  0  success, or stopped by SIGTERM, SIGINT or a closed stdout
+  1  an error of the program's own, such as output that cannot be written
+  2  a usage error
+  3  -once: no GPU could be measured; -diagnose: a check failed
+  4  -once: a GPU is faulty and the rest were measured; -diagnose: warnings only";
+
+/// Report GPU usage, memory, energy and health to HTCondor, per device and per job
+///
+/// With no options it writes ClassAds for the startd until it is stopped. Set GPU_MONITOR to
+/// this program, beside "use feature : GPUs".
+#[derive(Debug, Parser)]
+#[command(name = "condor_gpu_monitor", bin_name = "condor_gpu_monitor", version, after_help = AFTER_HELP)]
+#[command(args_override_self = true)]
+pub struct Cli {
+    /// Measure for about a second, print one report and exit
+    #[arg(long)]
+    pub once: bool,
+
+    /// Check the driver, the GPUs and HTCondor's setup, and say how to fix what is wrong
+    #[arg(long, conflicts_with_all = ["once", "table", "prometheus"])]
+    pub diagnose: bool,
+
+    /// Print one JSON object per report
+    #[arg(long)]
+    pub json: bool,
+
+    /// Print a table, redrawn in place on a terminal
+    #[arg(long, conflicts_with = "json")]
+    pub table: bool,
+
+    /// Use two built-in, simulated GPUs in place of a driver
+    #[arg(long, conflicts_with = "backend")]
+    pub simulate: bool,
+
+    /// Log raw readings, call times and the driver's own output to stderr
+    #[arg(long)]
+    pub verbose: bool,
+
+    /// Time between reports
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time("1ms", "1h"), allow_hyphen_values = true)]
+    pub interval: f64,
+
+    /// Give each job its own figures, or only those of its devices
+    #[arg(long, value_enum, default_value = "on")]
+    pub per_job: Switch,
+
+    /// Window of RecentGPUsUsage
+    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
+    pub recent: f64,
+
+    /// Under a startd, the longest that an ad with no news waits; longer with over 80 ads
+    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
+    pub heartbeat: f64,
+
+    /// Library to sample with; cuda gives memory only, and takes some on each GPU
+    #[arg(long, value_enum, default_value = "auto")]
+    pub backend: BackendChoice,
+
+    /// Also write each report to FILE, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    pub prometheus: Option<PathBuf>,
+
+    /// Also log to FILE, which moves to FILE.old at 1 MiB
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+
+    /// Let go of the driver while PATH exists
+    #[arg(long, value_name = "PATH")]
+    pub pause_file: Option<PathBuf>,
+
+    /// Keep job totals across restarts in FILE, or "none" [default: under a startd,
+    /// .condor_gpu_monitor.state in its log folder]
+    #[arg(long, value_name = "FILE")]
+    pub state_file: Option<PathBuf>,
+
+    /// First wait before trying a failed driver or GPU again
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
+    pub retry_min: f64,
+
+    /// Longest wait between tries
+    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
+    pub retry_max: f64,
+
+    /// Time after which a driver call counts as hung [default: 20s; 5s with -once or -diagnose]
+    #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
+    pub call_timeout: Option<f64>,
+
+    /// Time allowed for the driver to start [default: 2min; 45s with -once or -diagnose]
+    #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
+    pub init_timeout: Option<f64>,
+
+    /// Time between looks for new GPUs and drivers, each from a fresh process
+    #[arg(long, value_name = "TIME", default_value = "10min", value_parser = time("1s", "30days"), allow_hyphen_values = true)]
+    pub rescan: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum BackendChoice {
+    Auto,
+    Nvml,
+    Cuda,
+}
+
+/// A parser for seconds from `least` to `most`.
+fn time(least: &'static str, most: &'static str) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    let seconds = |text: &str| {
+        let worded = || humantime::parse_duration(text).map(|time| time.as_secs_f64());
+        text.parse::<f64>().or_else(|_| worded()).ok()
+    };
+    move |text| {
+        let in_range = |time: &f64| (seconds(least)..=seconds(most)).contains(&Some(*time));
+        seconds(text)
+            .filter(in_range)
+            .ok_or_else(|| format!("expected a time from {least} to {most}"))
+    }
+}
+
+/// Parses the arguments, or exits with help or a usage error.
+pub fn parse(arguments: Vec<OsString>) -> Cli {
+    let cli = Cli::parse_from(with_two_dashes(arguments));
+    if cli.retry_min > cli.retry_max {
+        let message = "--retry-min is longer than --retry-max";
+        Cli::command().error(ErrorKind::ValueValidation, message).exit();
+    }
+    cli
+}
+
+/// HTCondor's tools write `-once`, which clap would take for four short options.
+fn with_two_dashes(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    for argument in arguments.iter_mut().skip(1) {
+        if matches!(argument.as_encoded_bytes(), [b'-', letter, _, ..] if letter.is_ascii_alphabetic())
+        {
+            *argument = [OsString::from("-"), argument.clone()].into_iter().collect();
+        }
+    }
+    arguments
+}

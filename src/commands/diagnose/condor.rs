@@ -1,0 +1,260 @@
+//! The checks of HTCondor's configuration and of this node's startd.
+
+use super::Checks;
+use super::tool::{self, Failure};
+use crate::model::{DeviceReport, Fault, Report};
+use std::collections::BTreeSet;
+
+const RESTART: &str = "condor_restart -peaceful -startd";
+
+type Version = (u32, u32, u32);
+
+/// What the startd says of its slots.
+#[derive(Default)]
+struct Slots {
+    assigned: BTreeSet<String>,
+    total_gpus: usize,
+    /// The monitor's status and reason, if it has reached them.
+    monitor: Option<(String, String)>,
+}
+
+pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
+    let version = match tool::run("condor_version", &[]) {
+        Ok(text) => parse_version(&text),
+        Err(Failure::NotInstalled) => {
+            return checks
+                .pass("htcondor", "its tools are not on PATH, so its setup was not checked");
+        }
+        Err(failure) => {
+            return checks.fail("htcondor", &failure.to_string(), "repair HTCondor's installation");
+        }
+    };
+    if let Err(failure) = tool::run("condor_config_val", &["LOG"]) {
+        return checks.fail("config", &failure.to_string(), "repair HTCondor's configuration");
+    }
+    updates(checks, version);
+    let configured = config(checks);
+    match query_startd() {
+        Ok(slots) => {
+            if configured {
+                running(checks, &slots);
+            }
+            ids(checks, &slots, report, cuda_fault);
+            count(checks, &slots, version);
+        }
+        Err(why) => {
+            checks.fail("startd", &why, "start HTCondor on this node, and read its StartLog")
+        }
+    }
+}
+
+/// A value as the startd sees it.
+fn setting(name: &str) -> Option<String> {
+    tool::run("condor_config_val", &["-subsystem", "STARTD", name])
+        .ok()
+        .filter(|value| !value.is_empty())
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ', '"']).filter(|item| !item.is_empty())
+}
+
+fn parse_version(text: &str) -> Option<Version> {
+    let mut parts = text.split_whitespace().nth(1)?.split('.').map(str::parse);
+    Some((parts.next()?.ok()?, parts.next()?.ok()?, parts.next()?.ok()?))
+}
+
+fn honours_updates(version: Version) -> bool {
+    match version {
+        (24, 0 | 12, patch) => patch >= 18,
+        (25, 0, patch) => patch >= 8,
+        _ => version >= (25, 7, 2),
+    }
+}
+
+fn updates(checks: &mut Checks, version: Option<Version>) {
+    let Some(version @ (major, minor, patch)) = version else {
+        return checks.warn(
+            "updates",
+            "condor_version gave no version",
+            "check HTCondor's installation",
+        );
+    };
+    let name = format!("HTCondor {major}.{minor}.{patch}");
+    if honours_updates(version) {
+        return checks.pass("updates", &format!("{name} honours update:true"));
+    }
+    let interval = setting("UPDATE_INTERVAL").unwrap_or_default();
+    let detail = format!(
+        "{name} ignores update:true, so job figures lag by up to UPDATE_INTERVAL ({interval} s)"
+    );
+    checks.warn("updates", &detail, "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later");
+}
+
+/// Returns whether some monitor other than the stock one is configured.
+fn config(checks: &mut Checks) -> bool {
+    let jobs = setting("STARTD_CRON_JOBLIST").unwrap_or_default();
+    if !items(&jobs).any(|job| job.eq_ignore_ascii_case("GPUs_MONITOR")) {
+        let (detail, fix) = match setting("MACHINE_RESOURCE_GPUs") {
+            Some(_) => (
+                "GPUs are listed by hand without 'use feature : GPUs', so no monitor runs",
+                "copy 60-gpu-monitor-manual.conf to config.d, then",
+            ),
+            None => (
+                "no GPU monitor is configured",
+                "add 'use feature : GPUs' and 60-gpu-monitor.conf, then",
+            ),
+        };
+        checks.fail("config", detail, &format!("{fix} {RESTART}"));
+        return false;
+    }
+    let program = setting("STARTD_CRON_GPUs_MONITOR_EXECUTABLE").unwrap_or_default();
+    let fix =
+        format!("set GPU_MONITOR to this program, as 60-gpu-monitor.conf does, then {RESTART}");
+    if program.ends_with("condor_gpu_utilization") {
+        checks.fail("config", &format!("the stock monitor is configured: {program}"), &fix);
+    } else if rustix::fs::access(&program, rustix::fs::Access::EXEC_OK).is_err() {
+        checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
+    } else {
+        checks.pass("config", &format!("the startd is set to run {program}"));
+        return true;
+    }
+    false
+}
+
+/// Asks this node's startd, and not the collector, whose copy can be minutes old.
+fn query_startd() -> Result<Slots, String> {
+    let file = setting("STARTD_ADDRESS_FILE").unwrap_or_default();
+    let address =
+        std::fs::read_to_string(&file).map_err(|error| format!("not running: {file}: {error}"))?;
+    let address = address.lines().next().unwrap_or_default();
+    let query = [
+        "-direct",
+        address,
+        "-af:t",
+        "TotalGPUs",
+        "AssignedGPUs",
+        "GPUsMonitorStatus",
+        "GPUsMonitorReason",
+    ];
+    let rows = tool::run("condor_status", &query).map_err(|failure| failure.to_string())?;
+    if rows.is_empty() {
+        return Err("it shows no slots".to_owned());
+    }
+    let mut slots = Slots::default();
+    for row in rows.lines() {
+        let mut fields =
+            row.split('\t').map(|field| Some(field.trim()).filter(|field| *field != "undefined"));
+        let [total, assigned, status, reason] = [(); 4].map(|()| fields.next().flatten());
+        slots.total_gpus =
+            total.and_then(|total| total.parse::<f64>().ok()).unwrap_or(0.0) as usize;
+        slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
+        let monitor =
+            status.map(|status| (status.to_owned(), reason.unwrap_or_default().to_owned()));
+        slots.monitor = monitor.or(slots.monitor);
+    }
+    Ok(slots)
+}
+
+fn running(checks: &mut Checks, slots: &Slots) {
+    let see_log = "look for GPUs_MONITOR in the StartLog";
+    let Some((status, reason)) = &slots.monitor else {
+        let (detail, fix) = match slots.total_gpus {
+            0 => (
+                "the startd found no GPUs, so it runs no monitor",
+                "repair the driver or the GPU list, then",
+            ),
+            _ => (
+                "nothing from this monitor has reached the slot ads",
+                "a reconfig does not replace a running monitor:",
+            ),
+        };
+        return checks.fail("monitor", detail, &format!("{fix} {RESTART}; {see_log}"));
+    };
+    let detail = format!("the slot ads show the status '{status}' {reason}");
+    match status.as_str() {
+        "ok" => checks.pass("monitor", detail.trim_end()),
+        "stale" | "stopped" => {
+            checks.fail("monitor", &detail, &format!("it is not running; {see_log}"))
+        }
+        "paused" => checks.warn("monitor", &detail, "remove the pause file"),
+        "failed" => checks.fail(
+            "monitor",
+            &detail,
+            "run -diagnose as the condor user, and follow its advice",
+        ),
+        _ => checks.warn("monitor", &detail, "follow the checks above; it recovers by itself"),
+    }
+}
+
+fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&Fault>) {
+    let seen: BTreeSet<String> = report.gpus.iter().flat_map(DeviceReport::ids).collect();
+    let strangers: Vec<&str> = slots.assigned.difference(&seen).map(String::as_str).collect();
+    let names = strangers.join(", ");
+    match cuda_fault {
+        _ if strangers.is_empty() => {
+            checks.pass(
+                "ids",
+                &format!("all {} ids in AssignedGPUs match a GPU", slots.assigned.len()),
+            );
+        }
+        Some(fault) if strangers.iter().any(|id| id.starts_with("CUDA")) => checks.fail(
+            "ids",
+            &format!("{names} are ids by index, which only CUDA can match to GPUs: {fault}"),
+            "repair CUDA, or name the GPUs by UUID (drop -by-index from the discovery options)",
+        ),
+        _ => checks.fail(
+            "ids",
+            &format!(
+                "AssignedGPUs has ids that match no GPU here, whose jobs get no figures: {names}"
+            ),
+            &format!("correct MACHINE_RESOURCE_GPUs if it is set, then {RESTART}"),
+        ),
+    }
+}
+
+/// The GPUs that the configuration lists, with repeats, and without those that are offline.
+fn listed_gpus() -> Option<usize> {
+    let list = setting("MACHINE_RESOURCE_GPUs").or_else(|| {
+        let command = setting("MACHINE_RESOURCE_INVENTORY_GPUs")?;
+        let words: Vec<&str> = command.split_whitespace().collect();
+        let inventory = tool::run(words.first()?, &words[1..]).ok()?;
+        inventory.lines().find_map(|line| Some(line.strip_prefix("DetectedGPUs=")?.to_owned()))
+    })?;
+    let offline = setting("OFFLINE_MACHINE_RESOURCE_GPUs").unwrap_or_default();
+    let online = |id: &&str| id.parse::<f64>().is_err() && !items(&offline).any(|off| off == *id);
+    Some(items(&list).filter(online).count())
+}
+
+fn count(checks: &mut Checks, slots: &Slots, version: Option<Version>) {
+    let Some(listed) = listed_gpus() else { return };
+    let detail = format!(
+        "the startd advertises {} GPUs, and the configuration lists {listed}",
+        slots.total_gpus
+    );
+    if slots.total_gpus >= listed {
+        checks.pass("count", &detail);
+    } else if version.is_some_and(|version| ((23, 8, 1)..=(24, 0, 0)).contains(&version)) {
+        let fix = "HTCondor 23.8.1 to 24.0.0 counts a shared GPU once (HTCONDOR-2678): upgrade to 24.0.1 or later";
+        checks.fail("count", &detail, fix);
+    } else {
+        checks.fail("count", &detail, &format!("the list is read only at start: {RESTART}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_which_versions_honour_updates() {
+        let honours =
+            |v| parse_version(&format!("$CondorVersion: {v} 2026-01-01 $")).map(honours_updates);
+        for version in ["24.0.18", "24.12.18", "25.0.8", "25.7.2", "25.14.1", "26.0.0"] {
+            assert_eq!(honours(version), Some(true), "{version}");
+        }
+        for version in ["23.9.6", "24.0.17", "24.11.20", "24.12.17", "25.0.7", "25.6.9", "25.7.1"] {
+            assert_eq!(honours(version), Some(false), "{version}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The checks that need no HTCondor: libraries, driver, GPUs and `/proc`.
+
+use super::Checks;
+use crate::commands::sampler::{Sampler, procfs};
+use crate::model::*;
+
+/// A driver call that takes longer than this is worth a warning.
+const SLOW_CALL: Seconds = 0.5;
+
+pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report) {
+    let supervisor = &sampler.monitor.supervisor;
+    if supervisor.paused {
+        return checks.fail(
+            "driver",
+            "not checked, as the pause file exists",
+            "remove the pause file",
+        );
+    }
+    match &supervisor.driver_fault {
+        Some(fault) => checks.fault("driver", fault),
+        None if report.simulated => {
+            checks.warn("driver", "the GPUs are simulated", "leave out -simulate")
+        }
+        None => checks.pass("driver", &format!("loaded, with {} GPUs", supervisor.cards.len())),
+    }
+    match &supervisor.ordinals_fault {
+        Some(fault) if fault.kind == FaultKind::NoLibrary && supervisor.driver_fault.is_none() => {
+            checks.warn("cuda", &format!("{fault}; ids like CUDA0 get no figures"), fault.fix());
+        }
+        Some(fault) => checks.fault("cuda", fault),
+        None => checks.pass("cuda", "loaded, and it lists its GPUs"),
+    }
+    for fault in report.faults.iter().filter(|f| Some(*f) != supervisor.driver_fault.as_ref()) {
+        checks.fault("gpu", fault);
+    }
+    for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
+        device(checks, sampler, gpu);
+    }
+    tracing(checks, sampler, report);
+}
+
+fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
+    let sources = [
+        ("usage", gpu.usage_source),
+        ("memory", gpu.memory_source),
+        ("energy", gpu.power.energy_source),
+    ];
+    let sources = sources.map(|(figure, source)| match source {
+        Some(source) => format!("{figure} from {}", source.name()),
+        None => format!("no {figure}"),
+    });
+    let mut detail = format!("{} ({}): {}", gpu.ids().join(", "), gpu.name, sources.join(", "));
+    let times = sampler.call_times.get(&gpu.uuid).into_iter().flatten();
+    let slowest = times.max_by(|a, b| a.1.total_cmp(b.1));
+    if let Some((call, took)) = slowest {
+        detail += &format!("; slowest call {call}, {:.2} ms", took * 1e3);
+    }
+    let missing = gpu.missing.iter().filter(|(figure, _)| **figure != "attribution");
+    let missing: Vec<String> = missing.map(|(figure, why)| format!("; {figure}: {why}")).collect();
+    if !missing.is_empty() {
+        checks.warn(
+            "gpu",
+            &(detail + &missing.concat()),
+            "see which figures this kind of GPU offers, in gpus.md",
+        );
+    } else if slowest.is_some_and(|(_, took)| *took > SLOW_CALL) {
+        checks.warn(
+            "gpu",
+            &detail,
+            "the driver is slow: turn on persistence mode, and check dmesg",
+        );
+    } else if gpu.power.limit_changed() {
+        let detail = detail + "; its power limit is not the default";
+        checks.warn("gpu", &detail, "if a job left it so, restore it with nvidia-smi -pl");
+    } else {
+        checks.pass("gpu", &detail);
+    }
+}
+
+fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report) {
+    let proc = procfs();
+    let uid = rustix::process::getuid().as_raw();
+    let mounts = proc.text("self", "mounts").unwrap_or_default();
+    let options = mounts.lines().rfind(|line| line.contains(" /proc proc ")).unwrap_or_default();
+    let hiding = options.contains("hidepid=");
+    let blind = report.gpus.iter().find_map(|gpu| Some((&gpu.id, gpu.missing.get("attribution")?)));
+    // Root sees through hidepid, but the monitor does not run as root.
+    if hiding && (proc.stat(1).is_none() || (uid == 0 && !options.contains("gid="))) {
+        let fix = "add the condor user to the group named by the gid= option of /proc";
+        checks.warn("tracing", "/proc is mounted with hidepid, so jobs get device figures", fix);
+    } else if let Some((id, why)) = blind {
+        let fix = "use the NVML back end, and in a container share the host's pid namespace";
+        checks.warn("tracing", &format!("jobs on {id} get device figures: {why}"), fix);
+    } else {
+        let users = || report.gpus.iter().flat_map(|gpu| &gpu.users);
+        let jobs = users().filter(|user| user.slot.is_some()).count();
+        let others = users().count() - jobs;
+        let caveat = match sampler.tracer.is_proven() {
+            true => "",
+            false => "; in this pid namespace only a running GPU job can prove it",
+        };
+        let found = format!("found {jobs} jobs and {others} other processes on GPUs");
+        checks.pass("tracing", &format!("uid {uid} can trace processes to slots; {found}{caveat}"));
+    }
+}

@@ -1,0 +1,89 @@
+//! The log: changes of state only, never blocking, and bounded.
+
+use super::files::{refuse_special, with_suffix};
+use super::outbox::is_writable;
+use crate::model::{Report, Status, one_line};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// The startd keeps all of a job's stderr in memory for as long as the job runs.
+const STDERR_BYTES: usize = 64 << 10;
+const FILE_BYTES: u64 = 1 << 20;
+/// With the prefix, a line fits in one write that cannot block.
+const LONGEST_LINE: usize = 4000;
+
+/// Writes a line to stderr, unless its reader has stalled.
+pub fn complain(text: &str) {
+    if is_writable(io::stderr()) {
+        let _ = io::stderr()
+            .write_all(format!("condor_gpu_monitor: {text:.LONGEST_LINE$}\n").as_bytes());
+    }
+}
+
+pub struct Log {
+    stderr_room: usize,
+    file: Option<PathBuf>,
+    file_failing: bool,
+    status: Status,
+    told: Vec<String>,
+}
+
+impl Log {
+    pub fn new(file: Option<PathBuf>, capped: bool) -> Self {
+        let stderr_room = if capped { STDERR_BYTES } else { usize::MAX };
+        Self { stderr_room, file, file_failing: false, status: Status::Starting, told: Vec::new() }
+    }
+
+    /// Whether stderr may take any amount, such as a driver's own output.
+    pub fn is_uncapped(&self) -> bool {
+        self.stderr_room > STDERR_BYTES
+    }
+
+    pub fn say(&mut self, text: &str) {
+        self.write(&one_line(text));
+    }
+
+    /// For text that is already safe to show, and may be long.
+    pub fn write(&mut self, text: &str) {
+        let line = format!("{} {text}", humantime::format_rfc3339_seconds(SystemTime::now()));
+        self.write_stderr(&line);
+        let Some(path) = self.file.clone() else { return };
+        let result = append(&path, &line);
+        if let (false, Err(error)) =
+            (std::mem::replace(&mut self.file_failing, result.is_err()), result)
+        {
+            self.write_stderr(&one_line(&format!("cannot write {}: {error}", path.display())));
+        }
+    }
+
+    fn write_stderr(&mut self, line: &str) {
+        if self.stderr_room > 0 {
+            self.stderr_room = self.stderr_room.saturating_sub(line.len() + 21);
+            let full = "stderr has reached its limit; use -log FILE to see more";
+            complain(if self.stderr_room > 0 { line } else { full });
+        }
+    }
+
+    /// Logs what is new since the last report.
+    pub fn changes(&mut self, report: &Report) {
+        if std::mem::replace(&mut self.status, report.status) != report.status {
+            self.say(&format!("status {}, {} devices", report.status.name(), report.gpus.len()));
+        }
+        let faults = report.faults.iter().map(|fault| format!("{fault}. Fix: {}", fault.fix()));
+        let lines: Vec<String> = faults.chain(report.notes.iter().cloned()).collect();
+        let told = std::mem::take(&mut self.told);
+        lines.iter().filter(|line| !told.contains(line)).for_each(|line| self.write(line));
+        self.told = lines;
+    }
+}
+
+/// Opens the file anew for each line, so that an admin may move or delete it.
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    refuse_special(path)?;
+    if fs::metadata(path).is_ok_and(|metadata| metadata.len() + line.len() as u64 >= FILE_BYTES) {
+        fs::rename(path, with_suffix(path, ".old"))?;
+    }
+    File::options().create(true).append(true).open(path)?.write_all(format!("{line}\n").as_bytes())
+}

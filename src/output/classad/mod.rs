@@ -1,0 +1,13 @@
+//! ClassAds for the startd: their syntax, their contents, and when each is worth sending.
+//! `docs/htcondor.md` gives the startd's rules that shape all of this.
+
+mod ad;
+mod blocks;
+mod jobs;
+mod publisher;
+mod ration;
+#[cfg(test)]
+mod tests;
+
+pub use blocks::once;
+pub use publisher::{Publisher, SavedTags, Settings};
