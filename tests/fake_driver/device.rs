@@ -1,0 +1,236 @@
+//! NVML's plain queries: properties, memory, MIG layout, power and health.
+
+use crate::abi::*;
+use crate::nvml::{Device, Handle, on_device};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Memory {
+    total: u64,
+    free: u64,
+    used: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct MemoryV2 {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct PciInfo {
+    bus_id_legacy: [u8; 16],
+    domain: u32,
+    bus: u32,
+    device: u32,
+    ids: [u32; 2],
+    bus_id: [u8; 32],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Attributes {
+    multiprocessors: u32,
+    engines: [u32; 5],
+    slices: [u32; 2],
+    memory_mib: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct FieldValue {
+    id: u32,
+    scope: u32,
+    timestamp: i64,
+    latency: i64,
+    value_type: u32,
+    status: u32,
+    value: u64,
+}
+
+const RECOVERY_ACTION: u32 = 230;
+
+fn memory(device: Device) -> Status<(u64, u64, u64)> {
+    device.permitted()?;
+    match device.gpu.keys.unified {
+        "unsupported" => Err(NOT_SUPPORTED),
+        "zero" => Ok((0, 0, 0)),
+        _ => Ok(device.memory()),
+    }
+}
+
+fn milliwatts(device: Device, watts: f64, out: Ptr<u32>) -> Status {
+    device.whole()?;
+    out.put((watts * 1e3).round() as u32)
+}
+
+fn instance_ids(device: Device) -> Status<[u32; 2]> {
+    require(device.place.instance.is_some(), NOT_SUPPORTED)?;
+    Ok(device.gpu.instance_ids(device.place.instance))
+}
+
+fn mig_slots(device: Device) -> u32 {
+    device
+        .gpu
+        .mig
+        .as_ref()
+        .map_or(0, |mig| mig.count.max(7).into())
+}
+
+fn padded<const N: usize>(text: &str) -> [u8; N] {
+    std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
+}
+
+export! { on_device;
+    fn nvmlDeviceGetName(device: _, handle: Handle, name: Ptr<u8>, size: u32) {
+        name.put_text(size, &device.name())
+    }
+
+    fn nvmlDeviceGetMemoryInfo(device: _, handle: Handle, out: Ptr<Memory>) {
+        let (total, reserved, used) = memory(device)?;
+        out.put(Memory { total, free: total - reserved - used, used: reserved + used })
+    }
+
+    #[cfg(not(build = "r450"))]
+    fn nvmlDeviceGetMemoryInfo_v2(device: _, handle: Handle, out: Ptr<MemoryV2>) {
+        let version = size_of::<MemoryV2>() as u32 | 2 << 24;
+        require(out.get()?.version == version, ARGUMENT_VERSION_MISMATCH)?;
+        let (total, reserved, used) = memory(device)?;
+        out.put(MemoryV2 { version, total, reserved, free: total - reserved - used, used })
+    }
+
+    fn nvmlDeviceGetMigMode(device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        device.whole()?;
+        current.put(device.gpu.mig.is_some().into())?;
+        pending.put(device.gpu.mig.is_some().into())
+    }
+
+    fn nvmlDeviceGetMaxMigDeviceCount(device: _, handle: Handle, count: Ptr<u32>) {
+        count.put(device.whole().map_or(0, |()| mig_slots(device)))
+    }
+
+    fn nvmlDeviceGetMigDeviceHandleByIndex(device: _, parent: Handle, at: u32, out: Ptr<Handle>) {
+        device.whole()?;
+        let mig = device.gpu.mig.as_ref().ok_or(NOT_SUPPORTED)?;
+        require(at < mig_slots(device), INVALID_ARGUMENT)?;
+        require(at < mig.count.into(), NOT_FOUND)?;
+        out.put(device.instance(at as u8).handle())
+    }
+
+    fn nvmlDeviceIsMigDeviceHandle(device: _, handle: Handle, out: Ptr<u32>) {
+        out.put(device.place.instance.is_some().into())
+    }
+
+    fn nvmlDeviceGetGpuInstanceId(device: _, handle: Handle, id: Ptr<u32>) {
+        id.put(instance_ids(device)?[0])
+    }
+
+    fn nvmlDeviceGetComputeInstanceId(device: _, handle: Handle, id: Ptr<u32>) {
+        id.put(instance_ids(device)?[1])
+    }
+
+    fn nvmlDeviceGetPowerUsage(device: _, handle: Handle, out: Ptr<u32>) {
+        let gpu = device.gpu;
+        let busy = gpu.sample(gpu.tick(device.driver.now));
+        milliwatts(device, gpu.keys.idle_watts + gpu.keys.busy_watts * busy, out)
+    }
+
+    fn nvmlDeviceGetPowerManagementLimit(device: _, handle: Handle, out: Ptr<u32>) {
+        milliwatts(device, device.gpu.keys.limit, out)
+    }
+
+    fn nvmlDeviceGetEnforcedPowerLimit(device: _, handle: Handle, out: Ptr<u32>) {
+        milliwatts(device, device.gpu.keys.limit, out)
+    }
+
+    fn nvmlDeviceGetPowerManagementDefaultLimit(device: _, handle: Handle, out: Ptr<u32>) {
+        milliwatts(device, device.gpu.keys.default_limit, out)
+    }
+
+    fn nvmlDeviceGetTotalEnergyConsumption(device: _, handle: Handle, out: Ptr<u64>) {
+        device.whole()?;
+        require(device.gpu.keys.energy != "unsupported", NOT_SUPPORTED)?;
+        out.put(device.gpu.energy(device.driver.now) as u64)
+    }
+
+    fn nvmlDeviceGetTotalEccErrors(device: _, handle: Handle, kind: u32, age: u32, out: Ptr<u64>) {
+        device.whole()?;
+        require(kind < 2 && age < 2, INVALID_ARGUMENT)?;
+        let volatile_uncorrected = (kind, age) == (1, 0);
+        out.put(if volatile_uncorrected { device.gpu.keys.ecc } else { 0 })
+    }
+
+    fn nvmlDeviceGetFieldValues(device: _, handle: Handle, count: i32, fields: Ptr<FieldValue>) {
+        require(count > 0, INVALID_ARGUMENT)?;
+        let known = device.whole().is_ok() && device.driver.world.branch() >= 565;
+        for field in { fields }.slice(count as usize)? {
+            field.status = code(require(known && field.id == RECOVERY_ACTION, NOT_SUPPORTED));
+            if field.status == 0 {
+                (field.timestamp, field.latency) = (device.driver.now, 1);
+                field.value_type = UNSIGNED_INT;
+                field.value = device.union(device.gpu.keys.recovery);
+            }
+        }
+        Ok(())
+    }
+
+    fn nvmlDeviceGetComputeMode(device: _, handle: Handle, mode: Ptr<u32>) {
+        mode.put(device.compute_mode())
+    }
+
+    fn nvmlDeviceGetFanSpeed(_device: _, handle: Handle, _percent: Ptr<u32>) {
+        Err(NOT_SUPPORTED)
+    }
+
+    fn nvmlDeviceGetTemperature(device: _, handle: Handle, _sensor: u32, celsius: Ptr<u32>) {
+        device.whole()?;
+        celsius.put(40)
+    }
+
+    fn nvmlDeviceGetPciInfo_v3(device: _, handle: Handle, out: Ptr<PciInfo>) {
+        out.put(PciInfo {
+            bus_id_legacy: padded(&device.bus_id()),
+            domain: 0,
+            bus: device.place.gpu.wrapping_add(1).into(),
+            device: 0,
+            ids: [0x2331_10de, 0x1626_10de],
+            bus_id: padded(&format!("0000{}", device.bus_id())),
+        })
+    }
+
+    fn nvmlDeviceGetCudaComputeCapability(device: _, at: Handle, major: Ptr<i32>, minor: Ptr<i32>) {
+        major.put(device.capability())?;
+        minor.put(0)
+    }
+
+    fn nvmlDeviceGetMaxClockInfo(_device: _, handle: Handle, _clock: u32, mhz: Ptr<u32>) {
+        mhz.put(1410)
+    }
+
+    fn nvmlDeviceGetEccMode(_device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        current.put(1)?;
+        pending.put(1)
+    }
+
+    // The first version has only the counts of multiprocessors and engines.
+    fn nvmlDeviceGetAttributes(device: _, handle: Handle, out: Ptr<[u32; 6]>) {
+        instance_ids(device)?;
+        out.put([device.multiprocessors(), 1, 0, 0, 0, 0])
+    }
+
+    #[cfg(not(build = "r450"))]
+    fn nvmlDeviceGetAttributes_v2(device: _, handle: Handle, out: Ptr<Attributes>) {
+        instance_ids(device)?;
+        out.put(Attributes {
+            multiprocessors: device.multiprocessors(),
+            engines: [1, 0, 0, 0, 0],
+            slices: [1, 1],
+            memory_mib: device.memory().0 / MIB,
+        })
+    }
+}

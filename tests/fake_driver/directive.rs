@@ -1,0 +1,184 @@
+//! The syntax of the world file. tests/support/fake.rs shares it, to reject mistakes early.
+
+use super::functions;
+use super::keys::{Keys, number, word};
+
+/// A duration, or a Unix time, in microseconds.
+pub type Micros = i64;
+pub const SECOND: Micros = 1_000_000;
+
+pub fn micros(seconds: f64) -> Micros {
+    (seconds * 1e6).round() as Micros
+}
+
+pub const COMPUTE: u8 = 1;
+pub const GRAPHICS: u8 = 2;
+pub const MPS: u8 = 4;
+
+/// A GPU, or one of its MIG instances.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Place {
+    pub gpu: u8,
+    pub instance: Option<u8>,
+}
+
+/// `busy` for the first `on` of each `period` since the Unix epoch. A period of 0 is steady.
+#[derive(Clone, Copy, Default)]
+pub struct Wave {
+    pub busy: f64,
+    pub period: Micros,
+    pub on: Micros,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub wave: Wave,
+    pub mib: u64,
+    pub lists: u8,
+}
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Error(u32),
+    Hang,
+    Segv,
+    Slow(Micros),
+}
+
+pub enum Directive {
+    Gpu(u8, Vec<(String, String)>),
+    Remove(u8),
+    /// `None` ends the process.
+    Load(Place, u32, Option<Load>),
+    Mig {
+        gpu: u8,
+        count: Option<u8>,
+        share: u8,
+    },
+    Step(u8, Micros),
+    Xid(Place, u64),
+    CudaReversed(bool),
+    Fault(Option<u8>, functions::Set, Option<Fault>),
+    Driver(String),
+    Reload,
+    Leak {
+        bytes: usize,
+        descriptors: usize,
+    },
+    Banner(&'static str),
+}
+
+pub fn parse(text: &str) -> Result<Directive, String> {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    Ok(match words[..] {
+        ["gpu", n, ref settings @ ..] => {
+            let checked = settings.iter().map(|setting| {
+                let (key, value) = pair(setting, '=')?;
+                Keys::default().set(key, value)?;
+                Ok((key.into(), value.into()))
+            });
+            Directive::Gpu(number(n)?, checked.collect::<Result<_, String>>()?)
+        }
+        ["remove", n] => Directive::Remove(number(n)?),
+        ["load", device, pid, busy, mib, ref options @ ..] => Directive::Load(
+            place(device)?,
+            number(pid)?,
+            Some(load(busy, mib, options)?),
+        ),
+        ["end", device, pid] => Directive::Load(place(device)?, number(pid)?, None),
+        ["mig", n, count, ref options @ ..] => Directive::Mig {
+            gpu: number(n)?,
+            count: (count != "off").then(|| number(count)).transpose()?,
+            share: match options {
+                [] => 1,
+                [option] if option.starts_with("share=") => {
+                    number::<u8>(pair(option, '=')?.1)?.max(1)
+                }
+                _ => return Err(format!("unknown options {options:?}")),
+            },
+        },
+        ["step", n, seconds] => Directive::Step(number(n)?, micros(number(seconds)?)),
+        ["xid", device, code] => Directive::Xid(place(device)?, number(code)?),
+        ["cuda-order", order] => {
+            Directive::CudaReversed(word(order, &["reverse", "normal"])? == "reverse")
+        }
+        ["fault", n, function, effect] => {
+            let set = functions::matching(function);
+            if set == 0 {
+                return Err(format!("unknown function {function:?}"));
+            }
+            Directive::Fault(
+                (n != "all").then(|| number(n)).transpose()?,
+                set,
+                fault(effect)?,
+            )
+        }
+        ["driver", version] => Directive::Driver(version.into()),
+        ["reload"] => Directive::Reload,
+        ["leak", bytes, descriptors] => Directive::Leak {
+            bytes: number(bytes)?,
+            descriptors: number(descriptors)?,
+        },
+        ["banner", when] => Directive::Banner(word(when, &["init", "always", "off"])?),
+        _ => return Err("unknown directive, or wrong number of arguments".into()),
+    })
+}
+
+fn pair(text: &str, separator: char) -> Result<(&str, &str), String> {
+    text.split_once(separator)
+        .ok_or_else(|| format!("no {separator:?} in {text:?}"))
+}
+
+fn place(text: &str) -> Result<Place, String> {
+    let (gpu, instance) = match text.split_once('/') {
+        Some((gpu, instance)) => (number(gpu)?, Some(number(instance)?)),
+        None => (number(text)?, None),
+    };
+    Ok(Place { gpu, instance })
+}
+
+fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
+    let mut wave = Wave {
+        busy: number(busy)?,
+        ..Wave::default()
+    };
+    if !(0.0..=1.0).contains(&wave.busy) {
+        return Err(format!("busy is {busy}, not from 0 to 1"));
+    }
+    let mut lists = COMPUTE;
+    for option in options {
+        match pair(option, '=')? {
+            ("burst", value) => {
+                let (on, off) = pair(value, ':')?;
+                wave.on = micros(number(on)?).max(0);
+                wave.period = wave.on + micros(number(off)?).max(0);
+            }
+            ("lists", value) => {
+                lists = value.split(',').try_fold(0, |lists, name| match name {
+                    "compute" => Ok(lists | COMPUTE),
+                    "graphics" => Ok(lists | GRAPHICS),
+                    "mps" => Ok(lists | MPS),
+                    "none" => Ok(lists),
+                    _ => Err(format!("unknown list {name:?}")),
+                })?;
+            }
+            _ => return Err(format!("unknown option {option:?}")),
+        }
+    }
+    Ok(Load {
+        wave,
+        mib: number(mib)?,
+        lists,
+    })
+}
+
+fn fault(text: &str) -> Result<Option<Fault>, String> {
+    Ok(Some(match text.split_once(':').unwrap_or((text, "")) {
+        ("error", code) => Fault::Error(number(code)?),
+        ("slow", seconds) => Fault::Slow(micros(number(seconds)?).max(0)),
+        ("hang", "") => Fault::Hang,
+        ("segv", "") => Fault::Segv,
+        ("off", "") => return Ok(None),
+        _ => return Err(format!("unknown fault {text:?}")),
+    }))
+}

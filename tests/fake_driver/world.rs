@@ -1,0 +1,278 @@
+//! The machine that the directives describe. It is the same in every process.
+
+use crate::activity::Activity;
+use crate::directive::{Directive, Fault, Load, Micros, Place, SECOND, Wave, micros};
+use crate::functions;
+use crate::keys::Keys;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct World {
+    pub gpus: BTreeMap<u8, Box<Gpu>>,
+    pub faults: Vec<(Option<u8>, functions::Set, Fault)>,
+    pub xids: Vec<(Micros, Place, u64)>,
+    pub cuda_reversed: bool,
+    pub reloads: u32,
+    pub leak: (usize, usize),
+    pub banner: &'static str,
+    version: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Gpu {
+    pub keys: Keys,
+    pub present: bool,
+    pub added: Micros,
+    pub removals: u32,
+    pub activity: Activity,
+    /// Includes those that ended recently enough to be in the ring.
+    pub processes: Vec<Process>,
+    pub mig: Option<Mig>,
+    pub steps: Vec<(Micros, Micros)>,
+    next_generation: u8,
+    /// The energy counter's reading, in mJ, at the last change of settings.
+    settled: (Micros, f64),
+}
+
+pub struct Mig {
+    pub count: u8,
+    /// Compute instances in each GPU instance.
+    pub share: u8,
+    pub generation: u8,
+    /// One for each GPU instance.
+    pub activity: Vec<Activity>,
+}
+
+pub struct Process {
+    pub pid: u32,
+    pub instance: Option<u8>,
+    pub load: Load,
+    pub ended: Option<Micros>,
+    pub activity: Activity,
+}
+
+impl World {
+    pub fn apply(&mut self, time: Micros, directive: Directive) -> Result<(), String> {
+        match directive {
+            Directive::Gpu(n, settings) => {
+                let gpu = self.gpu(n);
+                if !gpu.present {
+                    // The counter starts high, as on a machine that has been up for a while.
+                    (gpu.present, gpu.added, gpu.settled) = (true, time, (time, 1e9));
+                }
+                gpu.settled = (time, gpu.energy(time));
+                for (key, value) in settings {
+                    gpu.keys.set(&key, &value)?;
+                }
+            }
+            Directive::Remove(n) => {
+                let gpu = self.gpu(n);
+                gpu.present = false;
+                gpu.removals += 1;
+                gpu.end_all(time);
+            }
+            Directive::Load(place, pid, load) => {
+                self.gpu(place.gpu).load(time, place.instance, pid, load)?
+            }
+            Directive::Mig { gpu, count, share } => {
+                let gpu = self.gpu(gpu);
+                gpu.end_all(time);
+                gpu.mig = count.map(|count| Mig {
+                    count,
+                    share,
+                    generation: gpu.next_generation,
+                    activity: (0..count.div_ceil(share))
+                        .map(|_| Activity::default())
+                        .collect(),
+                });
+                gpu.next_generation = gpu.next_generation.wrapping_add(u8::from(count > Some(0)));
+            }
+            Directive::Step(n, by) => self.gpu(n).steps.push((time, by)),
+            Directive::Xid(place, code) => self.xids.push((time, place, code)),
+            Directive::CudaReversed(reversed) => self.cuda_reversed = reversed,
+            Directive::Fault(gpu, set, fault) => {
+                self.faults.retain_mut(|(target, functions, _)| {
+                    if gpu.is_none() || gpu == *target {
+                        *functions &= !set;
+                    }
+                    *functions != 0
+                });
+                self.faults.extend(fault.map(|fault| (gpu, set, fault)));
+            }
+            Directive::Driver(version) => self.version = Some(version),
+            Directive::Reload => {
+                self.reloads += 1;
+                for gpu in self.gpus.values_mut() {
+                    gpu.end_all(time);
+                    (gpu.added, gpu.settled) = (time, (time, 0.0));
+                    (gpu.keys.ecc, gpu.keys.recovery) = (0, 0);
+                }
+            }
+            Directive::Leak { bytes, descriptors } => self.leak = (bytes, descriptors),
+            Directive::Banner(when) => self.banner = when,
+        }
+        Ok(())
+    }
+
+    fn gpu(&mut self, n: u8) -> &mut Gpu {
+        self.gpus.entry(n).or_default()
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = (u8, &Gpu)> {
+        self.gpus
+            .iter()
+            .filter(|(_, gpu)| gpu.present)
+            .map(|(&n, gpu)| (n, &**gpu))
+    }
+
+    pub fn version(&self) -> &str {
+        match &self.version {
+            Some(version) => version,
+            None if cfg!(build = "r450") => "450.80.02",
+            None if cfg!(any(build = "r535-early", build = "v3-only")) => "535.54.03",
+            None => "580.65.06",
+        }
+    }
+
+    /// The driver's branch, such as 580.
+    pub fn branch(&self) -> u32 {
+        self.version()
+            .split('.')
+            .next()
+            .and_then(|major| major.parse().ok())
+            .unwrap_or(0)
+    }
+}
+
+impl Gpu {
+    pub fn period(&self) -> Micros {
+        micros(self.keys.period).max(1)
+    }
+
+    /// When the latest sample was taken.
+    pub fn tick(&self, now: Micros) -> Micros {
+        now - now % self.period()
+    }
+
+    /// How far back the driver remembers.
+    pub fn history(&self) -> Micros {
+        (self.period() * Micros::from(self.keys.ring)).max(10 * SECOND)
+    }
+
+    /// The busy fraction of the sample taken at `tick`.
+    pub fn sample(&self, tick: Micros) -> f64 {
+        self.activity.mean(tick - self.period(), tick)
+    }
+
+    pub fn energy(&self, now: Micros) -> f64 {
+        let (since, reading) = self.settled;
+        let microjoules = self.keys.idle_watts * (now - since) as f64
+            + self.keys.busy_watts * self.activity.busy(since, now);
+        match self.keys.energy {
+            "stuck" => reading,
+            "absurd" => reading + microjoules,
+            _ => reading + microjoules / 1e3,
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Process> {
+        self.processes
+            .iter()
+            .filter(|process| process.ended.is_none())
+    }
+
+    /// Which GPU instance a MIG instance is in, counting from 0.
+    pub fn group(&self, instance: Option<u8>) -> Option<u8> {
+        Some(instance? / self.mig.as_ref()?.share)
+    }
+
+    /// The GPU instance id, which starts at 1 so that it differs from the index,
+    /// and the compute instance id.
+    pub fn instance_ids(&self, instance: Option<u8>) -> [u32; 2] {
+        match (instance, &self.mig) {
+            (Some(index), Some(mig)) => [
+                u32::from(index / mig.share) + 1,
+                u32::from(index % mig.share),
+            ],
+            _ => [u32::MAX; 2],
+        }
+    }
+
+    fn load(
+        &mut self,
+        time: Micros,
+        instance: Option<u8>,
+        pid: u32,
+        load: Option<Load>,
+    ) -> Result<(), String> {
+        if load.is_some()
+            && instance.is_some()
+            && instance >= self.mig.as_ref().map(|mig| mig.count)
+        {
+            return Err(format!(
+                "pid {pid} loads a MIG instance that does not exist"
+            ));
+        }
+        let forgotten = time - self.history();
+        self.processes
+            .retain(|process| process.ended.is_none_or(|ended| ended > forgotten));
+        let known = self
+            .processes
+            .iter()
+            .position(|p| (p.pid, p.instance) == (pid, instance));
+        let index = known.unwrap_or_else(|| {
+            let (load, activity) = Default::default();
+            self.processes.push(Process {
+                pid,
+                instance,
+                load,
+                ended: None,
+                activity,
+            });
+            self.processes.len() - 1
+        });
+        self.processes[index].set(time, load);
+        self.add_up(time);
+        Ok(())
+    }
+
+    fn end_all(&mut self, time: Micros) {
+        self.processes
+            .iter_mut()
+            .for_each(|process| process.set(time, None));
+        self.add_up(time);
+    }
+
+    fn add_up(&mut self, time: Micros) {
+        let waves: Vec<_> = self
+            .running()
+            .map(|p| (self.group(p.instance), p.load.wave))
+            .collect();
+        let groups = self
+            .mig
+            .as_mut()
+            .map_or(&mut [][..], |mig| &mut mig.activity);
+        let part = 1.0 / groups.len().max(1) as f64;
+        self.activity.set(
+            time,
+            waves.iter().map(|&(_, wave)| Wave {
+                busy: wave.busy * part,
+                ..wave
+            }),
+        );
+        for (index, activity) in groups.iter_mut().enumerate() {
+            let own = waves
+                .iter()
+                .filter(|(group, _)| *group == Some(index as u8));
+            activity.set(time, own.map(|&(_, wave)| wave));
+        }
+    }
+}
+
+impl Process {
+    fn set(&mut self, time: Micros, load: Option<Load>) {
+        self.ended = load.is_none().then(|| self.ended.unwrap_or(time));
+        self.load = load.unwrap_or_default();
+        self.activity.set(time, [self.load.wave]);
+    }
+}
