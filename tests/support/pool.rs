@@ -1,0 +1,496 @@
+//! A real one-machine HTCondor pool over the fake driver. Needs root.
+//!
+//! Each pool has its own namespaces and a throw-away overlay of a Debian root, and dies with
+//! its [`Pool`] or with this process. PIDs are those seen inside the pool.
+#![allow(dead_code)]
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use super::fake::{self, Build, World};
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const MONITOR: &str = "/usr/libexec/condor/condor_gpu_monitor";
+const FAST_UPDATES: &str = "UPDATE_INTERVAL = 2
+STARTER_INITIAL_UPDATE_INTERVAL = 1
+STARTER_UPDATE_INTERVAL = 2
+SHADOW_QUEUE_UPDATE_INTERVAL = 2
+POLLING_INTERVAL = 1
+PERIODIC_EXPR_INTERVAL = 2
+";
+
+/// Seconds to wait for something that takes a few on an idle machine.
+pub const PATIENCE: u64 = 120;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Version {
+    #[default]
+    V25,
+    V23_9,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Monitor {
+    /// Installs this package's program and points `GPU_MONITOR` at it.
+    #[default]
+    Ours,
+    /// Leaves `GPU_MONITOR` alone.
+    Stock,
+    None,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum User {
+    Root,
+    Condor,
+    Submitter,
+}
+
+/// A job's cluster id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Job(pub u32);
+
+#[derive(Clone, Default)]
+pub struct Builder {
+    version: Version,
+    monitor: Monitor,
+    world: Vec<String>,
+    listed_gpus: Option<String>,
+    config_files: Vec<String>,
+    config: String,
+    default_intervals: bool,
+    hidepid: bool,
+    hooks: Vec<String>,
+}
+
+impl Builder {
+    pub fn version(mut self, version: Version) -> Self {
+        self.version = version;
+        self
+    }
+
+    pub fn monitor(mut self, monitor: Monitor) -> Self {
+        self.monitor = monitor;
+        self
+    }
+
+    /// Adds directives for the fake driver, one a line.
+    pub fn world(mut self, directives: &str) -> Self {
+        let lines = directives.lines().map(str::trim).filter(|l| !l.is_empty());
+        self.world.extend(lines.map(String::from));
+        self
+    }
+
+    /// Sets `MACHINE_RESOURCE_GPUs` instead of running `condor_gpu_discovery`.
+    pub fn listed_gpus(mut self, ids: &str) -> Self {
+        self.listed_gpus = Some(ids.into());
+        self
+    }
+
+    /// Loads a file of the repository's `condor-config/`, after those added so far.
+    pub fn config_file(mut self, name: &str) -> Self {
+        self.config_files.push(name.into());
+        self
+    }
+
+    /// Adds configuration that is read after every file.
+    pub fn config(mut self, text: &str) -> Self {
+        self.config += &format!("{text}\n");
+        self
+    }
+
+    /// Keeps HTCondor's update intervals, which are minutes long, instead of 2 s.
+    pub fn default_intervals(mut self) -> Self {
+        self.default_intervals = true;
+        self
+    }
+
+    /// Mounts `/proc` with `hidepid=2`.
+    pub fn hidepid(mut self) -> Self {
+        self.hidepid = true;
+        self
+    }
+
+    /// Runs a shell command as root once the pool is configured, before its daemons start.
+    pub fn before_start(mut self, command: &str) -> Self {
+        self.hooks.push(command.into());
+        self
+    }
+
+    /// Starts the daemons and waits until the pool can take jobs.
+    pub fn start(self) -> Pool {
+        let pool = Pool::enter(self.version, self.hidepid);
+        for directive in &self.world {
+            pool.world.set(directive);
+        }
+        self.configure(&pool);
+        for hook in &self.hooks {
+            pool.sh(User::Root, hook);
+        }
+        pool.sh(
+            User::Root,
+            "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1",
+        );
+        pool.wait_until("the daemons to start", PATIENCE, || {
+            let check = "condor_status -af Name | grep -q . && condor_q";
+            pool.run(User::Submitter, check).status.success()
+        });
+        pool
+    }
+
+    fn configure(&self, pool: &Pool) {
+        let mut base = include_str!("../pool/pool.conf").to_owned();
+        if !self.default_intervals {
+            base += FAST_UPDATES;
+        }
+        base += &match &self.listed_gpus {
+            Some(ids) => format!("MACHINE_RESOURCE_GPUs = {ids}\nuse feature : GPUsMonitor\n"),
+            None => "use feature : GPUs\n".into(),
+        };
+        match self.monitor {
+            Monitor::Ours => {
+                pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), MONITOR);
+                base += &format!("GPU_MONITOR = {MONITOR}\n");
+            }
+            Monitor::Stock => {}
+            Monitor::None => base += "STARTD_CRON_JOBLIST =\n",
+        }
+        pool.write("/etc/condor/config.d/01-pool.conf", &base);
+        for (index, name) in self.config_files.iter().enumerate() {
+            pool.copy_in(
+                format!("{REPOSITORY}/condor-config/{name}"),
+                &format!("/etc/condor/config.d/90-{index:02}.conf"),
+            );
+        }
+        pool.write("/etc/condor/config.d/zz-test.conf", &self.config);
+    }
+}
+
+pub struct Pool {
+    pub world: World,
+    /// Holds the namespaces open until its stdin closes.
+    holder: Child,
+    /// The pool's PID 1, as seen from outside.
+    init: u32,
+    submissions: AtomicU32,
+    /// Mounted at `/pool`.
+    shared: TempDir,
+}
+
+impl Pool {
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    fn enter(version: Version, hidepid: bool) -> Self {
+        let suite = match version {
+            Version::V25 => "forky",
+            Version::V23_9 => "trixie",
+        };
+        let setup = Command::new(format!("{REPOSITORY}/tests/pool/setup-root.sh"))
+            .arg(suite)
+            .output();
+        let root = stdout_of("setup-root.sh", setup.unwrap());
+
+        let shared = TempDir::with_prefix("condor-pool-").unwrap();
+        let dir = shared.path();
+        for name in ["", "gpu", "jobs", "marks"] {
+            fs::create_dir_all(dir.join(name)).unwrap();
+            let mode = if name.is_empty() { 0o755 } else { 0o777 };
+            fs::set_permissions(dir.join(name), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        // The libraries are hard links, and must stay so to be loaded as one.
+        let mut copy = Command::new("cp");
+        copy.arg("-aT").arg(fake::library_dir(Build::Current));
+        stdout_of("cp", copy.arg(dir.join("lib")).output().unwrap());
+
+        let mut holder = Command::new(format!("{REPOSITORY}/tests/pool/enter.sh"))
+            .arg(root)
+            .arg(dir)
+            .args(hidepid.then_some("hidepid=2"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        let Some(init) = ready.and_then(|line| line.ok()?.parse().ok()) else {
+            panic!("enter.sh failed: {:?}", holder.wait());
+        };
+        let pool = Self {
+            world: World::at(dir.join("gpu")),
+            holder,
+            init,
+            submissions: AtomicU32::new(0),
+            shared,
+        };
+        pool.copy_in(format!("{REPOSITORY}/tests/pool/job.sh"), "/pool/job.sh");
+        pool
+    }
+
+    /// Where this process finds an absolute path of the pool.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        format!("/proc/{}/root{inside}", self.init).into()
+    }
+
+    /// A file of the pool, or nothing if it is missing.
+    pub fn read(&self, inside: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(inside)).unwrap_or_default()).into()
+    }
+
+    pub fn write(&self, inside: &str, text: &str) {
+        fs::write(self.path(inside), text).unwrap_or_else(|e| panic!("{inside}: {e}"));
+    }
+
+    /// Copies a file into the pool, keeping its mode.
+    pub fn copy_in(&self, from: impl AsRef<Path>, inside: &str) {
+        // A file that this process has open for writing leaks into other threads' forks,
+        // and cannot be executed until they exec.
+        let mut copy = Command::new("cp");
+        copy.arg("--preserve=mode").arg(from.as_ref());
+        stdout_of("cp", copy.arg(self.path(inside)).output().unwrap());
+    }
+
+    /// Runs a bash command in the pool, with the fake driver loadable.
+    pub fn run(&self, user: User, command: &str) -> Output {
+        let user = match user {
+            User::Root => "root",
+            User::Condor => "condor",
+            User::Submitter => "submitter",
+        };
+        Command::new("nsenter")
+            .args(["--target", &self.init.to_string()])
+            .args(["--mount", "--net", "--pid", "--uts", "--ipc"])
+            .args(["setpriv", "--reuid", user, "--regid", user, "--init-groups"])
+            .args(["env", "LD_LIBRARY_PATH=/pool/lib", "FAKE_GPU_DIR=/pool/gpu"])
+            .args(["bash", "-c", command])
+            .env_clear()
+            .env("PATH", PATH)
+            .output()
+            .unwrap()
+    }
+
+    /// Like [`Pool::run`], but the command must succeed. Returns its trimmed stdout.
+    #[track_caller]
+    pub fn sh(&self, user: User, command: &str) -> String {
+        stdout_of(command, self.run(user, command))
+    }
+
+    /// Submits a script for `tests/pool/job.sh`. The job asks for one GPU unless `extra`, which
+    /// holds more submit commands, says otherwise.
+    pub fn submit(&self, script: &str, extra: &str) -> Job {
+        let number = self.submissions.fetch_add(1, Ordering::Relaxed);
+        let stem = format!("/pool/jobs/submission-{number}");
+        self.write(&format!("{stem}.sh"), script);
+        self.write(
+            &format!("{stem}.sub"),
+            &format!(
+                "executable = /pool/job.sh
+                 arguments = {stem}.sh
+                 transfer_executable = false
+                 should_transfer_files = yes
+                 initialdir = /pool/jobs
+                 log = $(Cluster).log
+                 output = $(Cluster).out
+                 error = $(Cluster).err
+                 request_gpus = 1
+                 request_memory = 128MB
+                 request_disk = 1MB
+                 {extra}
+                 queue\n"
+            ),
+        );
+        let ids = self.sh(User::Submitter, &format!("condor_submit -terse {stem}.sub"));
+        let cluster = ids.split('.').next().and_then(|id| id.parse().ok());
+        Job(cluster.unwrap_or_else(|| panic!("condor_submit printed {ids:?}")))
+    }
+
+    /// Polls until `probe` gives a value. Fails early if the startd dies.
+    #[track_caller]
+    pub fn wait_for<T>(&self, what: &str, seconds: u64, mut probe: impl FnMut() -> Option<T>) -> T {
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        loop {
+            if let Some(value) = probe() {
+                return value;
+            }
+            self.assert_startd_never_died();
+            assert!(Instant::now() < deadline, "waited {seconds} s for {what}");
+            thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, seconds: u64, mut condition: impl FnMut() -> bool) {
+        self.wait_for(what, seconds, || condition().then_some(()));
+    }
+
+    /// Waits for a job to call `mark NAME`, and returns the PID that did.
+    #[track_caller]
+    pub fn wait_for_mark(&self, name: &str) -> u32 {
+        let path = format!("/pool/marks/{name}");
+        self.wait_for(&path, PATIENCE, || self.read(&path).trim().parse().ok())
+    }
+
+    #[track_caller]
+    pub fn wait_running(&self, job: Job) {
+        self.wait_until(&format!("{job:?} to start"), PATIENCE, || {
+            self.event_log(job).contains("Job executing on host")
+        });
+    }
+
+    /// Waits for a job to reach the history, and returns its record.
+    #[track_caller]
+    pub fn wait_finished(&self, job: Job, seconds: u64) -> Ad<'_> {
+        self.wait_until(&format!("{job:?} to finish"), seconds, || {
+            let events = self.event_log(job);
+            (events.contains("Job terminated") || events.contains("Job was aborted"))
+                && !self.history(job).get("ClusterId").is_empty()
+        });
+        self.history(job)
+    }
+
+    pub fn history(&self, job: Job) -> Ad<'_> {
+        self.query(&format!("condor_history {}", job.0))
+    }
+
+    pub fn queued(&self, job: Job) -> Ad<'_> {
+        self.query(&format!("condor_q {}", job.0))
+    }
+
+    /// The collector's ad for a slot such as `slot1_2`.
+    pub fn slot(&self, name: &str) -> Ad<'_> {
+        self.slot_from("", name)
+    }
+
+    /// The same ad straight from the startd, however long ago it was last advertised.
+    pub fn slot_direct(&self, name: &str) -> Ad<'_> {
+        let source = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
+        self.slot_from(source, name)
+    }
+
+    fn slot_from(&self, source: &str, name: &str) -> Ad<'_> {
+        self.query(&format!(
+            r#"condor_status {source} -constraint 'splitSlotName(Name)[0] == "{name}"'"#
+        ))
+    }
+
+    /// The ads of any command that takes `-af` and `-long`.
+    pub fn query(&self, command: &str) -> Ad<'_> {
+        Ad {
+            pool: self,
+            command: command.into(),
+        }
+    }
+
+    pub fn event_log(&self, job: Job) -> String {
+        self.read(&format!("/pool/jobs/{}.log", job.0))
+    }
+
+    /// What a finished job wrote to stdout.
+    pub fn job_output(&self, job: Job) -> String {
+        self.read(&format!("/pool/jobs/{}.out", job.0))
+    }
+
+    /// A daemon's log, such as `StartLog`.
+    pub fn log(&self, name: &str) -> String {
+        self.read(&format!("/var/log/condor/{name}"))
+    }
+
+    pub fn startd_pid(&self) -> Option<u32> {
+        self.oldest("--exact condor_startd")
+    }
+
+    /// The monitor that the startd runs now, whichever program it is.
+    pub fn monitor_pid(&self) -> Option<u32> {
+        self.oldest(&format!("-P {} -f GPUs_MONITOR", self.startd_pid()?))
+    }
+
+    fn oldest(&self, pattern: &str) -> Option<u32> {
+        let found = self.run(User::Root, &format!("pgrep --oldest {pattern}"));
+        String::from_utf8_lossy(&found.stdout).trim().parse().ok()
+    }
+
+    /// Fails if the startd crashed or exited with an error. Orderly restarts pass.
+    #[track_caller]
+    pub fn assert_startd_never_died(&self) {
+        for line in self.log("MasterLog").lines() {
+            let ended = line.contains(" died ") || line.contains(" exited with status ");
+            let died = line.contains("The STARTD (pid") && ended && !line.ends_with("status 0");
+            assert!(!died, "{line}");
+        }
+    }
+
+    fn print_tails(&self) {
+        let tails = "cd /var/log/condor
+            tail -n 40 StartLog
+            tail -n 12 Master* SchedLog ShadowLog StarterLog.slot* /pool/gpu/world /pool/jobs/*.{log,err}";
+        let output = self.run(User::Root, tails);
+        eprintln!("==> StartLog <==");
+        eprintln!("{}", String::from_utf8_lossy(&output.stdout));
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_tails();
+        }
+        // Waiting closes the holder's stdin first.
+        let _ = self.holder.wait();
+    }
+}
+
+/// A job or slot ad, fetched afresh by each call. Text is empty if there is no such ad.
+pub struct Ad<'a> {
+    pool: &'a Pool,
+    command: String,
+}
+
+impl Ad<'_> {
+    /// Evaluates an attribute or expression. Strings come without quotes.
+    #[track_caller]
+    pub fn get(&self, expression: &str) -> String {
+        self.ask("-af", expression)
+    }
+
+    /// An attribute as it is stored, unevaluated.
+    #[track_caller]
+    pub fn raw(&self, attribute: &str) -> String {
+        self.ask("-af:r", attribute)
+    }
+
+    #[track_caller]
+    pub fn number(&self, expression: &str) -> Option<f64> {
+        self.get(expression).parse().ok()
+    }
+
+    #[track_caller]
+    pub fn long(&self) -> String {
+        let command = format!("{} -long", self.command);
+        self.pool.sh(User::Submitter, &command)
+    }
+
+    #[track_caller]
+    fn ask(&self, option: &str, expression: &str) -> String {
+        let quoted = expression.replace('\'', r"'\''");
+        let command = format!("{} {option} '{quoted}'", self.command);
+        self.pool.sh(User::Submitter, &command)
+    }
+}
+
+#[track_caller]
+fn stdout_of(what: &str, output: Output) -> String {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let status = output.status;
+    assert!(status.success(), "{what}: {status}\n{stdout}{stderr}");
+    stdout.trim().into()
+}
