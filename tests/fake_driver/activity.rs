@@ -15,11 +15,7 @@ struct Span {
 impl Activity {
     /// Replaces the loads from `start` on.
     pub fn set(&mut self, start: Micros, waves: impl IntoIterator<Item = Wave>) {
-        let mut span = Span {
-            start,
-            steady: 0.0,
-            bursts: Vec::new(),
-        };
+        let mut span = Span { start, steady: 0.0, bursts: Vec::new() };
         for wave in waves {
             match wave.period {
                 0 => span.steady += wave.busy,
@@ -33,10 +29,7 @@ impl Activity {
     /// Busy microseconds between two times.
     pub fn busy(&self, from: Micros, mut to: Micros) -> f64 {
         let mut total = 0.0;
-        for span in self.0[..self.0.partition_point(|span| span.start < to)]
-            .iter()
-            .rev()
-        {
+        for span in self.0[..self.0.partition_point(|span| span.start < to)].iter().rev() {
             if to <= from {
                 break;
             }

@@ -34,19 +34,13 @@ thread_local! {
 impl Session {
     /// Where this process holds a context.
     pub fn contexts(&self) -> impl Iterator<Item = Place> {
-        self.0
-            .iter()
-            .filter(|visible| visible.retains > 0)
-            .map(|visible| visible.place)
+        self.0.iter().filter(|visible| visible.retains > 0).map(|visible| visible.place)
     }
 }
 
 /// The devices that `CUDA_VISIBLE_DEVICES` selects. A bad entry ends the list.
 fn visible(driver: &Driver) -> Vec<Visible> {
-    let present = driver
-        .world
-        .present()
-        .map(|(n, gpu)| driver.surviving((n, gpu.removals)));
+    let present = driver.world.present().map(|(n, gpu)| driver.surviving((n, gpu.removals)));
     let mut gpus: Vec<Device> = present.flatten().collect();
     if driver.world.cuda_reversed {
         gpus.reverse();
@@ -73,41 +67,26 @@ fn visible(driver: &Driver) -> Vec<Visible> {
             None => {}
         }
         if devices.iter().all(|known| known.place.gpu != place.gpu) {
-            devices.push(Visible {
-                place,
-                removals: gpu.removals,
-                retains: 0,
-            });
+            devices.push(Visible { place, removals: gpu.removals, retains: 0 });
         }
     }
     devices
 }
 
 fn device(driver: &Driver, ordinal: i32) -> Status<Device<'_>> {
-    let &Visible {
-        place, removals, ..
-    } = driver.cuda.0.get(ordinal as usize).ok_or(INVALID_DEVICE)?;
-    Ok(Device {
-        place,
-        ..driver.surviving((place.gpu, removals)).or(Err(UNKNOWN))?
-    })
+    let &Visible { place, removals, .. } =
+        driver.cuda.0.get(ordinal as usize).ok_or(INVALID_DEVICE)?;
+    Ok(Device { place, ..driver.surviving((place.gpu, removals)).or(Err(UNKNOWN))? })
 }
 
 /// Runs a call that needs `cuInit`, on the device that `ordinal` gives, if any.
 fn call(function: usize, ordinal: Option<i32>, body: impl FnOnce(&mut Driver) -> Status) -> Status {
-    let mut driver = driver::enter(function, |driver| {
-        Some(driver.cuda.0.get(ordinal? as usize)?.place.gpu)
-    })?;
+    let mut driver =
+        driver::enter(function, |driver| Some(driver.cuda.0.get(ordinal? as usize)?.place.gpu))?;
     require(!driver.cuda.0.is_empty(), NOT_INITIALIZED)?;
     require(!driver.stale(), UNKNOWN)?;
     // `Ptr` reports a null pointer with NVML's code.
-    body(&mut driver).map_err(|error| {
-        if error == INVALID_ARGUMENT {
-            INVALID_VALUE
-        } else {
-            error
-        }
-    })
+    body(&mut driver).map_err(|error| if error == INVALID_ARGUMENT { INVALID_VALUE } else { error })
 }
 
 fn system<T>(function: usize, _: T, body: impl FnOnce(&mut Driver) -> Status) -> Status {
@@ -128,18 +107,11 @@ fn in_context<T>(function: usize, _: T, body: impl FnOnce(Device) -> Status) -> 
 
 fn check_context(driver: &Driver, context: usize) -> Status {
     let visible = driver.cuda.0.get(context.wrapping_sub(1));
-    require(
-        visible.is_some_and(|visible| visible.retains > 0),
-        INVALID_CONTEXT,
-    )
+    require(visible.is_some_and(|visible| visible.retains > 0), INVALID_CONTEXT)
 }
 
 fn release(driver: &mut Driver, ordinal: i32) -> Status {
-    let visible = driver
-        .cuda
-        .0
-        .get_mut(ordinal as usize)
-        .ok_or(INVALID_DEVICE)?;
+    let visible = driver.cuda.0.get_mut(ordinal as usize).ok_or(INVALID_DEVICE)?;
     visible.retains = visible.retains.checked_sub(1).ok_or(INVALID_CONTEXT)?;
     Ok(())
 }
@@ -306,14 +278,10 @@ fn describe(error: u32, part: usize, out: Ptr<*const c_char>) -> u32 {
         INVALID_VALUE => [c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"],
         2 => [c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"],
         NOT_INITIALIZED => [c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error"],
-        DEVICE_UNAVAILABLE => [
-            c"CUDA_ERROR_DEVICE_UNAVAILABLE",
-            c"CUDA-capable device(s) is/are busy or unavailable",
-        ],
-        NO_DEVICE => [
-            c"CUDA_ERROR_NO_DEVICE",
-            c"no CUDA-capable device is detected",
-        ],
+        DEVICE_UNAVAILABLE => {
+            [c"CUDA_ERROR_DEVICE_UNAVAILABLE", c"CUDA-capable device(s) is/are busy or unavailable"]
+        }
+        NO_DEVICE => [c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected"],
         INVALID_DEVICE => [c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal"],
         INVALID_CONTEXT => [c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context"],
         UNKNOWN => [c"CUDA_ERROR_UNKNOWN", c"unknown error"],

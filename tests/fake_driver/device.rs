@@ -75,11 +75,7 @@ fn instance_ids(device: Device) -> Status<[u32; 2]> {
 }
 
 fn mig_slots(device: Device) -> u32 {
-    device
-        .gpu
-        .mig
-        .as_ref()
-        .map_or(0, |mig| mig.count.max(7).into())
+    device.gpu.mig.as_ref().map_or(0, |mig| mig.count.max(7).into())
 }
 
 fn padded<const N: usize>(text: &str) -> [u8; N] {

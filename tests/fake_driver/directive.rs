@@ -80,11 +80,9 @@ pub fn parse(text: &str) -> Result<Directive, String> {
             Directive::Gpu(number(n)?, checked.collect::<Result<_, String>>()?)
         }
         ["remove", n] => Directive::Remove(number(n)?),
-        ["load", device, pid, busy, mib, ref options @ ..] => Directive::Load(
-            place(device)?,
-            number(pid)?,
-            Some(load(busy, mib, options)?),
-        ),
+        ["load", device, pid, busy, mib, ref options @ ..] => {
+            Directive::Load(place(device)?, number(pid)?, Some(load(busy, mib, options)?))
+        }
         ["end", device, pid] => Directive::Load(place(device)?, number(pid)?, None),
         ["mig", n, count, ref options @ ..] => Directive::Mig {
             gpu: number(n)?,
@@ -107,26 +105,20 @@ pub fn parse(text: &str) -> Result<Directive, String> {
             if set == 0 {
                 return Err(format!("unknown function {function:?}"));
             }
-            Directive::Fault(
-                (n != "all").then(|| number(n)).transpose()?,
-                set,
-                fault(effect)?,
-            )
+            Directive::Fault((n != "all").then(|| number(n)).transpose()?, set, fault(effect)?)
         }
         ["driver", version] => Directive::Driver(version.into()),
         ["reload"] => Directive::Reload,
-        ["leak", bytes, descriptors] => Directive::Leak {
-            bytes: number(bytes)?,
-            descriptors: number(descriptors)?,
-        },
+        ["leak", bytes, descriptors] => {
+            Directive::Leak { bytes: number(bytes)?, descriptors: number(descriptors)? }
+        }
         ["banner", when] => Directive::Banner(word(when, &["init", "always", "off"])?),
         _ => return Err("unknown directive, or wrong number of arguments".into()),
     })
 }
 
 fn pair(text: &str, separator: char) -> Result<(&str, &str), String> {
-    text.split_once(separator)
-        .ok_or_else(|| format!("no {separator:?} in {text:?}"))
+    text.split_once(separator).ok_or_else(|| format!("no {separator:?} in {text:?}"))
 }
 
 fn place(text: &str) -> Result<Place, String> {
@@ -138,10 +130,7 @@ fn place(text: &str) -> Result<Place, String> {
 }
 
 fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
-    let mut wave = Wave {
-        busy: number(busy)?,
-        ..Wave::default()
-    };
+    let mut wave = Wave { busy: number(busy)?, ..Wave::default() };
     if !(0.0..=1.0).contains(&wave.busy) {
         return Err(format!("busy is {busy}, not from 0 to 1"));
     }
@@ -165,11 +154,7 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
             _ => return Err(format!("unknown option {option:?}")),
         }
     }
-    Ok(Load {
-        wave,
-        mib: number(mib)?,
-        lists,
-    })
+    Ok(Load { wave, mib: number(mib)?, lists })
 }
 
 fn fault(text: &str) -> Result<Option<Fault>, String> {

@@ -31,19 +31,9 @@ fn next(driver: &mut Driver, set: usize) -> Status<Option<Event>> {
     let set = look_up(&mut driver.nvml.event_sets, set)?;
     while let Some(&(time, place, data)) = driver.world.xids.get(set.seen) {
         set.seen += 1;
-        if set
-            .registered
-            .iter()
-            .any(|&(gpu, since)| gpu == place.gpu && since <= time)
-        {
+        if set.registered.iter().any(|&(gpu, since)| gpu == place.gpu && since <= time) {
             // A GPU that has gone still reports the Xid that took it.
-            let (gpu, parent) = (
-                &driver.world.gpus[&place.gpu],
-                Place {
-                    instance: None,
-                    ..place
-                },
-            );
+            let (gpu, parent) = (&driver.world.gpus[&place.gpu], Place { instance: None, ..place });
             let instance_ids = gpu.instance_ids(place.instance);
             return Ok(Some(Event {
                 device: Handle::new(parent, gpu),

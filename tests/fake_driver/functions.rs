@@ -103,14 +103,8 @@ pub const fn id(name: &str) -> usize {
 /// A name without a version covers every version, and `_v1` means the unversioned symbol alone.
 pub fn matching(pattern: &str) -> Set {
     let matches = |name: &str| {
-        let family = name
-            .split('_')
-            .next()
-            .unwrap_or(name)
-            .trim_end_matches("WithFlags");
+        let family = name.split('_').next().unwrap_or(name).trim_end_matches("WithFlags");
         ["*", name, family].contains(&pattern) || pattern.strip_suffix("_v1") == Some(name)
     };
-    (0..NAMES.len())
-        .filter(|&id| matches(NAMES[id]))
-        .fold(0, |set, id| set | 1 << id)
+    (0..NAMES.len()).filter(|&id| matches(NAMES[id])).fold(0, |set, id| set | 1 << id)
 }

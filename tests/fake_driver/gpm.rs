@@ -44,19 +44,10 @@ fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: 
     require(device.gpu.keys.gpm != "denied", NO_PERMISSION)?;
     let group = gpu_instance.map(|id| {
         let index = (id as usize).wrapping_sub(1);
-        let mig = device
-            .gpu
-            .mig
-            .as_ref()
-            .filter(|mig| index < mig.activity.len());
-        mig.map(|mig| (mig.generation, index))
-            .ok_or(INVALID_ARGUMENT)
+        let mig = device.gpu.mig.as_ref().filter(|mig| index < mig.activity.len());
+        mig.map(|mig| (mig.generation, index)).ok_or(INVALID_ARGUMENT)
     });
-    let reading = Reading {
-        gpu: device.place.gpu,
-        group: group.transpose()?,
-        time: driver.now,
-    };
+    let reading = Reading { gpu: device.place.gpu, group: group.transpose()?, time: driver.now };
     *look_up(&mut driver.nvml.gpm_samples, sample)? = Some(reading);
     Ok(())
 }
@@ -65,10 +56,7 @@ fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<f64> {
     let mut reading =
         |sample| look_up(&mut driver.nvml.gpm_samples, sample)?.ok_or(INVALID_ARGUMENT);
     let (first, second) = (reading(samples[0])?, reading(samples[1])?);
-    require(
-        (first.gpu, first.group) == (second.gpu, second.group),
-        INVALID_ARGUMENT,
-    )?;
+    require((first.gpu, first.group) == (second.gpu, second.group), INVALID_ARGUMENT)?;
     require(second.time - first.time > SECOND / 10, INVALID_ARGUMENT)?;
     let gpu = driver.gpu(first.gpu)?.gpu;
     let activity = match first.group {
@@ -79,14 +67,8 @@ fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<f64> {
             .filter(|mig| mig.generation == generation)
             .and_then(|mig| mig.activity.get(index)),
     };
-    let mean = activity
-        .ok_or(INVALID_ARGUMENT)?
-        .mean(first.time, second.time);
-    Ok(if gpu.keys.gpm == "nan" {
-        f64::NAN
-    } else {
-        mean
-    })
+    let mean = activity.ok_or(INVALID_ARGUMENT)?.mean(first.time, second.time);
+    Ok(if gpu.keys.gpm == "nan" { f64::NAN } else { mean })
 }
 
 export! { system;

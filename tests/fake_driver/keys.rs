@@ -87,9 +87,7 @@ fn name(text: &str) -> Result<Vec<u8>, String> {
     let mut parts = text.split('%');
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
-        let byte = part
-            .get(..2)
-            .and_then(|hex| u8::from_str_radix(hex, 16).ok());
+        let byte = part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
         bytes.push(byte.ok_or_else(|| format!("bad escape in {text:?}"))?);
         bytes.extend(part[2..].bytes());
     }

@@ -30,10 +30,7 @@ impl Handle {
 
     pub fn new(place: Place, gpu: &Gpu) -> Self {
         let instance = place.instance.map_or(0, |index| usize::from(index) + 1);
-        let generation = place
-            .instance
-            .and(gpu.mig.as_ref())
-            .map_or(0, |mig| mig.generation);
+        let generation = place.instance.and(gpu.mig.as_ref()).map_or(0, |mig| mig.generation);
         Self(
             Self::TAG << 24
                 | usize::from(generation) << 16
@@ -44,10 +41,7 @@ impl Handle {
 
     pub fn place(self) -> Option<Place> {
         let [gpu, instance, ..] = self.0.to_le_bytes();
-        (self.0 >> 24 == Self::TAG).then_some(Place {
-            gpu,
-            instance: instance.checked_sub(1),
-        })
+        (self.0 >> 24 == Self::TAG).then_some(Place { gpu, instance: instance.checked_sub(1) })
     }
 }
 
@@ -70,20 +64,11 @@ impl Device<'_> {
             let [gi, ci] = self.gpu.instance_ids(self.place.instance);
             return format!("MIG-{own}/{gi}/{ci}");
         }
-        format!(
-            "MIG-b0c0{n:02x}{index:02x}-0000-4000-8000-0000000000{:02x}",
-            mig.generation
-        )
+        format!("MIG-b0c0{n:02x}{index:02x}-0000-4000-8000-0000000000{:02x}", mig.generation)
     }
 
     pub fn instance(&self, index: u8) -> Self {
-        Self {
-            place: Place {
-                instance: Some(index),
-                ..self.place
-            },
-            ..*self
-        }
+        Self { place: Place { instance: Some(index), ..self.place }, ..*self }
     }
 
     /// The GPU, then its MIG instances.
@@ -97,11 +82,7 @@ impl Device<'_> {
     }
 
     pub fn name(&self) -> Vec<u8> {
-        let model = if self.hopper() {
-            "NVIDIA H100"
-        } else {
-            "NVIDIA A100"
-        };
+        let model = if self.hopper() { "NVIDIA H100" } else { "NVIDIA A100" };
         let mut name = self.gpu.keys.name.clone().unwrap_or_else(|| model.into());
         if self.place.instance.is_some() {
             name.extend(format!(" MIG 1g.{}gb", self.memory().0 >> 30).bytes());
@@ -118,11 +99,7 @@ impl Device<'_> {
     }
 
     pub fn multiprocessors(&self) -> u32 {
-        if self.place.instance.is_some() {
-            14
-        } else {
-            108
-        }
+        if self.place.instance.is_some() { 14 } else { 108 }
     }
 
     pub fn bus_id(&self) -> String {
@@ -142,10 +119,7 @@ impl Device<'_> {
         let (gpu, keys) = (self.gpu, &self.gpu.keys);
         let group = gpu.group(self.place.instance);
         let inside = |instance| group.is_none() || gpu.group(instance) == group;
-        let loads = gpu
-            .running()
-            .filter(|p| inside(p.instance))
-            .map(|p| p.load.mib);
+        let loads = gpu.running().filter(|p| inside(p.instance)).map(|p| p.load.mib);
         let contexts = self
             .driver
             .cuda
@@ -153,15 +127,9 @@ impl Device<'_> {
             .filter(|at| at.gpu == self.place.gpu && inside(at.instance));
         let used =
             loads.sum::<u64>() + contexts.count() as u64 * crate::cuda::CONTEXT_MIB + keys.unlisted;
-        let parts = group
-            .and(gpu.mig.as_ref())
-            .map_or(1, |mig| mig.activity.len() as u64);
+        let parts = group.and(gpu.mig.as_ref()).map_or(1, |mig| mig.activity.len() as u64);
         let (total, reserved) = (keys.memory / parts, keys.reserve.min(keys.memory) / parts);
-        (
-            total * MIB,
-            reserved * MIB,
-            used.min(total - reserved) * MIB,
-        )
+        (total * MIB, reserved * MIB, used.min(total - reserved) * MIB)
     }
 
     /// For queries that a MIG handle cannot answer.
@@ -186,39 +154,22 @@ impl Driver {
 
     /// A GPU that has been there ever since it had been removed `removals` times.
     pub fn surviving(&self, (n, removals): (u8, u32)) -> Status<Device<'_>> {
-        let gpu = self
-            .world
-            .gpus
-            .get(&n)
-            .filter(|gpu| gpu.present && gpu.removals == removals);
+        let gpu = self.world.gpus.get(&n).filter(|gpu| gpu.present && gpu.removals == removals);
         Ok(Device {
             driver: self,
             gpu: gpu.ok_or(GPU_IS_LOST)?,
-            place: Place {
-                gpu: n,
-                instance: None,
-            },
+            place: Place { gpu: n, instance: None },
         })
     }
 
     pub fn gpu(&self, n: u8) -> Status<Device<'_>> {
-        self.surviving(
-            *self
-                .nvml
-                .gpus
-                .iter()
-                .find(|known| known.0 == n)
-                .ok_or(INVALID_ARGUMENT)?,
-        )
+        self.surviving(*self.nvml.gpus.iter().find(|known| known.0 == n).ok_or(INVALID_ARGUMENT)?)
     }
 
     pub fn device(&self, handle: Handle) -> Status<Device<'_>> {
         self.nvml_ready()?;
         let place = handle.place().ok_or(INVALID_ARGUMENT)?;
-        let device = Device {
-            place,
-            ..self.gpu(place.gpu)?
-        };
+        let device = Device { place, ..self.gpu(place.gpu)? };
         if let Some(index) = place.instance {
             let exists = device.gpu.mig.as_ref().is_some_and(|mig| index < mig.count);
             let alive = device.gpu.keys.handles == "reused" || device.handle().0 == handle.0;
@@ -230,10 +181,8 @@ impl Driver {
     /// The search opens each GPU in turn, so a lost one hides those after it.
     fn find(&self, uuid: &[u8]) -> Status<Device<'_>> {
         for &known in &self.nvml.gpus {
-            if let Some(device) = self
-                .surviving(known)?
-                .family()
-                .find(|d| d.uuid().as_bytes() == uuid)
+            if let Some(device) =
+                self.surviving(known)?.family().find(|d| d.uuid().as_bytes() == uuid)
             {
                 return Ok(device);
             }
@@ -245,16 +194,8 @@ impl Driver {
         require(self.attach(), DRIVER_NOT_LOADED)?;
         require(!self.stale(), LIB_RM_VERSION_MISMATCH)?;
         if self.nvml.inits == 0 {
-            let gpus = self
-                .world
-                .present()
-                .map(|(n, gpu)| (n, gpu.removals))
-                .collect();
-            self.nvml = Session {
-                started: self.now,
-                gpus,
-                ..Session::default()
-            };
+            let gpus = self.world.present().map(|(n, gpu)| (n, gpu.removals)).collect();
+            self.nvml = Session { started: self.now, gpus, ..Session::default() };
         }
         self.nvml.inits += 1;
         Ok(())
@@ -268,9 +209,7 @@ pub fn any_time<T>(function: usize, _: T, body: impl FnOnce(&mut Driver) -> Stat
 
 /// Wraps a call that concerns no one GPU.
 pub fn system<T>(function: usize, _: T, body: impl FnOnce(&mut Driver) -> Status) -> Status {
-    any_time(function, (), |driver| {
-        driver.nvml_ready().and_then(|()| body(driver))
-    })
+    any_time(function, (), |driver| driver.nvml_ready().and_then(|()| body(driver)))
 }
 
 /// Wraps a call that reads a device.
@@ -284,9 +223,7 @@ pub fn changing(
     handle: Handle,
     body: impl FnOnce(&mut Driver) -> Status,
 ) -> Status {
-    body(&mut *driver::enter(function, |_| {
-        Some(handle.place()?.gpu)
-    })?)
+    body(&mut *driver::enter(function, |_| Some(handle.place()?.gpu))?)
 }
 
 fn by_index(function: usize, index: u32, body: impl FnOnce(Device) -> Status) -> Status {
@@ -314,10 +251,7 @@ pub fn allocate<T>(table: &mut Vec<Option<T>>, object: T) -> usize {
 }
 
 pub fn look_up<T>(table: &mut [Option<T>], handle: usize) -> Status<&mut T> {
-    table
-        .get_mut(handle.wrapping_sub(1))
-        .and_then(Option::as_mut)
-        .ok_or(INVALID_ARGUMENT)
+    table.get_mut(handle.wrapping_sub(1)).and_then(Option::as_mut).ok_or(INVALID_ARGUMENT)
 }
 
 pub fn free<T>(table: &mut [Option<T>], handle: usize) -> Status {

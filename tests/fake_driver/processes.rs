@@ -16,15 +16,7 @@ struct Entry<const TAIL: usize> {
 
 type V1 = Entry<0>;
 type V2 = Entry<2>;
-type V3 = Entry<
-    {
-        if cfg!(any(build = "r535-early", build = "v3-only")) {
-            4
-        } else {
-            2
-        }
-    },
->;
+type V3 = Entry<{ if cfg!(any(build = "r535-early", build = "v3-only")) { 4 } else { 2 } }>;
 
 /// Above the kernel's highest pid.
 const FIRST_PHANTOM: u32 = 5_000_000;
@@ -46,11 +38,8 @@ fn list<const TAIL: usize>(
         .running()
         .filter(|p| p.load.lists & kind != 0)
         .map(|p| (p.pid, p.load.mib, p.instance));
-    let contexts = device
-        .driver
-        .cuda
-        .contexts()
-        .filter(|at| kind == COMPUTE && at.gpu == place.gpu);
+    let contexts =
+        device.driver.cuda.contexts().filter(|at| kind == COMPUTE && at.gpu == place.gpu);
     let overflows = &device.driver.nvml.overflows;
     let phantoms = 0..keys.grow * overflows.get().min(3);
     let entries: Vec<_> = loads
@@ -61,28 +50,16 @@ fn list<const TAIL: usize>(
             let ids = device.gpu.instance_ids(instance);
             Entry {
                 pid: pid.wrapping_add(keys.pid_offset),
-                memory: if keys.unknown_memory {
-                    u64::MAX
-                } else {
-                    mib * MIB
-                },
+                memory: if keys.unknown_memory { u64::MAX } else { mib * MIB },
                 tail: std::array::from_fn(|index| ids.get(index).copied().unwrap_or(0)),
             }
         })
         .collect();
     let fits = entries.len() <= count.get()? as usize;
-    overflows.set(if fits {
-        0
-    } else {
-        overflows.get().saturating_add(1)
-    });
+    overflows.set(if fits { 0 } else { overflows.get().saturating_add(1) });
     count.put(entries.len() as u32)?;
     require(fits, INSUFFICIENT_SIZE)?;
-    if entries.is_empty() {
-        Ok(())
-    } else {
-        out.put_all(&entries)
-    }
+    if entries.is_empty() { Ok(()) } else { out.put_all(&entries) }
 }
 
 macro_rules! lists {

@@ -38,27 +38,15 @@ impl Device<'_> {
     /// What the driver's clock read at `time`.
     fn stamp(&self, time: Micros) -> u64 {
         let gpu = self.gpu;
-        let epoch = if gpu.keys.clock == "boot" {
-            gpu.added - 86_400 * SECOND
-        } else {
-            0
-        };
-        let steps = gpu
-            .steps
-            .iter()
-            .filter(|step| step.0 <= time)
-            .map(|step| step.1);
+        let epoch = if gpu.keys.clock == "boot" { gpu.added - 86_400 * SECOND } else { 0 };
+        let steps = gpu.steps.iter().filter(|step| step.0 <= time).map(|step| step.1);
         (time - epoch + steps.sum::<Micros>()).max(1) as u64
     }
 
     fn utilization(&self, tick: Micros) -> u32 {
         let (started, spike) = (self.driver.nvml.started, micros(self.gpu.keys.spike));
         let spiked = (started + spike.min(0)..started + spike.max(0)).contains(&tick);
-        if spiked {
-            100
-        } else {
-            percent(self.gpu.sample(tick))
-        }
+        if spiked { 100 } else { percent(self.gpu.sample(tick)) }
     }
 
     fn ring(&self, last_seen: u64) -> Vec<Sample> {
@@ -81,10 +69,7 @@ impl Device<'_> {
                 _ if keys.out_of_range > 0 && serial % 5 == 0 => keys.out_of_range,
                 value => value,
             };
-            samples.push(Sample {
-                timestamp,
-                value: self.union(value),
-            });
+            samples.push(Sample { timestamp, value: self.union(value) });
         }
         if keys.repeated {
             // What the caller has seen comes again, then the newest sample twice.
@@ -108,24 +93,12 @@ impl Device<'_> {
         let (gpu, keys) = (self.gpu, &self.gpu.keys);
         let to = gpu.tick(self.driver.now);
         let timestamp = self.stamp(to);
-        let from = to
-            - timestamp
-                .saturating_sub(last_seen)
-                .min(gpu.history() as u64) as Micros;
-        let means = gpu
-            .processes
-            .iter()
-            .map(|p| (p.pid, p.activity.mean(from, to)));
+        let from = to - timestamp.saturating_sub(last_seen).min(gpu.history() as u64) as Micros;
+        let means = gpu.processes.iter().map(|p| (p.pid, p.activity.mean(from, to)));
         let means: Vec<_> = means.filter(|&(_, mean)| mean > 0.0).collect();
         let asked: f64 = means.iter().map(|&(_, mean)| mean).sum();
         let scale = keys.under_read * gpu.activity.mean(from, to) / asked;
-        let entry = |pid, sm| ProcessSample {
-            pid,
-            timestamp,
-            sm,
-            memory: sm / 2,
-            codecs: [0; 2],
-        };
+        let entry = |pid, sm| ProcessSample { pid, timestamp, sm, memory: sm / 2, codecs: [0; 2] };
         let shares = means
             .iter()
             .map(|&(pid, mean)| entry(pid.wrapping_add(keys.pid_offset), percent(mean * scale)));

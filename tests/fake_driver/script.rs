@@ -19,28 +19,15 @@ pub struct Script {
 
 impl Script {
     pub fn new(file: File) -> Self {
-        Self {
-            file,
-            offset: 0,
-            pending: VecDeque::new(),
-            applied: Micros::MIN,
-        }
+        Self { file, offset: 0, pending: VecDeque::new(), applied: Micros::MIN }
     }
 
     /// Brings `world` up to the present, and returns the time.
     pub fn advance(&mut self, world: &mut World) -> Micros {
-        if self
-            .file
-            .read_at(&mut [0], self.offset)
-            .is_ok_and(|read| read > 0)
-        {
+        if self.file.read_at(&mut [0], self.offset).is_ok_and(|read| read > 0) {
             self.read();
             // A backdated line changes history: start again, as a new process would.
-            if self
-                .pending
-                .front()
-                .is_some_and(|&(time, _)| time < self.applied)
-            {
+            if self.pending.front().is_some_and(|&(time, _)| time < self.applied) {
                 (*world, self.offset, self.applied) = (World::default(), 0, Micros::MIN);
                 self.pending.clear();
                 self.read();
@@ -50,9 +37,7 @@ impl Script {
         while self.pending.front().is_some_and(|&(time, _)| time <= now)
             && let Some((time, directive)) = self.pending.pop_front()
         {
-            world
-                .apply(time, directive)
-                .unwrap_or_else(|error| die(&error));
+            world.apply(time, directive).unwrap_or_else(|error| die(&error));
             self.applied = time;
         }
         if self.pending.is_empty() {
@@ -63,15 +48,10 @@ impl Script {
 
     fn read(&mut self) {
         let mut reader = BufReader::new(&self.file);
-        reader
-            .seek(SeekFrom::Start(self.offset))
-            .unwrap_or_else(|error| die(&error.to_string()));
+        reader.seek(SeekFrom::Start(self.offset)).unwrap_or_else(|error| die(&error.to_string()));
         let mut line = String::new();
         // A line without its newline is still being written.
-        while reader
-            .read_line(&mut line)
-            .unwrap_or_else(|error| die(&error.to_string()))
-            > 0
+        while reader.read_line(&mut line).unwrap_or_else(|error| die(&error.to_string())) > 0
             && line.ends_with('\n')
         {
             self.offset += line.len() as u64;
@@ -83,9 +63,7 @@ impl Script {
             }
             line.clear();
         }
-        self.pending
-            .make_contiguous()
-            .sort_by_key(|&(time, _)| time);
+        self.pending.make_contiguous().sort_by_key(|&(time, _)| time);
     }
 }
 

@@ -81,9 +81,7 @@ impl World {
                     count,
                     share,
                     generation: gpu.next_generation,
-                    activity: (0..count.div_ceil(share))
-                        .map(|_| Activity::default())
-                        .collect(),
+                    activity: (0..count.div_ceil(share)).map(|_| Activity::default()).collect(),
                 });
                 gpu.next_generation = gpu.next_generation.wrapping_add(u8::from(count > Some(0)));
             }
@@ -119,10 +117,7 @@ impl World {
     }
 
     pub fn present(&self) -> impl Iterator<Item = (u8, &Gpu)> {
-        self.gpus
-            .iter()
-            .filter(|(_, gpu)| gpu.present)
-            .map(|(&n, gpu)| (n, &**gpu))
+        self.gpus.iter().filter(|(_, gpu)| gpu.present).map(|(&n, gpu)| (n, &**gpu))
     }
 
     pub fn version(&self) -> &str {
@@ -136,11 +131,7 @@ impl World {
 
     /// The driver's branch, such as 580.
     pub fn branch(&self) -> u32 {
-        self.version()
-            .split('.')
-            .next()
-            .and_then(|major| major.parse().ok())
-            .unwrap_or(0)
+        self.version().split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
     }
 }
 
@@ -176,9 +167,7 @@ impl Gpu {
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Process> {
-        self.processes
-            .iter()
-            .filter(|process| process.ended.is_none())
+        self.processes.iter().filter(|process| process.ended.is_none())
     }
 
     /// Which GPU instance a MIG instance is in, counting from 0.
@@ -190,10 +179,9 @@ impl Gpu {
     /// and the compute instance id.
     pub fn instance_ids(&self, instance: Option<u8>) -> [u32; 2] {
         match (instance, &self.mig) {
-            (Some(index), Some(mig)) => [
-                u32::from(index / mig.share) + 1,
-                u32::from(index % mig.share),
-            ],
+            (Some(index), Some(mig)) => {
+                [u32::from(index / mig.share) + 1, u32::from(index % mig.share)]
+            }
             _ => [u32::MAX; 2],
         }
     }
@@ -209,26 +197,14 @@ impl Gpu {
             && instance.is_some()
             && instance >= self.mig.as_ref().map(|mig| mig.count)
         {
-            return Err(format!(
-                "pid {pid} loads a MIG instance that does not exist"
-            ));
+            return Err(format!("pid {pid} loads a MIG instance that does not exist"));
         }
         let forgotten = time - self.history();
-        self.processes
-            .retain(|process| process.ended.is_none_or(|ended| ended > forgotten));
-        let known = self
-            .processes
-            .iter()
-            .position(|p| (p.pid, p.instance) == (pid, instance));
+        self.processes.retain(|process| process.ended.is_none_or(|ended| ended > forgotten));
+        let known = self.processes.iter().position(|p| (p.pid, p.instance) == (pid, instance));
         let index = known.unwrap_or_else(|| {
             let (load, activity) = Default::default();
-            self.processes.push(Process {
-                pid,
-                instance,
-                load,
-                ended: None,
-                activity,
-            });
+            self.processes.push(Process { pid, instance, load, ended: None, activity });
             self.processes.len() - 1
         });
         self.processes[index].set(time, load);
@@ -237,33 +213,18 @@ impl Gpu {
     }
 
     fn end_all(&mut self, time: Micros) {
-        self.processes
-            .iter_mut()
-            .for_each(|process| process.set(time, None));
+        self.processes.iter_mut().for_each(|process| process.set(time, None));
         self.add_up(time);
     }
 
     fn add_up(&mut self, time: Micros) {
-        let waves: Vec<_> = self
-            .running()
-            .map(|p| (self.group(p.instance), p.load.wave))
-            .collect();
-        let groups = self
-            .mig
-            .as_mut()
-            .map_or(&mut [][..], |mig| &mut mig.activity);
+        let waves: Vec<_> = self.running().map(|p| (self.group(p.instance), p.load.wave)).collect();
+        let groups = self.mig.as_mut().map_or(&mut [][..], |mig| &mut mig.activity);
         let part = 1.0 / groups.len().max(1) as f64;
-        self.activity.set(
-            time,
-            waves.iter().map(|&(_, wave)| Wave {
-                busy: wave.busy * part,
-                ..wave
-            }),
-        );
+        self.activity
+            .set(time, waves.iter().map(|&(_, wave)| Wave { busy: wave.busy * part, ..wave }));
         for (index, activity) in groups.iter_mut().enumerate() {
-            let own = waves
-                .iter()
-                .filter(|(group, _)| *group == Some(index as u8));
+            let own = waves.iter().filter(|(group, _)| *group == Some(index as u8));
             activity.set(time, own.map(|&(_, wave)| wave));
         }
     }

@@ -19,7 +19,7 @@ use super::fake::{self, Build, World};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
-const MONITOR: &str = "/usr/libexec/condor/condor_gpu_monitor";
+const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
 const FAST_UPDATES: &str = "UPDATE_INTERVAL = 2
 STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 2

@@ -98,11 +98,11 @@ fn config(checks: &mut Checks) -> bool {
         let (detail, fix) = match setting("MACHINE_RESOURCE_GPUs") {
             Some(_) => (
                 "GPUs are listed by hand without 'use feature : GPUs', so no monitor runs",
-                "copy 60-gpu-monitor-manual.conf to config.d, then",
+                "copy 90-gpu-monitor-manual.conf to config.d, then",
             ),
             None => (
                 "no GPU monitor is configured",
-                "add 'use feature : GPUs' and 60-gpu-monitor.conf, then",
+                "add 'use feature : GPUs' and 90-gpu-monitor.conf, then",
             ),
         };
         checks.fail("config", detail, &format!("{fix} {RESTART}"));
@@ -110,13 +110,23 @@ fn config(checks: &mut Checks) -> bool {
     }
     let program = setting("STARTD_CRON_GPUs_MONITOR_EXECUTABLE").unwrap_or_default();
     let fix =
-        format!("set GPU_MONITOR to this program, as 60-gpu-monitor.conf does, then {RESTART}");
+        format!("set GPU_MONITOR to this program, as 90-gpu-monitor.conf does, then {RESTART}");
     if program.ends_with("condor_gpu_utilization") {
         checks.fail("config", &format!("the stock monitor is configured: {program}"), &fix);
     } else if rustix::fs::access(&program, rustix::fs::Access::EXEC_OK).is_err() {
         checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
     } else {
-        checks.pass("config", &format!("the startd is set to run {program}"));
+        let detail = format!("the startd is set to run {program}");
+        if setting("STARTD_CRON_GPUs_MONITOR_METRICS").is_some_and(|m| m.contains("GPUsEnergy")) {
+            checks.pass("config", &detail);
+        } else {
+            let detail = format!("{detail}, but jobs get no energy, and a restart may take 300 s");
+            checks.warn(
+                "config",
+                &detail,
+                "have 90-gpu-monitor.conf read after 'use feature : GPUs'",
+            );
+        }
         return true;
     }
     false
