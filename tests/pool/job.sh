@@ -11,6 +11,7 @@
 #   daemonize 'SCRIPT'  run SCRIPT in an orphaned process with its own session
 #   world DIRECTIVE     append any directive to the fake driver's world
 #   mark NAME           write this process's PID to the pool's marks/NAME
+#   run_time            print the seconds since the starter began
 set -eu
 
 export FAKE_GPU_DIR=${FAKE_GPU_DIR:-/pool/gpu}
@@ -92,6 +93,11 @@ daemonize() {
 mark() {
     echo $$ >"/pool/marks/.$1"
     mv "/pool/marks/.$1" "/pool/marks/$1"
+}
+
+run_time() {
+    awk -v ticks="$(getconf CLK_TCK)" 'NR == 1 { now = $1 } NR == 2 { print now - $22 / ticks }' \
+        /proc/uptime "/proc/$PPID/stat"
 }
 
 trap end_owned_loads EXIT

@@ -45,6 +45,7 @@ pub enum Monitor {
     Ours,
     /// Leaves `GPU_MONITOR` alone.
     Stock,
+    /// Installs the program, and has the startd run no monitor.
     None,
 }
 
@@ -136,10 +137,7 @@ impl Builder {
         for hook in &self.hooks {
             pool.sh(User::Root, hook);
         }
-        pool.sh(
-            User::Root,
-            "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1",
-        );
+        pool.sh(User::Root, "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1");
         pool.wait_until("the daemons to start", PATIENCE, || {
             let check = "condor_status -af Name | grep -q . && condor_q";
             pool.run(User::Submitter, check).status.success()
@@ -156,11 +154,11 @@ impl Builder {
             Some(ids) => format!("MACHINE_RESOURCE_GPUs = {ids}\nuse feature : GPUsMonitor\n"),
             None => "use feature : GPUs\n".into(),
         };
+        if self.monitor != Monitor::Stock {
+            pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), MONITOR);
+        }
         match self.monitor {
-            Monitor::Ours => {
-                pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), MONITOR);
-                base += &format!("GPU_MONITOR = {MONITOR}\n");
-            }
+            Monitor::Ours => base += &format!("GPU_MONITOR = {MONITOR}\n"),
             Monitor::Stock => {}
             Monitor::None => base += "STARTD_CRON_JOBLIST =\n",
         }
@@ -196,9 +194,8 @@ impl Pool {
             Version::V25 => "forky",
             Version::V23_9 => "trixie",
         };
-        let setup = Command::new(format!("{REPOSITORY}/tests/pool/setup-root.sh"))
-            .arg(suite)
-            .output();
+        let setup =
+            Command::new(format!("{REPOSITORY}/tests/pool/setup-root.sh")).arg(suite).output();
         let root = stdout_of("setup-root.sh", setup.unwrap());
 
         let shared = TempDir::with_prefix("condor-pool-").unwrap();
@@ -384,10 +381,7 @@ impl Pool {
 
     /// The ads of any command that takes `-af` and `-long`.
     pub fn query(&self, command: &str) -> Ad<'_> {
-        Ad {
-            pool: self,
-            command: command.into(),
-        }
+        Ad { pool: self, command: command.into() }
     }
 
     pub fn event_log(&self, job: Job) -> String {

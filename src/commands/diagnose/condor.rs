@@ -199,27 +199,28 @@ fn running(checks: &mut Checks, slots: &Slots) {
 
 fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&Fault>) {
     let seen: BTreeSet<String> = report.gpus.iter().flat_map(DeviceReport::ids).collect();
-    let strangers: Vec<&str> = slots.assigned.difference(&seen).map(String::as_str).collect();
-    let names = strangers.join(", ");
-    match cuda_fault {
-        _ if strangers.is_empty() => {
-            checks.pass(
-                "ids",
-                &format!("all {} ids in AssignedGPUs match a GPU", slots.assigned.len()),
-            );
-        }
-        Some(fault) if strangers.iter().any(|id| id.starts_with("CUDA")) => checks.fail(
+    let strangers = slots.assigned.difference(&seen).map(String::as_str);
+    let (by_index, others): (Vec<&str>, Vec<&str>) =
+        strangers.partition(|id| cuda_fault.is_some() && id.starts_with("CUDA"));
+    if let (Some(fault), false) = (cuda_fault, by_index.is_empty()) {
+        let detail =
+            format!("{} can be matched to GPUs only through CUDA: {fault}", by_index.join(", "));
+        checks.fail("ids", &detail, "repair CUDA, or name the GPUs by UUID and not by index");
+    }
+    if !others.is_empty() {
+        let detail = format!(
+            "AssignedGPUs has ids that match no GPU here, whose jobs get no figures: {}",
+            others.join(", ")
+        );
+        checks.fail(
             "ids",
-            &format!("{names} are ids by index, which only CUDA can match to GPUs: {fault}"),
-            "repair CUDA, or name the GPUs by UUID (drop -by-index from the discovery options)",
-        ),
-        _ => checks.fail(
-            "ids",
-            &format!(
-                "AssignedGPUs has ids that match no GPU here, whose jobs get no figures: {names}"
-            ),
+            &detail,
             &format!("correct MACHINE_RESOURCE_GPUs if it is set, then {RESTART}"),
-        ),
+        );
+    }
+    if by_index.is_empty() && others.is_empty() {
+        checks
+            .pass("ids", &format!("all {} ids in AssignedGPUs match a GPU", slots.assigned.len()));
     }
 }
 

@@ -1,0 +1,85 @@
+//! `-diagnose` and `-table` beside a real startd.
+
+use crate::fake::short_id;
+use crate::pool::{Monitor, Pool, User, Version};
+use crate::work::*;
+use serde_json::Value;
+
+/// The exit code, and a line for each check that did not pass.
+fn diagnose(pool: &Pool) -> (i32, String) {
+    let output = pool.run(User::Condor, "condor_gpu_monitor -diagnose -json");
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let checks =
+        answer["checks"].as_array().unwrap().iter().filter(|check| check["result"] != "pass");
+    let line = |check: &Value| {
+        ["result", "check", "detail", "fix"].map(|key| check[key].as_str().unwrap()).join(": ")
+    };
+    (output.status.code().unwrap(), checks.map(line).collect::<Vec<_>>().join("\n"))
+}
+
+#[track_caller]
+fn assert_fails_with(pool: &Pool, expected: &[&str]) {
+    let (code, findings) = diagnose(pool);
+    assert!(code == 3 && expected.iter().all(|text| findings.contains(text)), "{code}\n{findings}");
+}
+
+#[test]
+fn a_sound_node_passes_and_the_table_shows_its_job() {
+    let pool = ours("gpu 0\ngpu 1").start();
+    pool.submit("gpu 0 0.5 1234; mark loaded; hold 200", "");
+    pool.wait_for_mark("loaded");
+    assert_eq!(diagnose(&pool), (0, String::new()));
+    let table = pool.sh(User::Submitter, "condor_gpu_monitor -once -table");
+    let row = table.lines().find(|line| line.contains("slot1_1")).unwrap_or_default();
+    assert_eq!(
+        row.split_whitespace().collect::<Vec<_>>(),
+        ["slot1_1", "50%", "1234", "job"],
+        "{table}"
+    );
+}
+
+#[test]
+fn gpus_listed_by_hand_with_no_monitor() {
+    let pool =
+        Pool::builder().monitor(Monitor::None).world("gpu 0").listed_gpus(&short_id(0)).start();
+    assert_fails_with(
+        &pool,
+        &["fail: config: GPUs are listed by hand", "90-gpu-monitor-manual.conf"],
+    );
+}
+
+#[test]
+fn ids_by_index_without_cuda() {
+    let pool = ours("gpu 0")
+        .listed_gpus("CUDA0, GPU-12345678")
+        .before_start("rm /pool/lib/libcuda*")
+        .start();
+    assert_fails_with(
+        &pool,
+        &[
+            "fail: ids: CUDA0 can be matched",
+            "cannot load CUDA",
+            "match no GPU here, whose jobs get no figures: GPU-12345678",
+        ],
+    );
+    let record = pool.wait_finished(pool.submit("gpu 0 0.5 700; hold 12", ""), 60);
+    assert_eq!(record.get("GPUsMemoryUsage"), "700");
+}
+
+#[test]
+fn a_reconfig_that_left_the_stock_monitor_running() {
+    let pool = Pool::builder().monitor(Monitor::Stock).world("gpu 0").start();
+    pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), "/usr/bin/condor_gpu_monitor");
+    assert_fails_with(&pool, &["fail: config: the stock monitor is configured"]);
+    pool.write("/etc/condor/config.d/90.conf", "GPU_MONITOR = /usr/bin/condor_gpu_monitor\n");
+    pool.sh(User::Root, "condor_reconfig");
+    assert_fails_with(&pool, &["fail: monitor: nothing from this monitor", "condor_restart"]);
+}
+
+#[test]
+fn the_sharing_bug_and_ignored_updates_of_23_9() {
+    let pool =
+        ours("gpu 0").version(Version::V23_9).config("GPU_DISCOVERY_EXTRA = -repeat 2").start();
+    let count = "fail: count: the startd advertises 1 GPUs, and the configuration lists 2";
+    assert_fails_with(&pool, &[count, "HTCONDOR-2678", "warn: updates: HTCondor 23.9.6 ignores"]);
+}

@@ -1,0 +1,17 @@
+//! The monitor in real HTCondor pools. Run with `tests/pool/run.sh`.
+
+#[path = "../support/fake.rs"]
+mod fake;
+#[path = "../support/pool.rs"]
+mod pool;
+
+mod attribution;
+mod cases;
+mod devices;
+mod diagnose;
+mod faults;
+mod per_job;
+mod policies;
+mod setup;
+mod updates;
+mod work;

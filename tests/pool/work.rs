@@ -1,0 +1,85 @@
+//! Jobs whose true figures are known, and what HTCondor recorded for them.
+
+use crate::pool::{Builder, Job, PATIENCE, Pool};
+
+pub const USAGE_TOLERANCE: f64 = 0.03;
+
+/// A pool with our monitor and the shipped configuration.
+pub fn ours(world: &str) -> Builder {
+    Pool::builder().world(world).config_file("90-gpu-monitor.conf")
+}
+
+pub fn with_arguments(pool: Builder, arguments: &str) -> Builder {
+    pool.config(&format!("STARTD_CRON_GPUs_MONITOR_ARGS = {arguments}"))
+}
+
+/// Two static slots with one GPU each.
+pub const STATIC_SLOTS: &str = "NUM_SLOTS_TYPE_1 = 2
+    SLOT_TYPE_1 = cpus=1, gpus=1
+    SLOT_TYPE_1_PARTITIONABLE = false";
+
+pub struct Work {
+    pub job: Job,
+    busy_seconds: f64,
+    peak: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub true_usage: f64,
+    pub true_peak: f64,
+    pub usage: Option<f64>,
+    pub peak: Option<f64>,
+}
+
+impl Work {
+    /// A script for `job.sh` that keeps GPUs busy for `busy_seconds`, with that peak in MiB.
+    pub fn submit(pool: &Pool, script: &str, extra: &str, busy_seconds: f64, peak: u32) -> Self {
+        let job = pool.submit(&format!("{script}\nrun_time"), extra);
+        Self { job, busy_seconds, peak: peak.into() }
+    }
+
+    pub fn steady(pool: &Pool, usage: f64, mib: u32, seconds: u32, extra: &str) -> Self {
+        let script = format!("gpu 0 {usage} {mib}; hold {seconds}");
+        Self::submit(pool, &script, extra, usage * f64::from(seconds), mib)
+    }
+
+    pub fn outcome(&self, pool: &Pool) -> Outcome {
+        let record = pool.wait_finished(self.job, 3 * PATIENCE);
+        let run_time: f64 = pool.job_output(self.job).trim().parse().expect("the job's run time");
+        Outcome {
+            true_usage: self.busy_seconds / run_time,
+            true_peak: self.peak,
+            usage: record.number("GPUsAverageUsage"),
+            peak: record.number("GPUsMemoryUsage"),
+        }
+    }
+
+    /// Checks the job's record, with `GPUsUsage` as a second name for the average.
+    #[track_caller]
+    pub fn assert_own_figures(&self, pool: &Pool) {
+        let outcome = self.outcome(pool);
+        outcome.assert_true();
+        assert_eq!(pool.history(self.job).number("GPUsUsage"), outcome.usage);
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert_true(&self) {
+        assert_near(self.usage, self.true_usage, USAGE_TOLERANCE);
+        assert_near(self.peak, self.true_peak, 1.0);
+    }
+}
+
+#[track_caller]
+pub fn assert_near(value: Option<f64>, truth: f64, tolerance: f64) {
+    let near = value.is_some_and(|value| (value - truth).abs() <= tolerance);
+    assert!(near, "{value:?} is not within {tolerance} of {truth}");
+}
+
+/// Waits until the collector's copy of a slot satisfies `expression`.
+#[track_caller]
+pub fn wait_for_slot(pool: &Pool, slot: &str, expression: &str) {
+    pool.wait_until(expression, PATIENCE, || pool.slot(slot).get(expression) == "true");
+}
