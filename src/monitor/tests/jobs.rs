@@ -1,0 +1,136 @@
+//! Sharing a device's busy seconds, memory and energy among its users.
+
+use super::{seeded, settings};
+use crate::model::*;
+use crate::monitor::accounts::Accounts;
+use proptest::prelude::*;
+use std::rc::Rc;
+
+const UUID: &str = "GPU-a0c0de00";
+const MIB: u64 = 1 << 20;
+/// Pids below this are the jobs `slot<pid>`, which all began at time 0.
+const OUTSIDER: u32 = 4;
+
+/// A process's pid, percent and MiB.
+type Load = (u32, u32, u64);
+
+#[derive(Default)]
+struct Bench {
+    accounts: Accounts,
+    now: Seconds,
+    millijoules: u64,
+    unlisted: u64,
+    no_weights: bool,
+}
+
+impl Bench {
+    fn run(&mut self, seconds: u32, loads: &[Load]) {
+        self.accounts.found(Identity { uuid: UUID.into(), name: String::new() }, 0.0);
+        for _ in 0..seconds {
+            self.now += 1.0;
+            let percent = loads.iter().map(|load| load.1).sum::<u32>().min(100);
+            self.millijoules += 50_000 + 2_000 * u64::from(percent);
+            let rate = Some(Rate { percent: percent.into(), seconds: 1.0, source: Source::Rates });
+            let used = (self.unlisted + loads.iter().map(|load| load.2).sum::<u64>()) * MIB;
+            let process =
+                |&(pid, _, mib): &Load| Process { pid, bytes: Some(mib * MIB), proxied: false };
+            let weights = loads.iter().map(|load| (load.0, load.1)).chain([(999, 50), (1, 1000)]);
+            let device = DeviceReading {
+                ids: vec![UUID.into()],
+                activity: Ok(Activity { ring: None, rate }),
+                memory: Ok(Memory { used, total: 1 << 40, source: Source::MemoryV2 }),
+                processes: Some(Ok(loads.iter().map(process).collect())),
+                weights: Some(match self.no_weights {
+                    true => Err(Fault::new(FaultKind::Unsupported, "")),
+                    false => Ok(weights.collect()),
+                }),
+            };
+            let power = Some(Power { milliwatts: None, millijoules: Some(self.millijoules) });
+            let reading = CardReading {
+                at: self.now,
+                devices: vec![device],
+                power,
+                ..CardReading::default()
+            };
+            let mut owner_of = |pid| match pid {
+                ..OUTSIDER => Owner::Job(Rc::new(Job {
+                    slot: format!("slot{pid}"),
+                    starter: pid,
+                    started_ms: 0,
+                })),
+                _ => Owner::Outside { pid, name: "".into() },
+            };
+            self.accounts.read(UUID, reading, 0.0, &settings(), &mut owner_of);
+        }
+    }
+
+    fn jobs(&self) -> Vec<JobReport> {
+        self.accounts.jobs(self.now, &settings())
+    }
+}
+
+/// Stretches of time, each with some of five processes that add up to 100% at the most.
+fn stretches() -> impl Strategy<Value = Vec<(u32, Vec<Load>)>> {
+    let loads = prop::collection::btree_map(1..6_u32, (0..=20_u32, 1..9000_u64), 0..5);
+    let loads = loads.prop_map(|loads| {
+        loads.into_iter().map(|(pid, (percent, mib))| (pid, percent, mib)).collect()
+    });
+    prop::collection::vec((1..20_u32, loads), 1..12)
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn each_job_gets_its_own_usage_and_peak_and_the_energy_adds_up(stretches in stretches()) {
+        let mut bench = Bench::default();
+        stretches.iter().for_each(|(seconds, loads)| bench.run(*seconds, loads));
+        for job in bench.jobs() {
+            let own = || stretches.iter().flat_map(|(s, loads)| loads.iter().filter(|l| l.0 == job.job.starter).map(|l| (*s, l)));
+            let busy: f64 = own().map(|(seconds, load)| f64::from(seconds * load.1) / 100.0).sum();
+            prop_assert!((job.average_usage.unwrap() - busy / bench.now).abs() < 1e-9);
+            prop_assert_eq!(job.memory_mib, own().map(|(_, load)| load.2).max());
+            prop_assert_eq!(job.attribution, Attribution::Job);
+            prop_assert!(job.recent_usage.is_some_and(|usage| (0.0..=0.2001).contains(&usage)));
+        }
+        let parts = sum_known(bench.jobs().iter().map(|job| job.energy_joules)).unwrap_or(0.0);
+        prop_assert!(parts <= bench.accounts.cards[UUID].energy.joules.unwrap_or(0.0) + 1e-6);
+    }
+}
+
+#[test]
+fn memory_listed_for_no_process_goes_only_to_a_settled_sole_user() {
+    let mut bench = Bench { unlisted: 5000, ..Bench::default() };
+    bench.run(5, &[(1, 10, 100), (OUTSIDER, 10, 100)]);
+    bench.run(1, &[(1, 10, 100)]);
+    assert_eq!(bench.jobs()[0].memory_mib, Some(100));
+    bench.run(1, &[(1, 10, 100)]);
+    assert_eq!(bench.jobs()[0].memory_mib, Some(5100));
+}
+
+#[test]
+fn without_weights_sharers_get_the_device_figure_and_successors_their_own() {
+    let mut bench = Bench { no_weights: true, ..Bench::default() };
+    bench.run(50, &[(1, 80, 100)]);
+    bench.run(50, &[(2, 10, 100)]);
+    assert!(bench.jobs().iter().all(|job| job.attribution == Attribution::Job));
+    bench.run(100, &[(2, 10, 100), (3, 50, 100)]);
+    let third = &bench.jobs()[2];
+    assert_eq!(third.attribution, Attribution::Device);
+    assert!((third.recent_usage.unwrap() - 0.6).abs() < 1e-9);
+}
+
+#[test]
+fn recent_usage_and_idle_time_follow_the_load_and_lapse_with_the_readings() {
+    let mut bench = Bench::default();
+    bench.run(100, &[(1, 90, 100)]);
+    bench.run(40, &[]);
+    let job = &bench.jobs()[0];
+    assert!((job.recent_usage.unwrap() - 0.3).abs() < 0.01, "{job:?}");
+    assert_eq!((job.idle_seconds, job.active), (Some(40.0), false));
+
+    bench.now += 1000.0;
+    let job = &bench.jobs()[0];
+    assert_eq!((job.recent_usage, job.idle_seconds), (None, None));
+    assert!((job.average_usage.unwrap() - 90.0 / 140.0).abs() < 1e-9);
+}
