@@ -1,7 +1,7 @@
 //! Turns samples and rates into busy seconds.
 //!
 //! Two rules keep every figure possible. A sample counts once, known by its timestamp. And the
-//! time credited never exceeds the time that has passed on the host, whatever the timestamps
+//! time credited never outruns the host by more than one sample, whatever the timestamps
 //! say; they are never compared with the host's clock.
 
 use crate::model::{Activity, Ring, Seconds, Source};
@@ -75,11 +75,13 @@ impl BusyClock {
 
     pub fn advance(&mut self, at: Seconds, activity: &Activity) -> Span {
         let budget = at - self.covered;
+        // Samples do not keep step with polls, so they may run one period ahead of the host.
+        let ring_budget = budget + if self.seen.is_empty() { 0.0 } else { self.period };
         let mut span = Span::default();
         let fresh = activity.ring.as_ref().map(|ring| self.fresh(ring)).unwrap_or_default();
         // Newest first: if not all fit, it is the oldest that are from before our time.
         for (seconds, percent) in fresh.into_iter().rev() {
-            span.credit(seconds, percent.into(), budget);
+            span.credit(seconds, percent.into(), ring_budget);
         }
         let mut source = Source::Ring;
         if let (Some(rate), 0.0) = (activity.rate, span.known) {

@@ -7,6 +7,7 @@ pub struct CardHealth {
     latest: Health,
     /// An Xid is an event, not a state, so it is kept until there is a sign of a reset.
     xid: Option<u64>,
+    millijoules: Option<u64>,
 }
 
 impl CardHealth {
@@ -19,6 +20,12 @@ impl CardHealth {
                 self.was_reset();
             }
             self.latest = health;
+        }
+        // The energy counter starts over when the driver is reloaded.
+        if let Some(counter) = reading.power.and_then(|power| power.millijoules)
+            && self.millijoules.replace(counter) > Some(counter)
+        {
+            self.was_reset();
         }
         self.xid = reading.hardware_errors.last().copied().or(self.xid);
     }

@@ -93,8 +93,8 @@ impl Monitor {
 
     /// Looks for GPUs afresh, and forgets those that have gone.
     pub fn rediscover(&mut self) {
-        let listed =
-            |uuid: &String| self.supervisor.cards.iter().any(|c| c.uuid.as_ref() == Some(uuid));
+        let cards = || self.supervisor.cards.iter().filter(|card| !card.is_lost());
+        let listed = |uuid: &String| cards().any(|card| card.uuid.as_ref() == Some(uuid));
         if !self.supervisor.cards.is_empty() {
             self.accounts.cards.retain(|uuid, _| listed(uuid));
         }

@@ -33,6 +33,8 @@ pub struct Sharing {
     owners: usize,
     at_once: usize,
     proxied: bool,
+    /// How many unusable sets of weights `pending` has had.
+    bad_weights: u32,
     /// How many polls in a row have found the same owners.
     steady_polls: u32,
     hidden: Span,
@@ -112,9 +114,12 @@ impl Sharing {
                 .parts
                 .extend(self.present.values().next().map(|owner| (owner.clone(), busy)));
         } else {
-            let hopeless = self.proxied || known > PATIENCE || matches!(weights, Some(Err(_)));
-            let usable = weights.and_then(Result::ok).filter(|_| !self.proxied);
-            settlement.parts = self.weigh(busy, &usable.unwrap_or_default());
+            let parts = weights.map(|weights| self.weigh(busy, &weights.ok()?));
+            self.bad_weights += u32::from(matches!(parts, Some(None)));
+            // One bad answer may be a fluke. With no sharers left, no second one is asked for.
+            let tries = if self.holders.len() > 1 { 2 } else { 1 };
+            let hopeless = self.bad_weights >= tries || known > PATIENCE;
+            settlement.parts = parts.flatten().unwrap_or_default();
             if settlement.parts.is_empty() {
                 if !hopeless {
                     return None;
@@ -125,7 +130,7 @@ impl Sharing {
                 settlement.parts.extend(self.present.values().map(|owner| (owner.clone(), part)));
             }
         }
-        self.pending = Span::default();
+        (self.pending, self.bad_weights) = (Span::default(), 0);
         if self.present.len() != self.pids.len() {
             self.present = self.pids.clone();
         }
@@ -133,16 +138,21 @@ impl Sharing {
         Some(settlement)
     }
 
-    /// Drivers report dead pids and values over 100, which carry no weight.
-    fn weigh(&self, busy: Seconds, weights: &[(u32, u32)]) -> BTreeMap<Owner, Seconds> {
+    /// `None` if the weights cannot be trusted. Drivers report dead pids, which are passed over,
+    /// and values over 100, which would hide a process's real share.
+    fn weigh(&self, busy: Seconds, weights: &[(u32, u32)]) -> Option<BTreeMap<Owner, Seconds>> {
         let mut parts: BTreeMap<Owner, f64> = BTreeMap::new();
-        for (pid, percent) in weights.iter().filter(|(_, percent)| (1..=100).contains(percent)) {
-            if let Some(owner) = self.present.get(pid) {
-                *parts.entry(owner.clone()).or_default() += f64::from(*percent);
+        for &(pid, percent) in weights {
+            match self.present.get(&pid) {
+                Some(_) if percent > 100 => return None,
+                Some(owner) if percent > 0 => {
+                    *parts.entry(owner.clone()).or_default() += f64::from(percent)
+                }
+                _ => {}
             }
         }
         let total: f64 = parts.values().sum();
         parts.values_mut().for_each(|part| *part *= busy / total);
-        parts
+        (!self.proxied).then_some(parts)
     }
 }

@@ -73,6 +73,12 @@ pub struct Card {
     backoff: Backoff,
 }
 
+impl Card {
+    pub fn is_lost(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Lost)
+    }
+}
+
 pub struct Supervisor {
     timing: Timing,
     rng: fastrand::Rng,

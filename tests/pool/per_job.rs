@@ -67,7 +67,10 @@ fn figures_show_in_the_queue_the_event_log_and_the_print_format() {
         "/pool/gpu-waste.cpf",
     );
     let most_wasteful = |tool: &str| {
-        let lines = pool.sh(User::Submitter, &format!("{tool} -pr /pool/gpu-waste.cpf | sort -rn"));
+        let lines = pool.sh(
+            User::Submitter,
+            &format!("{tool} -constraint 'GPUsUsage >= 0' -pr /pool/gpu-waste.cpf | sort -rn"),
+        );
         let first = lines.lines().next().unwrap_or_default().to_owned();
         assert!(
             first.contains(&format!("job {}.0", work.job.0)) && first.contains("4000 MiB"),
@@ -86,7 +89,7 @@ fn figures_show_in_the_queue_the_event_log_and_the_print_format() {
         line.and_then(|line| line.split(':').nth(1)?.split_whitespace().next()?.parse().ok())
     };
     assert_near(usage_of("GPUs "), pool.history(work.job).number("GPUsUsage").unwrap(), 0.011);
-    assert_near(usage_of("GPUsMemory"), 4000.0, 0.0);
+    assert_near(usage_of("GpusMemory"), 4000.0, 0.0);
 }
 
 #[test]

@@ -105,7 +105,8 @@ fn a_partitionable_slot_waits_until_the_unhealthy_gpu_is_offline() {
     // The commands of docs/troubleshooting.md.
     pool.sh(
         User::Root,
-        r#"ids=$(condor_status -direct "$(hostname)" -limit 1 -af GPUsMonitorUnhealthy | head -n 1)
+        r#"node=$(condor_config_val FULL_HOSTNAME)
+           ids=$(condor_status -constraint "Machine == \"$node\"" -af GPUsMonitorUnhealthy | head -n 1)
            echo "OFFLINE_MACHINE_RESOURCE_GPUs = $ids" >/etc/condor/config.d/99-offline-gpus.conf
            condor_reconfig"#,
     );

@@ -5,7 +5,8 @@ use crate::pool::{Monitor, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
 fn startd_setting(pool: &Pool, name: &str) -> String {
-    pool.sh(User::Root, &format!("condor_config_val -subsystem STARTD -eval {name}"))
+    let value = pool.sh(User::Root, &format!("condor_config_val -subsystem STARTD {name}"));
+    pool.slot("slot1").get(&value)
 }
 
 #[test]
@@ -23,7 +24,7 @@ fn switching_over_from_the_stock_monitor() {
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     assert_ne!(pool.startd_pid(), startd);
     Work::steady(&pool, 0.3, 1000, 40, "").assert_own_figures(&pool);
-    assert_eq!(pool.slot("slot1").get("DeviceGPUsMemoryPeakUsage"), "1000");
+    assert_eq!(pool.slot("slot1").number("DeviceGPUsMemoryPeakUsage"), Some(1000.0));
     assert_eq!(startd_setting(&pool, "STARTD_CRON_GPUs_MONITOR_PERIOD"), "10");
 }
 

@@ -86,7 +86,7 @@ fn updates(checks: &mut Checks, version: Option<Version>) {
     }
     let interval = setting("UPDATE_INTERVAL").unwrap_or_default();
     let detail = format!(
-        "{name} ignores update:true, so job figures lag by up to UPDATE_INTERVAL ({interval} s)"
+        "{name} ignores update:true, so job figures lag by up to UPDATE_INTERVAL = {interval} seconds"
     );
     checks.warn("updates", &detail, "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later");
 }

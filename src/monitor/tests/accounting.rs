@@ -154,15 +154,15 @@ impl Bench {
 }
 
 fn period() -> impl Strategy<Value = Seconds> {
-    prop_oneof![Just(1.0 / 6.0), Just(0.2), Just(0.5), Just(1.0)]
+    prop_oneof![Just(1.0 / 6.0), Just(0.2), Just(0.37), Just(1.0)]
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, ..seeded() })]
 
     #[test]
-    fn each_sample_counts_once(period in period(), events in prop::collection::vec(harmless(), 1..40)) {
-        let mut bench = Bench::new(period);
+    fn each_sample_counts_once(period in period(), phase in 0.0..0.99, events in prop::collection::vec(harmless(), 1..40)) {
+        let mut bench = Bench { owed: phase * period, ..Bench::new(period) };
         events.iter().for_each(|event| drop(bench.apply(event)));
         bench.drain();
         prop_assert!((bench.reported - bench.true_busy).abs() <= 1e-3 * bench.true_busy + 1e-6);
@@ -180,7 +180,7 @@ proptest! {
         let before = bench.reported;
         let usages: Vec<_> = (0..20).map(|_| bench.apply(&Event::Load(40)).usage).collect();
         prop_assert!(usages[19].is_some_and(|usage| (usage - 0.4).abs() < 1e-9), "{usages:?}");
-        prop_assert!((bench.reported - before - 8.0).abs() < 0.1, "{}", bench.reported - before);
+        prop_assert!((bench.reported - before - 8.0).abs() <= 0.41 * period, "{}", bench.reported - before);
     }
 
     #[test]

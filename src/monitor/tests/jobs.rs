@@ -34,7 +34,7 @@ impl Bench {
             let used = (self.unlisted + loads.iter().map(|load| load.2).sum::<u64>()) * MIB;
             let process =
                 |&(pid, _, mib): &Load| Process { pid, bytes: Some(mib * MIB), proxied: false };
-            let weights = loads.iter().map(|load| (load.0, load.1)).chain([(999, 50), (1, 1000)]);
+            let weights = loads.iter().map(|load| (load.0, load.1)).chain([(999, 50), (998, 1000)]);
             let device = DeviceReading {
                 ids: vec![UUID.into()],
                 activity: Ok(Activity { ring: None, rate }),

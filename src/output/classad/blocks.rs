@@ -134,7 +134,7 @@ pub fn job(tag: &str, job: &JobReport, started_by: i64, blind: &[String], dates:
         .set_or_undefined("GPUsMemoryUsage", job.memory_mib)
         .set_or_undefined("GPUsEnergyUsage", real(job.energy_joules.map(f64::floor), 0))
         .set_or_undefined("GPUsIdleSeconds", real(job.idle_seconds, 0));
-    job_base(ad, job.attribution, format!("JobStart <= {started_by}"), dates)
+    job_base(ad, job.attribution, format!("MY.JobStart <= {started_by}"), dates)
         .set("SlotName", list(blind))
 }
 
@@ -173,7 +173,7 @@ pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
         .set("RecentGPUsUsage", "0.0")
         .set("GPUsMemoryUsage", 0)
         .set("GPUsEnergyUsage", 0)
-        .set("GPUsIdleSeconds", format!("max({{0, {} - JobStart}})", dates.made));
-    let job_test = format!("JobStart >= {}", watched.since);
+        .set("GPUsIdleSeconds", format!("max({{0, {} - MY.JobStart}})", dates.made));
+    let job_test = format!("MY.JobStart >= {}", watched.since);
     job_base(ad, Attribution::Job, job_test, dates).set("SlotName", list(&watched.ids))
 }

@@ -1,0 +1,136 @@
+//! The same pool with the same load under each monitor, and under none, all at the same time.
+
+use crate::pool::{Builder, Monitor, Pool, User};
+use crate::usage::{Meter, Usage};
+use std::time::{Duration, Instant};
+
+/// Rates are per minute.
+struct Cost {
+    monitor: Usage,
+    startd_ms: f64,
+    updates: f64,
+    calls: f64,
+    slow_calls: f64,
+    /// The most CPU that the startd used without sleeping, from the jobs' start on.
+    longest_stretch_ms: f64,
+}
+
+pub fn node(warm_up: Duration, measure: Duration) -> String {
+    let slots = "NUM_CPUS = 128
+        MEMORY = 131072
+        NUM_SLOTS_TYPE_1 = 8
+        SLOT_TYPE_1 = cpus=1, gpus=1
+        SLOT_TYPE_1_PARTITIONABLE = false
+        NUM_SLOTS_TYPE_2 = 120
+        SLOT_TYPE_2 = cpus=1, gpus=0
+        SLOT_TYPE_2_PARTITIONABLE = false";
+    let world: String = (0..8).map(|n| format!("gpu {n}\n")).collect();
+    let pool = Pool::builder().world(&world).config(slots);
+    "8 GPUs, 128 slots, 8 steady jobs\n\n".to_owned() + &compare(&pool, 8, warm_up, measure)
+}
+
+pub fn mig(warm_up: Duration, measure: Duration) -> String {
+    let world: String = (0..8).map(|n| format!("gpu {n}\nmig {n} 7\n")).collect();
+    let pool = Pool::builder().world(&world).config("NUM_CPUS = 128\nMEMORY = 131072");
+    "56 MIG instances, 56 steady jobs in dynamic slots\n\n".to_owned()
+        + &compare(&pool, 56, warm_up, measure)
+}
+
+fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) -> String {
+    let pool = || {
+        pool.clone()
+            .default_intervals()
+            .config("COLLECTOR_DEBUG = D_COMMAND:2\nNEGOTIATOR_INTERVAL = 60")
+    };
+    let pools = [
+        pool().monitor(Monitor::None),
+        pool().monitor(Monitor::Stock),
+        pool().config_file("90-gpu-monitor.conf"),
+    ];
+    let costs = std::thread::scope(|scope| {
+        let runs =
+            pools.map(|pool| scope.spawn(move || run(&pool.start(), jobs, warm_up, measure)));
+        runs.map(|run| run.join().expect("a pool failed"))
+    });
+    let added = |cost: &Cost| cost.monitor.cpu_ms + cost.startd_ms - costs[0].startd_ms;
+    let rows: [(&str, &dyn Fn(&Cost) -> f64); 11] = [
+        ("Monitor's CPU, ms/min", &|cost| cost.monitor.cpu_ms),
+        ("Startd's CPU, ms/min", &|cost| cost.startd_ms),
+        ("Both, ms/min", &|cost| cost.monitor.cpu_ms + cost.startd_ms),
+        ("Both, over no monitor, ms/min", &added),
+        ("Startd's longest stretch, ms", &|cost| cost.longest_stretch_ms),
+        ("Collector updates/min", &|cost| cost.updates),
+        ("Driver calls/min", &|cost| cost.calls),
+        ("Slow driver calls/min", &|cost| cost.slow_calls),
+        ("Monitor's wake-ups/min", &|cost| cost.monitor.wakeups),
+        ("Monitor's anonymous memory, KiB", &|cost| cost.monitor.anonymous_kib),
+        ("Monitor's resident memory, KiB", &|cost| cost.monitor.resident_kib),
+    ];
+    let row = |(name, value): (&str, &dyn Fn(&Cost) -> f64)| {
+        let [none, stock, ours] = costs.each_ref().map(value);
+        format!("| {name} | {none:.0} | {stock:.0} | {ours:.0} |\n")
+    };
+    "| | No monitor | Stock | Ours |\n|---|--:|--:|--:|\n".to_owned() + &rows.map(row).concat()
+}
+
+fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
+    pool.submit("gpu 0 0.6 2000; hold 86400", &format!("queue {}", jobs - 1));
+    pool.wait_until("every job to load its GPU", 600, || {
+        pool.read("/pool/gpu/world").matches(" load ").count() == jobs
+    });
+    let proc = pool.path("/proc");
+    let startd_pid = pool.startd_pid().unwrap();
+    let startd = || Usage::of(&proc, startd_pid).expect("the startd has died");
+    let counts = || {
+        let calls = pool.world.calls();
+        let slow = ["ProcessUtilization", "Energy", "Ecc", "FieldValues", "EventSetWait"];
+        let slow = calls.iter().filter(|call| slow.iter().any(|name| call.0.contains(name)));
+        let log = pool.log("CollectorLog");
+        let updates = log
+            .lines()
+            .filter(|line| line.contains("Calling HandleReq") && line.contains("UPDATE_STARTD_AD"));
+        [calls.values().sum::<u64>(), slow.map(|call| call.1).sum(), updates.count() as u64]
+            .map(|count| count as f64)
+    };
+    // Samples the startd every 10 ms. A stretch ends where it has gone to sleep.
+    let mut longest_stretch_ms = 0.0_f64;
+    let mut watch = |duration: Duration| {
+        let (start, mut since) = (Instant::now(), startd());
+        while start.elapsed() < duration {
+            std::thread::sleep(Duration::from_millis(10));
+            let now = startd();
+            longest_stretch_ms = longest_stretch_ms.max(now.cpu_ms - since.cpu_ms);
+            if now.wakeups > since.wakeups {
+                since = now;
+            }
+        }
+    };
+
+    // The startd's own work in starting the jobs is over by then.
+    let settle = Duration::from_secs(15);
+    std::thread::sleep(settle);
+    watch(warm_up.saturating_sub(settle));
+    let mut meter = Meter::start(&proc, pool.monitor_pid());
+    let (start, startd_before, counts_before) = (Instant::now(), startd(), counts());
+    while start.elapsed() < measure {
+        watch(Duration::from_secs(2));
+        meter.read();
+    }
+    let (minutes, counts_after) = (start.elapsed().as_secs_f64() / 60.0, counts());
+    let startd_ms = (startd().cpu_ms - startd_before.cpu_ms) / minutes;
+    let [calls, slow_calls, updates] =
+        [0, 1, 2].map(|n| (counts_after[n] - counts_before[n]) / minutes);
+
+    let ours = pool.sh(User::Root, "condor_status -af GPUsMonitorStatus").contains("ok");
+    let right =
+        pool.query("condor_status -constraint 'GPUsUsage > 0.57 && GPUsUsage < 0.63'").get("Name");
+    assert!(!ours || right.lines().count() == jobs, "some jobs' figures are wrong");
+    Cost {
+        monitor: meter.rates(minutes),
+        startd_ms,
+        updates,
+        calls,
+        slow_calls,
+        longest_stretch_ms,
+    }
+}
