@@ -15,6 +15,8 @@ struct Cost {
     longest_stretch_ms: f64,
 }
 
+type Row<'a> = (&'a str, &'a dyn Fn(&Cost) -> f64);
+
 pub fn node(warm_up: Duration, measure: Duration) -> String {
     let slots = "NUM_CPUS = 128
         MEMORY = 131072
@@ -40,7 +42,7 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
     let pool = || {
         pool.clone()
             .default_intervals()
-            .config("COLLECTOR_DEBUG = D_COMMAND:2\nNEGOTIATOR_INTERVAL = 60")
+            .config("COLLECTOR_DEBUG = D_COMMAND:2\nNEGOTIATOR_INTERVAL = 20")
     };
     let pools = [
         pool().monitor(Monitor::None),
@@ -53,7 +55,7 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         runs.map(|run| run.join().expect("a pool failed"))
     });
     let added = |cost: &Cost| cost.monitor.cpu_ms + cost.startd_ms - costs[0].startd_ms;
-    let rows: [(&str, &dyn Fn(&Cost) -> f64); 11] = [
+    let rows: [Row; 11] = [
         ("Monitor's CPU, ms/min", &|cost| cost.monitor.cpu_ms),
         ("Startd's CPU, ms/min", &|cost| cost.startd_ms),
         ("Both, ms/min", &|cost| cost.monitor.cpu_ms + cost.startd_ms),
@@ -66,7 +68,7 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         ("Monitor's anonymous memory, KiB", &|cost| cost.monitor.anonymous_kib),
         ("Monitor's resident memory, KiB", &|cost| cost.monitor.resident_kib),
     ];
-    let row = |(name, value): (&str, &dyn Fn(&Cost) -> f64)| {
+    let row = |(name, value): Row| {
         let [none, stock, ours] = costs.each_ref().map(value);
         format!("| {name} | {none:.0} | {stock:.0} | {ours:.0} |\n")
     };
@@ -74,7 +76,9 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
 }
 
 fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
-    pool.submit("gpu 0 0.6 2000; hold 86400", &format!("queue {}", jobs - 1));
+    for _ in 0..jobs {
+        pool.submit("gpu 0 0.6 2000; hold 86400", "");
+    }
     pool.wait_until("every job to load its GPU", 600, || {
         pool.read("/pool/gpu/world").matches(" load ").count() == jobs
     });

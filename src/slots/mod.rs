@@ -18,11 +18,13 @@ pub struct Tracer {
     proc: Procfs,
     /// Our startd. Run by hand there is none, and any startd's jobs count.
     startd: Option<u32>,
-    /// Whether a pid that `/proc` lacks has simply ended.
+    /// Whether `/proc` shows all of the host's processes, and has shown one that the driver
+    /// listed. With both, a pid that it lacks has simply ended.
     sees_all: bool,
+    saw_one: bool,
     proven: bool,
-    /// Each listed pid's start time, if it was visible, and its owner.
-    known: BTreeMap<u32, (Option<u64>, Owner)>,
+    /// Each listed pid's start time and its owner.
+    known: BTreeMap<u32, (u64, Owner)>,
     /// The running jobs, found at most once a poll.
     marks: Option<Vec<Marks>>,
 }
@@ -30,7 +32,15 @@ pub struct Tracer {
 impl Tracer {
     pub fn new(proc: Procfs, startd: Option<u32>) -> Self {
         let sees_all = proc.has_host_pids() && proc.stat(1).is_some();
-        Self { proc, startd, sees_all, proven: sees_all, known: BTreeMap::new(), marks: None }
+        Self {
+            proc,
+            startd,
+            sees_all,
+            saw_one: false,
+            proven: sees_all,
+            known: BTreeMap::new(),
+            marks: None,
+        }
     }
 
     /// Why no process can be traced, if so.
@@ -62,24 +72,30 @@ impl Tracer {
     pub fn owner(&mut self, pid: u32, listed_at: Seconds) -> Owner {
         // A process that began after the listing has only inherited the pid.
         let process = self.proc.stat(pid).filter(|p| p.started_ms as f64 <= listed_at * 1000.0);
-        let started = process.as_ref().map(|process| process.started_ms);
-        // A verdict stands while the process lives, even if it is reparented, and once it ends.
-        let known = self.known.get(&pid).filter(|known| started.is_none() || known.0 == started);
-        let mut owner = match (known, &process) {
-            (Some(known), _) => known.1.clone(),
-            (None, Some(process)) => self.trace(process),
-            (None, None) if self.sees_all => Owner::Outside { pid, name: "(ended)".into() },
-            (None, None) => {
-                Owner::Unknown { pid, why: "the driver lists processes that /proc does not show" }
-            }
+        let Some(process) = process else {
+            // The verdict on a process stands once it has ended.
+            return match self.known.get(&pid) {
+                Some((_, owner)) => owner.clone(),
+                None if self.sees_all && self.saw_one => {
+                    Owner::Outside { pid, name: "(ended)".into() }
+                }
+                None => Owner::Unknown {
+                    pid,
+                    why: "the driver lists processes that /proc does not show",
+                },
+            };
         };
-        if let (Some(process), Some(job)) = (&process, owner.job())
-            && !self.is_running(job)
-        {
+        // It also stands if the process is reparented.
+        let mut owner = match self.known.get(&pid) {
+            Some((started, owner)) if *started == process.started_ms => owner.clone(),
+            _ => self.trace(&process),
+        };
+        if owner.job().is_some_and(|job| !self.is_running(job)) {
             owner = Owner::Outside { pid, name: process.name.as_str().into() };
         }
+        self.saw_one = true;
         self.proven |= owner.job().is_some();
-        self.known.insert(pid, (started, owner.clone()));
+        self.known.insert(pid, (process.started_ms, owner.clone()));
         owner
     }
 

@@ -238,15 +238,22 @@ fn a_verdict_lasts_as_long_as_the_process_and_its_job() {
     tree.add_at(300, 201, USER, "reused", 201, 6000);
     assert_eq!(name(tracer.owner(300, 1e6)), "slot1_10");
     // Listed at 59 s, so not the process that began at 60 s.
-    assert_eq!(name(tree.tracer().owner(300, 59.0)), "outside");
+    assert_eq!(name(tree.tracer().owner(300, 59.0)), "unknown");
 }
 
 #[test]
 fn a_missing_pid_is_unknown_unless_all_the_hosts_pids_are_visible() {
     let tree = Tree::new();
-    assert_eq!((tree.owner(999).as_str(), tree.tracer().obstacle()), ("outside", None));
+    let owners = || {
+        let mut tracer = tree.tracer();
+        [999, 101, 999].map(|pid| name(tracer.owner(pid, 1e6)))
+    };
+    assert_eq!(
+        (owners(), tree.tracer().obstacle()),
+        (["unknown", "slot1_1", "outside"].map(String::from), None)
+    );
     fs::remove_file(tree.0.path().join("self/ns/pid")).unwrap();
-    assert_eq!(tree.owner(999), "unknown");
+    assert_eq!(owners(), ["unknown", "slot1_1", "unknown"]);
     tree.end(STARTD_PID);
     assert!(tree.tracer().obstacle().is_some_and(|why| why.contains("hidepid")));
 }
