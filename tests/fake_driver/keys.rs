@@ -41,6 +41,7 @@ keys! {
         memory: u64 = 40960,
         reserve: u64 = 500,
         unlisted: u64 = 0,
+        extra_bytes: u64 = 0,
         ring: u32 = 72,
         period: f64 = 1.0 / 6.0,
         spike: f64 = 0.0,

@@ -129,7 +129,7 @@ impl Device<'_> {
             loads.sum::<u64>() + contexts.count() as u64 * crate::cuda::CONTEXT_MIB + keys.unlisted;
         let parts = group.and(gpu.mig.as_ref()).map_or(1, |mig| mig.activity.len() as u64);
         let (total, reserved) = (keys.memory / parts, keys.reserve.min(keys.memory) / parts);
-        (total * MIB, reserved * MIB, used.min(total - reserved) * MIB)
+        (total * MIB, reserved * MIB, (used * MIB + keys.extra_bytes).min((total - reserved) * MIB))
     }
 
     /// For queries that a MIG handle cannot answer.

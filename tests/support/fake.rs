@@ -34,9 +34,7 @@ pub enum Build {
 pub fn library_dir(build: Build) -> PathBuf {
     const NAMES: [&str; 5] = ["current", "r450", "r535-early", "v3-only", "bare"];
     static DIRS: [OnceLock<PathBuf>; 5] = [const { OnceLock::new() }; 5];
-    DIRS[build as usize]
-        .get_or_init(|| compile(NAMES[build as usize]))
-        .clone()
+    DIRS[build as usize].get_or_init(|| compile(NAMES[build as usize])).clone()
 }
 
 fn compile(build: &str) -> PathBuf {
@@ -50,12 +48,7 @@ fn compile(build: &str) -> PathBuf {
     let staging = tempfile::tempdir_in(cache).unwrap();
     let library = staging.path().join("libnvidia-ml.so.1");
     let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
-        .args([
-            "-O",
-            "--edition=2024",
-            "--crate-type=cdylib",
-            "--crate-name=fake_driver",
-        ])
+        .args(["-O", "--edition=2024", "--crate-type=cdylib", "--crate-name=fake_driver"])
         .args(["--cap-lints=allow", "-Cpanic=abort", "-Cstrip=debuginfo"])
         .arg(format!("--cfg=build=\"{build}\""))
         .arg(sources.join("lib.rs"))
@@ -82,12 +75,8 @@ fn compile(build: &str) -> PathBuf {
 }
 
 fn digest(sources: &Path) -> u64 {
-    let paths = fs::read_dir(sources)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let mut paths: Vec<_> = paths
-        .filter(|path| path.extension() == Some("rs".as_ref()))
-        .collect();
+    let paths = fs::read_dir(sources).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = paths.filter(|path| path.extension() == Some("rs".as_ref())).collect();
     paths.sort();
     let mut hasher = DefaultHasher::new();
     for path in paths {
@@ -132,10 +121,7 @@ impl World {
                 Err(error) => assert_eq!(error.kind(), ErrorKind::AlreadyExists, "{path:?}"),
             }
         }
-        Self {
-            dir,
-            temporary: None,
-        }
+        Self { dir, temporary: None }
     }
 
     pub fn dir(&self) -> &Path {
@@ -151,21 +137,19 @@ impl World {
     /// Applies a directive `seconds` from now, which may be negative.
     #[track_caller]
     pub fn set_in(&self, seconds: f64, directive: &str) {
-        assert!(
-            !directive.contains('\n'),
-            "one directive at a time: {directive:?}"
-        );
+        self.set_at(now() + seconds, directive);
+    }
+
+    /// Applies a directive at a Unix time.
+    #[track_caller]
+    pub fn set_at(&self, time: f64, directive: &str) {
+        assert!(!directive.contains('\n'), "one directive at a time: {directive:?}");
         if let Err(error) = directive::parse(directive) {
             panic!("bad directive {directive:?}: {error}");
         }
-        let time = UNIX_EPOCH.elapsed().unwrap().as_micros() as f64 / 1e6 + seconds;
-        let mut file = File::options()
-            .append(true)
-            .open(self.dir.join("world"))
-            .unwrap();
+        let mut file = File::options().append(true).open(self.dir.join("world")).unwrap();
         // One write, so that concurrent writers do not mix their lines.
-        file.write_all(format!("{time:.6} {directive}\n").as_bytes())
-            .unwrap();
+        file.write_all(format!("{time:.6} {directive}\n").as_bytes()).unwrap();
     }
 
     /// Calls so far by all processes, for each function that has been called.
@@ -184,13 +168,16 @@ impl World {
         let bytes = fs::read(self.dir.join("calls")).unwrap();
         let records = bytes.chunks_exact(64).map(|record| {
             let (name, count) = record.split_at(56);
-            let name = String::from_utf8_lossy(name)
-                .trim_end_matches('\0')
-                .to_owned();
+            let name = String::from_utf8_lossy(name).trim_end_matches('\0').to_owned();
             (name, u64::from_ne_bytes(count.try_into().unwrap()))
         });
         records.filter(|&(_, count)| count > 0).collect()
     }
+}
+
+/// The Unix time.
+pub fn now() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap().as_micros() as f64 / 1e6
 }
 
 pub fn uuid(n: usize) -> String {

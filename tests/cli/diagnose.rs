@@ -1,0 +1,52 @@
+//! `-diagnose` without HTCondor.
+
+use crate::harness::*;
+use std::os::unix::fs::symlink;
+
+#[test]
+fn a_sound_node_passes() {
+    let outcome = Node::new("gpu 0; load 0 PID 0.5 100").run("-diagnose").expect(0);
+    let words = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    let parts = ["PASS driver", "PASS cuda", "PASS tracing", "usage from ring", "slowest call"];
+    for part in parts.into_iter().chain(["not on PATH", "CUDA0", &uuid(0)]) {
+        assert_has(&words, part);
+    }
+    assert!(outcome.stdout.lines().all(|line| line.len() <= 80), "{}", outcome.stdout);
+}
+
+#[test]
+fn each_trouble_gets_its_cause_its_fix_and_an_exit_code() {
+    let cases = [
+        ("fault all cuInit error:999", "cuda", "fail", "not loaded", "modprobe"),
+        ("fault all cuInit error:100", "cuda", "fail", "not loaded", "modprobe"),
+        ("fault all cuInit hang", "cuda", "fail", "did not start", "nvidia-smi"),
+        ("fault all nvmlInit error:18", "driver", "fail", "differ in version", "upgraded"),
+        ("fault all * hang", "driver", "fail", "did not start", "nvidia-smi"),
+        ("fault 0 nvmlDeviceGetSamples hang", "gpu", "fail", "did not answer", "nvidia-smi"),
+        ("gpu 0 ecc=1", "gpu", "fail", "ECC", "nvidia-smi -r"),
+        ("gpu 0 limit=200", "gpu", "warn", "power limit", "nvidia-smi -pl"),
+        ("fault 0 nvmlDeviceGetName slow:0.6", "gpu", "warn", "nvmlDeviceGetName", "slow"),
+        ("gpu 0 lists=hidden; load 0 PID 1 1", "tracing", "warn", "no process", "namespace"),
+    ];
+    each(cases, |(script, name, result, cause, fix)| {
+        let node = Node::new(&format!("gpu 0; {script}"));
+        let outcome = node.run("-diagnose -json -init-timeout 2s -call-timeout 2s");
+        let report = outcome.expect(if result == "fail" { 3 } else { 4 }).report();
+        let check = report.find("checks", "check", name);
+        assert_eq!([&report["result"], &check["result"]], [result; 2], "{report:?}");
+        assert_has(text(&check["detail"]), cause);
+        assert_has(text(&check["fix"]), fix);
+    });
+}
+
+#[test]
+fn a_hung_htcondor_tool_is_given_up_on_and_ended() {
+    let node = Node::new("gpu 0; fault all nvmlInit error:9");
+    // The shell takes the argument, LOG, for the name of its script.
+    symlink("/bin/true", node.path("bin/condor_version")).unwrap();
+    symlink("/bin/sh", node.path("bin/condor_config_val")).unwrap();
+    fs::write(node.path("LOG"), "/bin/sleep 600 & echo $! > pid; wait").unwrap();
+    let outcome = node.run("-diagnose").expect(3);
+    assert_has(&outcome.stdout, "FAIL  config: condor_config_val did not answer");
+    wait_for("the tool to end", || !is_alive(node.read("pid").trim().parse().unwrap()));
+}

@@ -1,0 +1,259 @@
+//! Per-job figures, under a stand-in startd.
+
+use crate::harness::*;
+
+const STATE: &str = ".condor_gpu_monitor.state";
+
+fn is_for(ad: &Ad, slot: &str) -> bool {
+    ad.get("GPUsJobSlot") == slot
+}
+
+fn end(pid: u32) {
+    signal(pid, SIGTERM);
+    wait_for("a process to end", || !is_alive(pid));
+}
+
+/// Two jobs and an outsider work on one GPU for 4 s. Returns the report after that.
+fn share(keys: &str, options: &str) -> Report {
+    let node = Node::new(&format!("gpu 0 {keys}"));
+    let mut startd = Startd::new(&node);
+    startd.monitor("-json");
+    let pids = [startd.job("slot1_1"), startd.job("slot1_2"), std::process::id()];
+    let load = |time, loads: [f64; 3]| {
+        for ((pid, busy), memory) in pids.iter().zip(loads).zip([500, 8000, 300]) {
+            node.set_at(time, &format!("load 0 {pid} {busy} {memory} {options}"));
+        }
+    };
+    load(now(), [0.0; 3]);
+    startd.output.until(|report| report.usage(0) == 0.0);
+    let start = now() + 0.3;
+    load(start, [0.1, 0.6, 0.2]);
+    load(start + 4.0, [0.0; 3]);
+    startd.output.after(start + 4.6)
+}
+
+#[test]
+fn jobs_on_a_shared_gpu_get_their_own_figures_whatever_the_weights_quirks() {
+    let quirks =
+        ["", "under-read=0.7", "dead-pid=4999999", "min-buffer=500", "unlisted=2000", "clock=boot"];
+    each(quirks, |keys| {
+        let report = share(keys, "");
+        for (slot, busy, memory) in [("slot1_1", 0.4, 500), ("slot1_2", 2.4, 8000)] {
+            let job = report.job(slot);
+            assert_near(job["busy_seconds"].clone(), busy, 0.1);
+            assert_eq!(job["memory_mib"], memory);
+            assert_eq!(job["attribution"], "job");
+        }
+        let joules = report.list("jobs").iter().map(|job| number(&job["energy_joules"]));
+        let joules: Vec<f64> = joules.collect();
+        assert!(0.0 < joules[0] && joules[0] < joules[1], "{joules:?}");
+        assert!(joules[0] + joules[1] < number(&report.gpu(0)["energy_joules_total"]));
+    });
+}
+
+#[test]
+fn without_usable_weights_a_job_is_right_or_marked_as_having_device_figures() {
+    let cases = [
+        ("over-100=yes", ""),
+        ("", "lists=mps"),
+        ("; fault 0 nvmlDeviceGetProcessUtilization error:3", ""),
+    ];
+    each(cases, |(keys, options)| {
+        let report = share(keys, options);
+        for (slot, busy, memory) in [("slot1_1", 0.4, 500), ("slot1_2", 2.4, 8000)] {
+            let job = report.job(slot);
+            let own = job["attribution"] == "job";
+            assert_near(job["busy_seconds"].clone(), if own { busy } else { 3.6 }, 0.15);
+            assert_eq!(job["memory_mib"], memory);
+        }
+    });
+}
+
+#[test]
+fn untraceable_processes_mean_device_figures_and_never_zeros() {
+    each(["lists=hidden", "lists=denied"], |keys| {
+        let node = Node::new(&format!("gpu 0 {keys}; gpu 1"));
+        let mut startd = Startd::new(&node);
+        let job = startd.job("slot1_1");
+        node.set(&format!("load 0 {job} 0.5 100"));
+        startd.monitor("-heartbeat 1s");
+        let ads = &mut startd.output;
+        ads.until_ad(|ad| ad.get("GPUsMonitorReason").contains("no attribution"));
+        let device = ads.until_ad(|ad| ad.tag == uuid(0) && ad.number("UptimeGPUsSeconds") > 0.0);
+        assert_eq!(device.get("GPUsAttribution"), "device");
+        let zeros = ads.until_ad(|ad| ad.tag.starts_with("unused"));
+        assert!(!zeros.get("SlotName").contains(&uuid(0)), "{zeros:?}");
+        assert_has(zeros.get("SlotName"), &uuid(1));
+    });
+}
+
+#[test]
+fn a_job_ad_has_its_figures_and_its_successor_inherits_nothing() {
+    let node = Node::new("gpu 0 unlisted=2000; gpu 1");
+    let mut startd = Startd::new(&node);
+    startd.monitor("");
+    startd.job("slot1_9");
+    let heavy = startd.job("slot1_1");
+    node.set(&format!("load 0 {heavy} 0.9 7000; load 1 {heavy} 0.8 100 lists=graphics"));
+    // Alone on its GPU, it answers for the memory that is listed for no process.
+    let ad = startd.output.until_ad(|ad| {
+        is_for(ad, "slot1_1") && ad.get("GPUsMemoryUsage") == "9000" && ad.number("GPUsUsage") > 1.4
+    });
+    assert_eq!(ad.get("GPUsAverageUsage"), ad.get("GPUsUsage"));
+    assert!(ad.number("GPUsUsage") <= 1.71 && ad.number("GPUsEnergyUsage") > 0.0, "{ad:?}");
+    node.set(&format!("end 0 {heavy}; end 1 {heavy}"));
+    end(heavy);
+    startd
+        .output
+        .until_ad(|retired| retired.tag == ad.tag && retired.get("GPUsJobValidUntil") == "0");
+
+    let light = startd.job("slot1_1");
+    node.set(&format!("load 1 {light} 0.1 50"));
+    let next = startd
+        .output
+        .until_ad(|ad| is_for(ad, "slot1_1") && (ad.number("GPUsUsage") - 0.1).abs() < 0.03);
+    assert_eq!((next.get("GPUsMemoryUsage"), &next.tag), ("50", &ad.tag));
+    assert_has(&startd.output.stdout(), &format!("- {} update:true\n", ad.tag));
+    assert!(!startd.output.stdout().contains("slot1_9"), "a job without a GPU got an ad");
+}
+
+#[test]
+fn per_job_off_leaves_device_figures_only() {
+    let node = Node::new("gpu 0");
+    let mut startd = Startd::new(&node);
+    let job = startd.job("slot1_1");
+    node.set(&format!("load 0 {job} 0.5 100; load 0 PID 0.2 50"));
+    startd.monitor("-per-job off");
+    for _ in 0..5 {
+        let ad = startd.output.until_ad(|ad| ad.number("UptimeGPUsSeconds") > 0.0);
+        assert_eq!(ad.get("UptimeGPUsMemoryPeakUsage"), "150");
+    }
+    assert!(!startd.output.stdout().contains("GPUsJob"));
+    assert!(node.calls("nvmlDeviceGetProcessUtilization") <= 1);
+}
+
+/// Kills a monitor whose job has had a peak of 9000 MiB and now holds 100, has `meddle` change
+/// the state file, and returns the job and stderr as the next monitor gives them.
+fn restart(meddle: impl FnOnce(Value) -> Option<String>) -> (Value, String) {
+    let node = Node::new("gpu 0");
+    let mut startd = Startd::new(&node);
+    let job = startd.job("slot1_1");
+    node.set(&format!("load 0 {job} 0.5 9000"));
+    let first = startd.monitor("> ads");
+    wait_for("the peak to be sent", || node.read("ads").contains("GPUsMemoryUsage = 9000\nGPUsEn"));
+    signal(first, SIGKILL);
+    wait_for("the monitor to end", || !is_alive(first));
+    node.set(&format!("load 0 {job} 0.5 100"));
+    match meddle(serde_json::from_str(&node.read(STATE)).unwrap()) {
+        Some(state) => fs::write(node.path(STATE), state).unwrap(),
+        None => fs::remove_file(node.path(STATE)).unwrap(),
+    }
+    startd.monitor("-json");
+    let report = startd.output.after(now() + 1.5);
+    (report.job("slot1_1").clone(), startd.output.stderr())
+}
+
+#[test]
+fn the_state_file_carries_a_peak_over_a_restart_and_is_safe_to_lose() {
+    let cases = [
+        ("kept", 9000, false),
+        ("deleted", 100, false),
+        ("other startd", 100, false),
+        ("cut short", 100, true),
+        ("future", 100, true),
+    ];
+    each(cases, |(fate, peak, complaint)| {
+        let (job, stderr) = restart(|mut state| {
+            match fate {
+                "deleted" => return None,
+                "cut short" => return Some(state.to_string()[..60].to_owned()),
+                "other startd" => state["scope"] = json!("other"),
+                "future" => state["version"] = json!(2),
+                _ => {}
+            }
+            Some(state.to_string())
+        });
+        assert_eq!(job["memory_mib"], peak);
+        assert_near(job["average_usage"].clone(), 0.5, 0.15);
+        assert_eq!(stderr.contains("ignoring"), complaint, "{stderr}");
+    });
+}
+
+#[test]
+fn a_state_file_of_version_1_loads() {
+    let (job, stderr) = restart(|live| {
+        let mut old: Value =
+            serde_json::from_str(include_str!("../fixtures/state-v1.json")).unwrap();
+        // What names the boot, the startd and the starter has to be this run's.
+        for path in ["/scope", "/accounts/jobs/0/0", "/tags/jobs/0"] {
+            *old.pointer_mut(path).unwrap() = live.pointer(path).unwrap().clone();
+        }
+        Some(old.to_string())
+    });
+    assert!(!stderr.contains("ignoring"), "{stderr}");
+    assert_eq!(job["memory_mib"], 12_345);
+    assert_near(job["average_usage"].clone(), 0.25, 0.01);
+    assert!(number(&job["energy_joules"]) >= 360_000.0, "{job}");
+}
+
+#[test]
+fn no_state_file_is_written_by_hand_or_when_declined() {
+    let node = Node::new("gpu 0");
+    let mut by_hand = node.ads("");
+    by_hand.until_ad(|ad| ad.has_status("ok"));
+    by_hand.stop();
+    let mut startd = Startd::new(&node);
+    let monitor = startd.monitor("-state-file none");
+    startd.output.until_ad(|ad| ad.has_status("ok"));
+    end(monitor);
+    assert!(!node.path(STATE).exists() && !node.path("none").exists());
+}
+
+#[test]
+fn slow_calls_are_made_no_more_often_than_their_figures_need() {
+    each([("", 0), ("load 0 PID 0.2 50", 4)], |(neighbour, weighings)| {
+        let node = Node::new(&format!("gpu 0; {neighbour}"));
+        let mut startd = Startd::new(&node);
+        let job = startd.job("slot1_1");
+        node.set(&format!("load 0 {job} 0.5 100"));
+        let start = now();
+        startd.monitor("-interval 10s");
+        wait_for("seven polls", || node.calls("nvmlDeviceGetComputeRunningProcesses") >= 7);
+        let (seconds, calls) = (now() - start, |name| node.calls(&format!("nvml{name}")));
+        assert!(seconds > 5.0, "{seconds}");
+        let tens = (seconds / 9.0).ceil() as u64;
+        assert!(
+            calls("DeviceGetProcessUtilization") <= weighings * tens,
+            "{:?}",
+            node.world.calls()
+        );
+        for name in ["DeviceGetTotalEnergy", "DeviceGetTotalEcc", "DeviceGetFieldValues", "Init"] {
+            assert!((1..=tens).contains(&calls(name)), "{:?}", node.world.calls());
+        }
+    });
+}
+
+#[test]
+fn by_hand_every_block_comes_every_interval_and_under_a_startd_only_news() {
+    let node = Node::new("gpu 0; gpu 1");
+    let mut startd = Startd::new(&node);
+    let job = startd.job("slot1_1");
+    node.set(&format!("load 0 {job} 0.5 100"));
+    startd.monitor("-interval 100ms");
+    let mut by_hand = node.ads("-interval 100ms");
+    let count = |monitor: &mut Monitor| {
+        monitor.until_ad(|ad| is_for(ad, "slot1_1"));
+        let mut tags = Vec::new();
+        for _ in 0..20 {
+            monitor.until_ad(|ad| {
+                tags.push(ad.tag.clone());
+                ad.tag.starts_with("machine")
+            });
+        }
+        [&uuid(1), "status", "job", "unused"]
+            .map(|kind| tags.iter().filter(|t| t.starts_with(kind)).count())
+    };
+    let (all, news) = (count(&mut by_hand), count(&mut startd.output));
+    assert!(all.iter().all(|&count| count >= 19), "{all:?}");
+    assert!(news.iter().sum::<usize>() < 40, "{news:?}");
+}

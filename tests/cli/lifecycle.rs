@@ -1,0 +1,148 @@
+//! Starting without a driver, signals, and ending.
+
+use crate::harness::*;
+
+#[test]
+fn a_failed_start_is_said_once_and_mends_by_itself() {
+    let cases = [
+        ("", "cannot load NVML"),
+        ("gpu 0; fault all nvmlInit error:9", "module is not loaded"),
+        ("gpu 0; fault all nvmlInit error:4", "no permission"),
+        ("gpu 0; fault all nvmlInit error:17", "cgroup"),
+        ("gpu 0; fault all nvmlInit error:18", "differ in version"),
+        ("gpu 0; fault all nvmlInit error:999", "nvmlInit"),
+        ("gpu 0; fault all nvmlInit segv", "crashed"),
+        ("gpu 0; fault all nvmlInit hang", "did not start"),
+        ("gpu 0; fault all nvmlDeviceGetCount error:999", "nvmlDeviceGetCount"),
+        ("driver 580.65.06", "sees no GPU"),
+    ];
+    each(cases, |(script, cause)| {
+        let node = Node::new(script);
+        if script.is_empty() {
+            node.uninstall("lib");
+        }
+        let timeout = if script.ends_with("hang") { "-init-timeout 1s" } else { "" };
+        let mut monitor = node.ads(timeout);
+        for _ in 0..8 {
+            let ad = monitor.until_ad(|ad| ad.has_status("failed"));
+            assert_has(ad.get("GPUsMonitorReason"), cause);
+            assert_eq!(ad.get("GPUsMonitorLastReading"), "undefined");
+        }
+        assert_eq!(monitor.stderr().matches(cause).count(), 1, "{}", monitor.stderr());
+        node.set("gpu 0; fault all * off; load 0 PID 0.5 100");
+        node.install(Build::Current);
+        monitor.until_ad(|ad| ad.number("UptimeGPUsSeconds") > 0.0);
+        monitor.until_ad(|ad| ad.has_status("ok") && ad.get("GPUsMonitorReason").is_empty());
+    });
+}
+
+#[test]
+fn retries_back_off_up_to_the_cap_in_fresh_processes() {
+    // A process that stayed would stay failed: the library that it has loaded never changes.
+    let node = Node::with(Build::Bare, "gpu 0; fault all nvmlInit error:9");
+    let start = now();
+    let mut monitor = node.json("-retry-min 50ms -retry-max 400ms");
+    wait_for("ten tries", || node.calls("nvmlInit") >= 10);
+    // Nine waits make 2.75 s, less up to a quarter in jitter; without the cap, 19 s or more.
+    assert!((2.0..15.0).contains(&(now() - start)), "{}", now() - start);
+    node.install(Build::Current);
+    node.set("fault all * off");
+    monitor.until(|report| report.gpu(0)["usage_source"] == "ring");
+}
+
+#[test]
+fn a_late_driver_is_reported_without_waiting_for_the_interval() {
+    let node = Node::new("gpu 0; fault all nvmlInit error:9");
+    let mut monitor = node.json("-interval 1h");
+    monitor.until(|report| report["status"] != "ok");
+    node.set("fault all * off");
+    monitor.until(|report| report["status"] == "ok" && report.usage(0) == 0.0);
+}
+
+#[test]
+fn the_status_shows_in_the_first_second_though_init_hangs() {
+    let node = Node::new("gpu 0; fault all nvmlInit hang");
+    assert_within(1.0, || {
+        let start = now();
+        let mut monitor = node.start("");
+        let ad = monitor.until_ad(|ad| ad.has_status("starting"));
+        assert_eq!(ad.get("SlotMergeConstraint"), "true");
+        now() - start
+    });
+}
+
+#[test]
+fn a_signal_writes_the_unreported_usage_and_exits_in_half_a_second() {
+    each([SIGTERM, SIGINT], |which| {
+        let node = Node::new("gpu 0");
+        assert_within(0.5, || {
+            let mut monitor = node.start("-interval 1h");
+            monitor.until_ad(|ad| ad.has_status("ok"));
+            sleep(node.work([0], 0.8, 1.0) + 0.25 - now());
+            let sent = now();
+            signal(monitor.pid(), which);
+            let ads = monitor.finish().expect(0).ads();
+            assert!(ads.last().unwrap().has_status("stopped"));
+            // A worker that was kept off the processor misses the last reading.
+            let whole = (busy_seconds(&ads, 0) - 0.8).abs() < 0.01;
+            if whole { now() - sent } else { f64::INFINITY }
+        });
+    });
+}
+
+#[test]
+fn sigterm_during_a_hang_ends_everything_in_half_a_second() {
+    each(["nvmlInit", "nvmlDeviceGetSamples", "cuInit"], |function| {
+        assert_within(0.5, || {
+            let node = Node::new(&format!("gpu 0; fault all {function} hang"));
+            let mut monitor = node.ads("");
+            wait_for("the hang", || node.calls(function) > 0);
+            let (workers, sent) = (monitor.workers(), now());
+            monitor.stop();
+            wait_for("the workers to end", || !workers.iter().any(|&pid| is_alive(pid)));
+            now() - sent
+        });
+    });
+}
+
+#[test]
+fn no_worker_outlives_sigkill() {
+    let node = Node::new("gpu 0; fault 0 nvmlDeviceGetSamples hang; fault all cuInit hang");
+    let monitor = node.ads("");
+    wait_for("both hangs", || node.calls("cuInit") > 0 && node.calls("nvmlDeviceGetSamples") > 0);
+    let workers = monitor.workers();
+    assert_eq!(workers.len(), 2);
+    signal(monitor.pid(), SIGKILL);
+    wait_for("the workers to end", || !workers.iter().any(|&pid| is_alive(pid)));
+}
+
+#[test]
+fn sighup_finds_new_gpus_and_forgets_those_that_have_gone() {
+    let node = Node::new("gpu 0; gpu 1");
+    let mut monitor = node.json("");
+    monitor.until_status("ok");
+    let end = node.work([0], 0.5, 2.0);
+    node.set("gpu 2");
+    signal(monitor.pid(), SIGHUP);
+    monitor.until(|report| report.gpu(2)["state"] == "ok");
+    node.set("remove 1");
+    monitor.until(|report| report.gpu(1)["state"] == "lost");
+    signal(monitor.pid(), SIGHUP);
+    monitor.until(|report| report["status"] == "ok" && report.gpu(1).is_null());
+    monitor.assert_busy(end, &[0], 1.0, 0.02);
+}
+
+#[test]
+fn a_closed_stdout_ends_it_quietly() {
+    each(["-interval 1h", "-interval 1h -json", "-table", "-once"], |arguments| {
+        let node = Node::new("gpu 0");
+        let (reader, writer) = std::io::pipe().unwrap();
+        let mut command = node.command(arguments);
+        command.stdout(writer);
+        let mut monitor = Monitor::spawn(command);
+        wait_for("a reading", || node.calls("nvmlDeviceGetSamples") > 0);
+        drop(reader);
+        let stderr = monitor.finish().expect(0).stderr;
+        assert!(stderr.lines().all(|line| line.contains("status ")), "{stderr}");
+    });
+}

@@ -1,0 +1,18 @@
+//! Black-box tests: the real binary over the fake driver. They need no GPU, root or HTCondor.
+//! Those in `extended` need other programs or minutes: `cargo test --test cli -- --ignored`.
+
+#[path = "../support/fake.rs"]
+mod fake;
+mod harness;
+
+mod by_hand;
+mod changes;
+mod diagnose;
+mod extended;
+mod hardware;
+mod health;
+mod isolation;
+mod jobs;
+mod lifecycle;
+mod output;
+mod sampling;
