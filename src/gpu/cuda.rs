@@ -1,6 +1,6 @@
 //! CUDA's driver API: the list of GPUs, and memory for `-backend cuda`.
 
-use super::{Calls, Driver};
+use super::{Calls, Driver, c_text};
 use crate::model::*;
 use libloading::Library;
 use std::collections::BTreeMap;
@@ -139,11 +139,9 @@ impl Driver for CudaDriver {
         for position in [12, 17, 22, 27] {
             uuid.insert(position, '-');
         }
-        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        let name = one_line(&String::from_utf8_lossy(name));
         let card = Card { device, uuid: uuid.clone(), context: None };
         self.cards.entry(index).or_insert(card);
-        Ok(Identity { uuid, name })
+        Ok(Identity { uuid, name: c_text(&name) })
     }
 
     fn read(&mut self, ask: Ask, calls: &mut Calls) -> Probe<CardReading> {

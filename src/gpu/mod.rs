@@ -4,11 +4,15 @@ mod cuda;
 mod nvml;
 mod simulated;
 
-use crate::model::{Ask, Backend, CardReading, Identity, Probe, Reply, Seconds};
+use crate::model::{Ask, Backend, CardReading, Identity, Probe, Reply, Seconds, one_line};
 
 /// Variables that would hide GPUs from a driver library, or renumber them.
 pub const HIDING_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES"];
+
+unsafe extern "C" {
+    fn fflush(stream: *mut std::ffi::c_void) -> std::ffi::c_int;
+}
 
 pub trait Driver {
     fn count(&mut self, calls: &mut Calls) -> Probe<u32>;
@@ -35,6 +39,11 @@ pub fn ordinals(backend: Backend, calls: &mut Calls) -> Probe<Vec<Identity>> {
     (0..driver.count(calls)?).map(|index| driver.identify(index, calls)).collect()
 }
 
+/// The string that a driver wrote into `buffer`, made safe to show.
+fn c_text(buffer: &[u8]) -> String {
+    one_line(&String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()))
+}
+
 /// Times driver calls, and shows the monitor that a slow driver is not a hung one.
 pub struct Calls {
     clock: fn() -> Seconds,
@@ -57,6 +66,9 @@ impl Calls {
     }
 
     pub fn reply(&mut self, reply: &Reply) {
+        // A worker ends by SIGKILL, which would lose what a driver has printed for `-verbose`.
+        // SAFETY: a null stream means all of C's output streams.
+        unsafe { fflush(std::ptr::null_mut()) };
         self.silent = 0.0;
         (self.send)(reply);
     }

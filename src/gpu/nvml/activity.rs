@@ -43,7 +43,8 @@ impl ActivityReader {
         }
         // A ring that fails for a moment keeps its samples, which are better than a rate.
         let no_ring = ring.as_ref().is_err_and(Fault::is_limitation);
-        if !no_ring && now - *last_news < SILENCE {
+        let never_worked = ring.is_err() && self.capacity == 0;
+        if !no_ring && !never_worked && now - *last_news < SILENCE {
             return ring.map(|ring| Activity { ring: Some(ring), rate: None });
         }
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());

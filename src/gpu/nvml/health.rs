@@ -78,9 +78,8 @@ impl Events {
         if self.set.is_none() {
             let mut set = std::ptr::null_mut();
             // SAFETY: `set` outlives the call.
-            calls
-                .nvml("nvmlEventSetCreate", || unsafe { raw!(card, nvmlEventSetCreate(&mut set)) })
-                .ok()?;
+            let create = || unsafe { raw!(card, nvmlEventSetCreate(&mut set)) };
+            calls.nvml("nvmlEventSetCreate", create).ok()?;
             self.set = Some(set);
         }
         let set = self.set?;

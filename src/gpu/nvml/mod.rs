@@ -6,7 +6,7 @@ mod device;
 mod health;
 mod processes;
 
-use super::{Cadence, Calls, Driver};
+use super::{Cadence, Calls, Driver, c_text};
 use crate::model::*;
 use activity::Meter;
 use call::raw;
@@ -62,6 +62,16 @@ fn uuid_of(handle: &Device, calls: &mut Calls) -> Probe<String> {
     Ok(uuid)
 }
 
+/// The wrapper would refuse the whole name for one byte that is not UTF-8.
+fn name_of(handle: &Device, calls: &mut Calls) -> Probe<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the handle is live, and the length given is within the buffer.
+    calls.nvml("nvmlDeviceGetName", || unsafe {
+        raw!(handle, nvmlDeviceGetName(handle.handle(), name.as_mut_ptr().cast(), 255))
+    })?;
+    Ok(c_text(&name))
+}
+
 impl Driver for NvmlDriver {
     fn count(&mut self, calls: &mut Calls) -> Probe<u32> {
         calls.nvml("nvmlDeviceGetCount", || self.nvml.device_count())
@@ -71,7 +81,7 @@ impl Driver for NvmlDriver {
         let nvml = self.nvml;
         let handle = calls.nvml("nvmlDeviceGetHandleByIndex", || nvml.device_by_index(index))?;
         let uuid = uuid_of(&handle, calls)?;
-        let name = calls.nvml("nvmlDeviceGetName", || handle.name());
+        let name = name_of(&handle, calls);
         let card = Card {
             handle,
             uuid: uuid.clone(),
@@ -83,7 +93,7 @@ impl Driver for NvmlDriver {
             health_due: Cadence::default(),
         };
         self.cards.insert(index, card);
-        Ok(Identity { uuid, name: one_line(&name.unwrap_or_default()) })
+        Ok(Identity { uuid, name: name.unwrap_or_default() })
     }
 
     fn read(&mut self, ask: Ask, calls: &mut Calls) -> Probe<CardReading> {
