@@ -75,6 +75,18 @@ fn nothing_grows_in_100_000_cycles_of_random_faults() {
     assert!(startd.output.stderr().len() < 70_000);
 }
 
+#[test]
+#[ignore = "takes over half a minute"]
+fn the_default_timeouts_allow_for_an_init_of_over_30_seconds() {
+    let node = Node::new("gpu 0; load 0 PID 0.5 100; fault all nvmlInit slow:32");
+    let mut monitor = node.json("");
+    let mut once = node.start("-once");
+    sleep(30.0);
+    once.finish().expect(0);
+    monitor.until(|report| report.usage(0) == 0.5);
+    assert_eq!(node.calls("nvmlInit"), 2);
+}
+
 /// Valgrind cannot follow an exec of `/proc/self/exe`, so the test plays the monitor's part.
 #[test]
 #[ignore = "needs valgrind"]
@@ -92,9 +104,7 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         let task = json!({"Sample": {"backend": backend, "power_period": 0.1, "trace": true}});
         let mut command = node.program(&valgrind);
         command.env("PATH", std::env::var_os("PATH").unwrap());
-        command.args(["-q", "--error-exitcode=99", "--leak-check=full"]);
-        command.args(["--show-leak-kinds=definite", "--errors-for-leak-kinds=none"]);
-        command.args([BINARY, "--worker", &task.to_string()]);
+        command.args(["-q", "--error-exitcode=99", BINARY, "--worker", &task.to_string()]);
         command.stdin(std::os::fd::OwnedFd::from(theirs));
         let mut worker = Monitor::spawn(command);
         let mut replies =

@@ -153,6 +153,17 @@ fn the_cuda_back_end_gives_memory_and_keeps_off_exclusive_gpus() {
 }
 
 #[test]
+fn the_cuda_back_end_survives_a_sick_gpu() {
+    each(["error:999", "hang", "segv"], |effect| {
+        let node = Node::new(&format!("gpu 0; gpu 1; fault 0 cuMemGetInfo {effect}"));
+        let mut monitor = node.json("-backend cuda -call-timeout 1s");
+        monitor.until(|r| r.gpu(0)["state"] == "unresponsive" && r.gpu(1)["memory_mib"].is_u64());
+        node.set("fault 0 * off");
+        monitor.until(|report| report["status"] == "ok" && report.gpu(0)["memory_mib"].is_u64());
+    });
+}
+
+#[test]
 fn without_nvml_only_auto_lists_the_gpus_and_neither_makes_a_context() {
     each([("auto", 2), ("nvml", 0)], |(backend, listed)| {
         let node = Node::new("gpu 0; gpu 1; load 0 PID 0.5 100; fault all nvmlInit error:999");

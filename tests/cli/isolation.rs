@@ -113,6 +113,19 @@ fn a_failing_query_costs_only_its_own_figure() {
 }
 
 #[test]
+fn a_ring_that_fails_for_a_while_is_not_counted_again_when_it_returns() {
+    let node = Node::new("gpu 0; gpu 1; gpu 2");
+    let mut monitor = node.json("");
+    monitor.until_status("ok");
+    let end = node.work(0..3, 0.5, 4.0);
+    for (n, code, seconds) in [(0, 999, 0.7), (1, 999, 2.5), (2, 3, 2.5)] {
+        node.set_at(end - 3.5, &format!("fault {n} nvmlDeviceGetSamples error:{code}"));
+        node.set_at(end - 3.5 + seconds, &format!("fault {n} * off"));
+    }
+    monitor.assert_busy(end, &[0, 1, 2], 2.0, 0.1);
+}
+
+#[test]
 fn a_slow_driver_is_not_taken_for_a_hung_one() {
     each(["fault 0 * slow:0.2", "fault all nvmlInit slow:3"], |script| {
         let node = Node::new(&format!("gpu 0; load 0 PID 0.5 100; {script}"));

@@ -118,6 +118,38 @@ fn a_job_ad_has_its_figures_and_its_successor_inherits_nothing() {
 }
 
 #[test]
+fn jobs_on_mig_instances_get_what_their_card_offers() {
+    let node = Node::new("gpu 0; mig 0 2; gpu 1 arch=ampere; mig 1 1");
+    let mut startd = Startd::new(&node);
+    for (slot, load) in [("a", "0/0 JOB 0.2 200"), ("b", "0/1 JOB 0.7 700"), ("c", "1/0 JOB 1 50")]
+    {
+        node.set(&format!("load {}", load.replace("JOB", &startd.job(slot).to_string())));
+    }
+    startd.monitor("-json");
+    let report = startd.output.until(|report| number(&report.job("b")["busy_seconds"]) > 1.0);
+    for (slot, usage, memory) in [("a", 0.2, 200), ("b", 0.7, 700)] {
+        assert_near(report.job(slot)["average_usage"].clone(), usage, 0.03);
+        assert_eq!(report.job(slot)["memory_mib"], memory);
+    }
+    assert_eq!(report.job("c")["memory_mib"], 50);
+    assert!(report.job("c")["average_usage"].is_null(), "{report:?}");
+}
+
+#[test]
+fn unknown_process_memory_is_absent_unless_the_job_is_alone() {
+    let node = Node::new("gpu 0 unknown-memory=yes; load 0 PID 0 300");
+    let mut startd = Startd::new(&node);
+    let job = startd.job("slot1_1");
+    node.set(&format!("load 0 {job} 0.5 100"));
+    startd.monitor("-json");
+    let shared = startd.output.until(|r| number(&r.job("slot1_1")["busy_seconds"]) > 0.5);
+    assert!(shared.job("slot1_1")["memory_mib"].is_null(), "{shared:?}");
+    node.set("end 0 PID");
+    let alone = startd.output.until(|report| report.job("slot1_1")["memory_mib"].is_u64());
+    assert_eq!(alone.job("slot1_1")["memory_mib"], 100);
+}
+
+#[test]
 fn per_job_off_leaves_device_figures_only() {
     let node = Node::new("gpu 0");
     let mut startd = Startd::new(&node);

@@ -8,7 +8,7 @@ fn a_failed_start_is_said_once_and_mends_by_itself() {
         ("", "cannot load NVML"),
         ("gpu 0; fault all nvmlInit error:9", "module is not loaded"),
         ("gpu 0; fault all nvmlInit error:4", "no permission"),
-        ("gpu 0; fault all nvmlInit error:17", "cgroup"),
+        ("gpu 0; fault all nvmlInit error:17", "blocked by"),
         ("gpu 0; fault all nvmlInit error:18", "differ in version"),
         ("gpu 0; fault all nvmlInit error:999", "nvmlInit"),
         ("gpu 0; fault all nvmlInit segv", "crashed"),

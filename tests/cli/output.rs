@@ -146,6 +146,7 @@ fn the_prometheus_file_is_replaced_whole() {
     let gpu = format!("{{gpu=\"{}\"}}", short_id(0));
     let usage = format!("condor_gpu_usage_ratio{gpu} 0.5\n");
     wait_for("a usage figure", || node.read("gpu.prom").contains(&usage));
+    wait_for("an energy figure", || node.read("gpu.prom").contains("energy_joules_total"));
     let held = fs::File::open(node.path("gpu.prom")).unwrap();
     let end = now() + 1.0;
     while now() < end {
