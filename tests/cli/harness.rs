@@ -463,7 +463,8 @@ impl Monitor {
     #[track_caller]
     pub fn assert_busy(&mut self, end: f64, gpus: &[usize], seconds: f64, error: f64) {
         self.after(end + 0.4);
-        let report = self.until(|report| gpus.iter().all(|&n| report.usage(n) == 0.0));
+        let report =
+            self.until(|report| gpus.iter().all(|&n| report.gpu(n)["busy_seconds"] == 0.0));
         for &n in gpus {
             let busy = report.busy(n);
             assert!((busy - seconds).abs() <= seconds * error, "GPU {n}: {busy} s, not {seconds}");
