@@ -1,0 +1,134 @@
+#!/bin/bash
+# Usage: build.sh
+#
+# Builds a .deb, an .rpm and a tarball into dist/, for this machine's architecture, from one
+# binary that runs on glibc 2.28 (EL8) and later. Does not need root.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+umask 022
+
+readonly NAME=condor-gpu-monitor PROGRAM=condor_gpu_monitor GLIBC=2.28
+
+fail() {
+    echo "$0: $1" >&2
+    exit 1
+}
+
+check_tools() {
+    local missing='' tool package
+    while read -r tool package; do
+        command -v "$tool" >/dev/null || missing+=$'\n'"  $tool: $package"
+    done <<'END'
+cargo install Rust
+cargo-zigbuild pip install cargo-zigbuild
+dpkg-deb install the package dpkg
+rpmbuild install the package rpm (Debian) or rpm-build (EL)
+readelf install the package binutils
+tar install the package tar
+gzip install the package gzip
+END
+    if ! command -v zig >/dev/null && ! python3 -m ziglang version &>/dev/null; then
+        missing+=$'\n'"  zig: pip install ziglang"
+    fi
+    [[ -z $missing ]] || fail "these tools are missing:$missing"
+}
+
+fill_in() {
+    sed -e "s|@VERSION@|${version//-/\~}|" -e "s|@GLIBC@|$GLIBC|" -e "s|@DEB_ARCH@|$deb_arch|" "$1"
+}
+
+generate() {
+    cargo run --quiet --locked --example generate -- "$1"
+}
+
+# Copies stdin to a file, making its folders.
+put() {
+    install -D -m 644 /dev/stdin "$1"
+}
+
+# Lays out what all three packages hold, as bin/, etc/ and share/.
+stage() {
+    local share=$tree/share file
+    install -D -m 755 "$binary" "$tree/bin/$PROGRAM"
+    put "$tree/etc/condor/config.d/90-gpu-monitor.conf" <condor-config/90-gpu-monitor.conf
+    find condor-config -type f ! -name 90-gpu-monitor.conf -printf '%P\n' | while read -r file; do
+        put "$share/$NAME/$file" <"condor-config/$file"
+    done
+    for file in LICENSE README.md docs/*.md; do
+        [[ ! -f $file ]] || put "$share/doc/$NAME/$file" <"$file"
+    done
+    generate man | gzip -9n | put "$share/man/man1/$PROGRAM.1.gz"
+    generate bash | put "$share/bash-completion/completions/$PROGRAM"
+    generate zsh | put "$share/zsh/site-functions/_$PROGRAM"
+    generate fish | put "$share/fish/vendor_completions.d/$PROGRAM.fish"
+}
+
+system_root() {
+    mkdir -p "$1/usr"
+    cp -r "$tree/etc" "$1"
+    cp -r "$tree/bin" "$tree/share" "$1/usr"
+}
+
+build_tarball() {
+    tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner \
+        --file "$out/${tree##*/}.tar.gz" --directory "$work" "${tree##*/}"
+}
+
+build_deb() {
+    local root=$work/deb size
+    system_root "$root"
+    mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
+    mv "$root/usr/share/doc/$NAME"/{LICENSE,copyright}
+    size=$(du -sk --apparent-size "$root" | cut -f 1)
+    { fill_in packaging/deb/control && echo "Installed-Size: $size"; } | put "$root/DEBIAN/control"
+    (cd "$root" && find usr -type f -exec md5sum {} + | sort -k 2) >"$root/DEBIAN/md5sums"
+    install -m 644 packaging/deb/conffiles "$root/DEBIAN"
+    install -m 755 packaging/deb/{preinst,postinst,postrm} "$root/DEBIAN"
+    # Debian 11 and older cannot unpack zstd, which is the default on Ubuntu.
+    dpkg-deb --root-owner-group -Zxz --build "$root" "$out" >/dev/null
+}
+
+build_rpm() {
+    local root=$work/rpm-files
+    system_root "$root"
+    mkdir -p "$root/usr/share/licenses/$NAME"
+    mv "$root/usr/share/doc/$NAME/LICENSE" "$root/usr/share/licenses/$NAME"
+    fill_in "packaging/$NAME.spec" >"$work/$NAME.spec"
+    rpmbuild -bb --quiet --define "_topdir $work/rpm" --define "_dbpath $work/rpm/db" \
+        --define "staged $root" "$work/$NAME.spec"
+    mv "$work"/rpm/RPMS/*/*.rpm "$out"
+}
+
+if (($#)); then
+    echo "usage: $0" >&2
+    exit 2
+fi
+check_tools
+version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
+arch=$(uname -m)
+case $arch in
+x86_64) deb_arch=amd64 ;;
+aarch64) deb_arch=arm64 ;;
+*) fail "$arch is not supported" ;;
+esac
+
+target=$arch-unknown-linux-gnu
+target_dir=${CARGO_TARGET_DIR:-target}
+binary=$target_dir/$target/release/$PROGRAM
+cargo zigbuild --locked --release --target "$target.$GLIBC" --target-dir "$target_dir"
+packaging/check-glibc.sh "$binary" "$GLIBC"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+tree=$work/$NAME-$version-linux-$arch
+out=$work/out
+mkdir "$out"
+stage
+build_tarball
+build_deb
+build_rpm
+
+mkdir -p dist
+rm -f dist/"$NAME"[-_]*.{deb,rpm,tar.gz}
+mv "$out"/* dist
+ls -1 dist/"$NAME"[-_]*

@@ -1,0 +1,53 @@
+# Filled in and run by build.sh, which lays the files out in the folder named by "staged".
+
+# The binary is finished: nothing may strip or split it. EL8 can unpack xz.
+%global debug_package %{nil}
+%global __os_install_post %{nil}
+%global _build_id_links none
+%global _binary_payload w6.xzdio
+%global _buildhost localhost
+%global drop_in /etc/condor/config.d/90-gpu-monitor.conf
+
+Name: condor-gpu-monitor
+Version: @VERSION@
+Release: 1
+Summary: Per-job GPU usage, memory, energy and health for HTCondor
+License: Apache-2.0
+Requires: glibc >= @GLIBC@
+Enhances: condor
+
+%description
+Replaces condor_gpu_utilization as the startd's GPU monitor, on nodes that
+have "use feature : GPUs". Removing it brings the stock monitor back.
+
+%install
+mkdir -p "%{buildroot}"
+cp -a "%{staged}/." "%{buildroot}"
+
+%pre
+# Erasing the package renames an edited file, and HTCondor skips that name. Put it back.
+if [ "$1" = 1 ] && [ -e %{drop_in}.rpmsave ] && [ ! -e %{drop_in} ]; then
+    mv %{drop_in}.rpmsave %{drop_in}
+fi
+
+%post
+echo "To start using this condor_gpu_monitor, run: condor_restart -peaceful -startd"
+
+%postun
+if [ "$1" = 0 ]; then
+    grep -ls '^[^#]*/usr/bin/condor_gpu_monitor' /etc/condor/config.d/*.conf |
+        sed 's/.*/Remove condor_gpu_monitor from & too./'
+    echo "To go back to HTCondor's own GPU monitor, run: condor_restart -peaceful -startd"
+fi
+
+%files
+%config(noreplace) %{drop_in}
+/usr/bin/condor_gpu_monitor
+/usr/share/condor-gpu-monitor
+/usr/share/bash-completion/completions/condor_gpu_monitor
+/usr/share/fish/vendor_completions.d/condor_gpu_monitor.fish
+/usr/share/zsh/site-functions/_condor_gpu_monitor
+%doc /usr/share/man/man1/condor_gpu_monitor.1.gz
+%docdir /usr/share/doc/condor-gpu-monitor
+/usr/share/doc/condor-gpu-monitor
+%license /usr/share/licenses/condor-gpu-monitor

@@ -1,0 +1,80 @@
+//! Prints the man page or a shell's completions, from the definition of the command line.
+//!
+//! Usage: `cargo run --example generate -- man|bash|zsh|fish`
+
+#[allow(dead_code)]
+#[path = "../src/cli.rs"]
+mod cli;
+
+use anyhow::{Context, Result, bail};
+use clap::{Arg, Command, CommandFactory, ValueHint};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use std::io::{Write, stdout};
+
+fn main() -> Result<()> {
+    let command = cli::Cli::command();
+    let out = &mut stdout().lock();
+    match std::env::args().nth(1).as_deref() {
+        Some("man") => man_page(command, out)?,
+        Some("bash") => {
+            completions(Shell::Bash, command, out);
+            out.write_all(include_bytes!("one-dash.bash"))?;
+        }
+        Some("zsh") => completions(Shell::Zsh, command, out),
+        Some("fish") => completions(Shell::Fish, command, out),
+        _ => bail!("usage: generate man|bash|zsh|fish"),
+    }
+    Ok(())
+}
+
+fn completions(shell: Shell, command: Command, out: &mut dyn Write) {
+    // Without a hint, bash offers file names for a time.
+    let mut command = command.mut_args(|option| match option.get_value_names() {
+        Some([name]) if name == "TIME" => option.value_hint(ValueHint::Other),
+        _ => option,
+    });
+    let name = command.get_name().to_owned();
+    clap_complete::generate(shell, &mut command, name, out);
+}
+
+fn man_page(command: Command, out: &mut dyn Write) -> Result<()> {
+    let text = |text: Option<&_>| text.map(ToString::to_string).context("a help text is missing");
+    let about = text(command.get_long_about())?;
+    let (_, description) = about.split_once("\n\n").context("the help has no description")?;
+    let after = text(command.get_after_help())?;
+    let (syntax, statuses) =
+        after.split_once("\n\nExit status:\n").context("the help has no exit statuses")?;
+
+    let name = command.get_name().to_owned();
+    let source = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
+    let command = command.mut_args(with_choices_inline);
+    let man = Man::new(command).title(name.to_uppercase()).date("\"\"").source(source);
+    man.render_title(out)?;
+    // Hyphenation would break the names of attributes and settings.
+    writeln!(out, ".nh\n.ad l")?;
+    man.render_name_section(out)?;
+    writeln!(out, ".SH SYNOPSIS\n.B {name}\n.RI [ OPTION ]...")?;
+    writeln!(out, ".SH DESCRIPTION\n{}\n.PP\n{}", roff(description), roff(syntax))?;
+    man.render_options_section(out)?;
+    writeln!(out, ".SH \"EXIT STATUS\"")?;
+    for line in statuses.lines() {
+        let (status, meaning) = line.trim().split_once("  ").context("a status has no meaning")?;
+        writeln!(out, ".TP\n.B {status}\n{}", roff(meaning))?;
+    }
+    Ok(out.write_all(include_bytes!("man-sections.roff"))?)
+}
+
+/// Writes `<on|off>` in place of a bulleted list.
+fn with_choices_inline(option: Arg) -> Arg {
+    let choices = option.get_possible_values();
+    if choices.is_empty() || !option.get_action().takes_values() {
+        return option;
+    }
+    let names: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
+    option.value_name(&*names.join("|").leak()).hide_possible_values(true)
+}
+
+fn roff(text: &str) -> String {
+    format!(r"\&{}", text.replace('\\', r"\e").replace('-', r"\-"))
+}
