@@ -24,17 +24,20 @@ have "use feature : GPUs". Removing it brings the stock monitor back.
 mkdir -p "%{buildroot}"
 cp -a "%{staged}/." "%{buildroot}"
 
-%pre
-# Erasing the package renames an edited file, and HTCondor skips that name. Put it back.
-if [ "$1" = 1 ] && [ -e %{drop_in}.rpmsave ] && [ ! -e %{drop_in} ]; then
-    mv %{drop_in}.rpmsave %{drop_in}
-fi
-
 %post
+# Erasing the package renames an edited file, and HTCondor skips that name. Put it back,
+# unless the admin has since written another, which rpm has then kept beside an .rpmnew.
+config=%{drop_in}
+if [ "$1" = 1 ] && [ -e $config.rpmsave ] && [ ! -e $config.rpmnew ]; then
+    mv $config $config.rpmnew
+    mv $config.rpmsave $config
+    echo "Restored your $config; the package's is $config.rpmnew"
+fi
 echo "To start using this condor_gpu_monitor, run: condor_restart -peaceful -startd"
 
 %postun
 if [ "$1" = 0 ]; then
+    rm -f %{drop_in}.rpmnew
     grep -ls '^[^#]*/usr/bin/condor_gpu_monitor' /etc/condor/config.d/*.conf |
         sed 's/.*/Remove condor_gpu_monitor from & too./'
     echo "To go back to HTCondor's own GPU monitor, run: condor_restart -peaceful -startd"
