@@ -23,16 +23,17 @@ fn package(suffix: &str) -> String {
 }
 
 /// Runs a script in an empty folder and returns its stdout. Every command must succeed.
+/// `$DEB`, `$RPM` and `$TARBALL` are the packages, which need exist only if it names them.
 #[track_caller]
 fn sh(script: &str) -> String {
+    let packages = [("DEB", ".deb"), ("RPM", ".rpm"), ("TARBALL", ".tar.gz")];
+    let named = packages.into_iter().filter(|(name, _)| script.contains(&format!("${name}")));
     let folder = tempfile::tempdir().unwrap();
     let output = Command::new("bash")
         .args(["-euxo", "pipefail", "-c", script])
         .current_dir(&folder)
         .env("REPOSITORY", REPOSITORY)
-        .envs([("DEB", ".deb"), ("RPM", ".rpm"), ("TARBALL", ".tar.gz")].into_iter().filter_map(
-            |(name, suffix)| script.contains(&format!("${name}")).then(|| (name, package(suffix))),
-        ))
+        .envs(named.map(|(name, suffix)| (name, package(suffix))))
         .output()
         .unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
