@@ -46,6 +46,8 @@ pub struct Sampler {
     pub period: Seconds,
     /// The longest that each driver call has taken, by card, if calls are traced.
     pub call_times: BTreeMap<String, BTreeMap<String, Seconds>>,
+    /// Whether replies may wait to be read until the next poll or report, which saves a waking.
+    pub can_wait: bool,
     fleet: Fleet,
     backend: Backend,
     task: Task,
@@ -95,6 +97,7 @@ impl Sampler {
             log: Log::new(cli.log.clone(), startd.is_some() || !cli.verbose),
             period,
             call_times: BTreeMap::new(),
+            can_wait: false,
             fleet: Fleet::default(),
             backend,
             task: Task::Sample { backend, power_period, trace: cli.verbose || cli.diagnose },
@@ -130,7 +133,9 @@ impl Sampler {
         if now >= self.next_poll {
             let period = self.monitor.poll_period(self.period);
             self.next_poll += period * (((now - self.next_poll) / period).floor() + 1.0);
-            self.gathering_until = self.next_poll - period * (1.0 - GATHER);
+            let lazy = self.can_wait && self.monitor.supervisor.is_calm();
+            self.gathering_until =
+                self.next_poll - if lazy { 0.0 } else { period * (1.0 - GATHER) };
             self.monitor.poll(now);
         }
         self.deadline = self.monitor.supervisor.tick(now);
@@ -245,13 +250,13 @@ impl Sampler {
     }
 
     pub fn jobs(&mut self) -> Vec<JobReport> {
-        self.monitor.accounts.sweep(false, &|job| self.tracer.is_running(job));
+        self.monitor.accounts.sweep(false, &mut |job| self.tracer.is_running(job));
         self.monitor.jobs(self.clock.now)
     }
 
     /// Ends the interval.
     pub fn report(&mut self) -> Report {
-        self.monitor.accounts.sweep(true, &|job| self.tracer.is_running(job));
+        self.monitor.accounts.sweep(true, &mut |job| self.tracer.is_running(job));
         let mut report = self.monitor.report(&self.clock);
         report.simulated = self.backend == Backend::Simulated;
         report.gpus.iter_mut().for_each(|gpu| gpu.trusted &= self.tracer.is_proven());

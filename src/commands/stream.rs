@@ -70,6 +70,7 @@ pub fn run(cli: &Cli) -> Result<Exit> {
             return Ok(Exit::Success);
         }
 
+        stream.sampler.can_wait = stream.publisher.as_ref().is_some_and(Publisher::can_wait);
         let burst = stream
             .publisher
             .as_ref()

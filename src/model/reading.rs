@@ -5,16 +5,21 @@ use serde::{Deserialize, Serialize};
 
 /// One poll of one physical GPU.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CardReading {
     pub at: Seconds,
     /// The whole GPU, or its MIG instances.
     pub devices: Vec<DeviceReading>,
     /// `None` between the polls that read it; likewise `health`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<Power>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
     /// Hardware error numbers (Xids) raised since the last poll that looked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hardware_errors: Vec<u64>,
     /// Each driver call and its duration, when tracing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<(String, Seconds)>,
 }
 
@@ -26,8 +31,10 @@ pub struct DeviceReading {
     pub activity: Probe<Activity>,
     pub memory: Probe<Memory>,
     /// `None` if unchanged since this worker's last poll.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub processes: Option<Probe<Vec<Process>>>,
     /// Each pid's utilization in percent since the last time; `None` if not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<Probe<Vec<(u32, u32)>>>,
 }
 

@@ -103,7 +103,7 @@ impl Accounts {
     }
 
     /// Drops the jobs that have ended. One with a GPU process is checked only if `thorough`.
-    pub fn sweep(&mut self, thorough: bool, is_running: &dyn Fn(&Job) -> bool) {
+    pub fn sweep(&mut self, thorough: bool, is_running: &mut dyn FnMut(&Job) -> bool) {
         let active = if thorough { BTreeSet::new() } else { self.active_jobs() };
         self.ledger.retain(|job| active.contains(job) || is_running(job));
     }

@@ -9,7 +9,7 @@ use crate::model::*;
 use std::collections::BTreeMap;
 
 /// After a longer hole in the readings, a job may have used the device unseen.
-pub const FORGIVEN_GAP: Seconds = 60.0;
+const FORGIVEN_GAP: Seconds = 60.0;
 /// How long a device stays under suspicion after it had processes that could not be traced.
 const SUSPICION: Seconds = 86_400.0;
 /// No device has this much memory.

@@ -136,6 +136,11 @@ impl Supervisor {
         self.workers.values().any(|worker| !worker.pending.is_empty())
     }
 
+    /// Whether one worker reads all cards, and there is no other.
+    pub fn is_calm(&self) -> bool {
+        self.workers.len() == 1 && self.has_driver()
+    }
+
     /// Whether any worker has yet to give its first reading.
     pub fn is_starting(&self) -> bool {
         self.workers.values().any(|worker| !worker.proven)

@@ -25,8 +25,9 @@ pub struct Tracer {
     proven: bool,
     /// Each listed pid's start time and its owner.
     known: BTreeMap<u32, (u64, Owner)>,
-    /// The running jobs, found at most once a poll.
+    /// The running jobs, and the start times of starters, each looked up at most once a poll.
     marks: Option<Vec<Marks>>,
+    starters: BTreeMap<u32, Option<u64>>,
 }
 
 impl Tracer {
@@ -40,6 +41,7 @@ impl Tracer {
             proven: sees_all,
             known: BTreeMap::new(),
             marks: None,
+            starters: BTreeMap::new(),
         }
     }
 
@@ -54,13 +56,15 @@ impl Tracer {
         self.proven
     }
 
-    pub fn is_running(&self, job: &Job) -> bool {
-        self.proc.stat(job.starter).is_some_and(|starter| starter.started_ms == job.started_ms)
+    pub fn is_running(&mut self, job: &Job) -> bool {
+        let started = || self.proc.stat(job.starter).map(|starter| starter.started_ms);
+        *self.starters.entry(job.starter).or_insert_with(started) == Some(job.started_ms)
     }
 
     /// Call before each poll's lookups.
     pub fn next_poll(&mut self) {
         self.marks = None;
+        self.starters.clear();
     }
 
     /// Forgets the pids that the driver no longer lists.

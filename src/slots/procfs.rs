@@ -2,6 +2,7 @@
 
 use crate::model::one_line;
 use std::fs;
+use std::io::Read;
 use std::path::PathBuf;
 
 pub struct Procfs {
@@ -20,7 +21,10 @@ pub struct Stat {
 
 impl Procfs {
     pub fn text(&self, process: impl ToString, file: &str) -> Option<String> {
-        let bytes = fs::read(self.root.join(process.to_string()).join(file)).ok()?;
+        let file = fs::File::open(self.root.join(process.to_string()).join(file)).ok()?;
+        // These files have no size to go by. A job decides how long some of them are.
+        let mut bytes = Vec::with_capacity(1024);
+        file.take(4 << 20).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -234,6 +234,7 @@ fn a_verdict_lasts_as_long_as_the_process_and_its_job() {
     tree.add(300, 1, USER, "reparented");
     assert_eq!(name(tracer.owner(300, 1e6)), "slot1_1");
     tree.add_at(100, STARTD_PID, 0, "condor_starter -a slot1_1", 100, 5000);
+    tracer.next_poll();
     assert_eq!(name(tracer.owner(300, 1e6)), "outside");
     tree.add_at(300, 201, USER, "reused", 201, 6000);
     assert_eq!(name(tracer.owner(300, 1e6)), "slot1_10");

@@ -4,14 +4,15 @@ use super::boot_time;
 use crate::gpu::{self, Calls, Driver};
 use crate::model::*;
 use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, Signal};
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 /// How many polls pass between two checks for leaks and for new GPUs.
-const CHECK_EVERY: usize = 10;
+const CHECK_EVERY: usize = 30;
 const LEAKED_BYTES: u64 = 64 << 20;
 const LEAKED_DESCRIPTORS: usize = 128;
 
@@ -62,7 +63,7 @@ fn answer(
 ) -> Result<()> {
     let mut identified = BTreeSet::new();
     let mut baseline = None;
-    for (round, line) in BufReader::new(socket).lines().enumerate() {
+    for (round, line) in BufReader::new(Requests(socket)).lines().enumerate() {
         for ask in serde_json::from_str::<Vec<Ask>>(&line?)? {
             let mut read = || {
                 if identified.insert(ask.index) {
@@ -85,6 +86,16 @@ fn answer(
         }
     }
     Ok(())
+}
+
+/// A blocking read on a socket also wakes when the peer reads what we wrote; `poll` does not.
+struct Requests(UnixStream);
+
+impl Read for Requests {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None)?;
+        self.0.read(buffer)
+    }
 }
 
 #[derive(Clone, Copy)]

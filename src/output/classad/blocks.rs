@@ -3,19 +3,22 @@
 //! Lists that only a constraint reads go in `SlotName` and `Name`: the startd updates those two
 //! in its stored ad, but never copies them into a slot. Each constraint starts with a cheap test
 //! that most slots fail, because the startd tries every ad on every slot again and again.
+//! `TotalSlotGPUs` is the cheapest, and unlike `GPUs` is not 0 on a full partitionable slot.
 
 use super::ad::{Ad, list, real, string};
 use crate::model::*;
 use std::collections::BTreeSet;
 
 const DEVICE: &str =
-    "TARGET.AssignedGPUs =!= undefined && stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs)";
+    "TARGET.TotalSlotGPUs && stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs)";
 const MACHINE: &str = "TARGET.PartitionableSlot =?= true && time() <= MY.GPUsMachineValidUntil";
-const JOB: &str = "TARGET.AssignedGPUs =!= undefined && (splitSlotName(TARGET.Name)[0] == MY.GPUsJobSlot \
+const JOB: &str = "TARGET.TotalSlotGPUs && (splitSlotName(TARGET.Name)[0] == MY.GPUsJobSlot \
     && (TARGET.JobStart <= MY.GPUsJobStartedBy && time() <= MY.GPUsJobValidUntil \
-    && TARGET.GPUs >= MY.GPUsJobNeeds && !stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs)))";
-const UNUSED: &str = "TARGET.AssignedGPUs =!= undefined && (TARGET.JobStart >= MY.GPUsWatchedSince \
-    && time() <= MY.GPUsJobValidUntil && stringListSubsetMatch(TARGET.AssignedGPUs, MY.SlotName) \
+    && TARGET.TotalSlotGPUs >= MY.GPUsJobNeeds \
+    && stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs) =!= true))";
+const UNUSED: &str = "TARGET.TotalSlotGPUs && (TARGET.JobStart >= MY.GPUsWatchedSince \
+    && time() <= MY.GPUsJobValidUntil && TARGET.AssignedGPUs =!= undefined \
+    && stringListSubsetMatch(TARGET.AssignedGPUs, MY.SlotName) \
     && !stringListMember(splitSlotName(TARGET.Name)[0], MY.Name))";
 
 /// Unix times: when an ad was made, until when it is current, and until when it applies at all.

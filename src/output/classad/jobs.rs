@@ -19,6 +19,7 @@ pub struct JobTag {
     pub job: Rc<Job>,
     /// Set when the ad has to be sent whatever its figures.
     pub outdated: bool,
+    pub young: bool,
     sent: Option<(Seconds, JobReport)>,
     advertised: Option<(Seconds, JobReport)>,
     /// Whether its GPU processes have ended since the last update.
@@ -33,6 +34,7 @@ impl JobTag {
         Self {
             job,
             outdated: true,
+            young: true,
             sent: None,
             advertised: None,
             ended: false,
@@ -45,6 +47,7 @@ impl JobTag {
     pub fn decide(&mut self, job: &JobReport, now: Seconds, waits: Waits) -> Send {
         self.ended |= std::mem::replace(&mut self.was_active, job.active) && !job.active;
         let young = now - job.first_seen < YOUTH;
+        self.young = young;
         let update = match &self.advertised {
             None => true,
             Some((at, _)) if !waited(*at, now, waits.urgent.max(1.0)) => false,

@@ -17,8 +17,8 @@ use std::rc::Rc;
 /// The startd notes a job's start within this long of starting its starter.
 const START_SLACK: i64 = 2;
 /// One burst holds the startd for this many evaluations of an ad against all slots.
-const BURST: usize = 250;
-const BURST_GAP: Seconds = 0.25;
+const BURST: usize = 150;
+const BURST_GAP: Seconds = 0.2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -116,6 +116,11 @@ impl Publisher {
 
     fn push(&mut self, ad: &Ad) {
         self.queue.extend(ad.blocks());
+    }
+
+    /// Whether no job is young enough for its figures to be needed within the second.
+    pub fn can_wait(&self) -> bool {
+        self.settings.paced && !self.jobs.iter().flatten().any(|tag| tag.young)
     }
 
     /// Whether so much is waiting that a further report should be put off.
