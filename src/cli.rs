@@ -58,7 +58,7 @@ pub struct Cli {
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
     pub recent: f64,
 
-    /// Under a startd, the longest that an ad with no news waits; longer with over 80 ads
+    /// Under a startd, the longest that an ad with no news waits; longer on nodes with very many devices
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
     pub heartbeat: f64,
 
@@ -131,14 +131,20 @@ fn time(least: &'static str, most: &'static str) -> impl Fn(&str) -> Result<f64,
     }
 }
 
-/// Parses the arguments, or exits with help or a usage error.
-pub fn parse(arguments: Vec<OsString>) -> Cli {
-    let cli = Cli::parse_from(with_two_dashes(arguments));
+/// `arguments` begin with the program's name. Asking for help gives an error that holds it.
+pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let cli = Cli::try_parse_from(with_two_dashes(arguments))?;
     if cli.retry_min > cli.retry_max {
         let message = "--retry-min is longer than --retry-max";
-        Cli::command().error(ErrorKind::ValueValidation, message).exit();
+        return Err(Cli::command().error(ErrorKind::ValueValidation, message));
     }
-    cli
+    Ok(cli)
+}
+
+/// What is wrong, in one line.
+pub fn complaint(error: &clap::Error) -> String {
+    let text = error.to_string();
+    text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
 }
 
 /// HTCondor's tools write `-once`, which clap would take for four short options.

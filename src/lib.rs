@@ -23,7 +23,8 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         [_, flag, task] if flag == worker::WORKER_FLAG => {
             worker::serve(&task.to_string_lossy()).map(|()| commands::Exit::Success)
         }
-        _ => commands::run(&cli::parse(arguments)),
+        _ => cli::parse(arguments)
+            .map_or_else(|error| commands::refuse(&error), |cli| commands::run(&cli)),
     };
     let exit = outcome.unwrap_or_else(|error| {
         commands::complain(&format!("{error:#}"));

@@ -11,7 +11,8 @@ mod stream;
 
 pub use log::complain;
 
-use crate::cli::Cli;
+use crate::cli::{self, Cli};
+use crate::output::classad;
 use anyhow::Result;
 
 /// The exit codes. Usage errors, which clap reports, are 2.
@@ -21,6 +22,15 @@ pub enum Exit {
     Error = 1,
     Failed = 3,
     Partial = 4,
+}
+
+/// Prints help or a usage error, and exits. A startd would show neither, so it is sent an ad.
+pub fn refuse(error: &clap::Error) -> ! {
+    if error.use_stderr() && sampler::our_startd(&sampler::procfs()).is_some() {
+        let reason = format!("bad arguments: {}", cli::complaint(error));
+        let _ = outbox::print(&classad::refusal(&reason, sampler::unix_time()));
+    }
+    error.exit()
 }
 
 pub fn run(cli: &Cli) -> Result<Exit> {

@@ -18,13 +18,13 @@ pub fn run(cli: &Cli) -> Result<Exit> {
     for fault in &report.faults {
         complain(&format!("{fault}\n  fix: {}", fault.fix()));
     }
-    report.notes.iter().filter(|_| !cli.simulate).for_each(|note| complain(note));
+    let measured = report.usage.is_some() || report.memory_mib.is_some();
+    report.notes.iter().filter(|_| !(cli.simulate && measured)).for_each(|note| complain(note));
     let unwritten = cli.prometheus.as_ref().is_some_and(|path| {
         !AtomicFile::new(path).write(&prometheus::render(&report), &mut sampler.log)
     });
     drop(sampler);
 
-    let measured = report.usage.is_some() || report.memory_mib.is_some();
     outbox::print(&if cli.json {
         json::line(&report)
     } else if cli.table {

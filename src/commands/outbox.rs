@@ -1,5 +1,6 @@
 //! Stdout, written so that a stalled reader or a full disk neither stops us nor tears an ad.
 
+use crate::output::classad::PIPE_BUF;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
 use rustix::io::Errno;
@@ -7,9 +8,6 @@ use rustix::stdio::stdout;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
-
-/// A pipe that polls as writable takes this much whole, without blocking.
-const PIPE_BUF: usize = 4096;
 
 fn events(fd: impl AsFd) -> PollFlags {
     let mut fds = [PollFd::new(&fd, PollFlags::OUT)];
@@ -54,7 +52,8 @@ impl Outbox {
         self.queue.is_empty()
     }
 
-    /// Writes what stdout will take now. The rest is kept, after an error too.
+    /// Writes what stdout will take now: a pipe that polls as writable takes `PIPE_BUF` bytes
+    /// whole, without blocking. The rest is kept, after an error too.
     pub fn flush(&mut self) -> io::Result<()> {
         while let Some(text) = self.queue.front() {
             if !is_writable(stdout()) {

@@ -18,8 +18,15 @@ const POWER_PERIOD: Seconds = 10.0;
 pub const FIRST_POLL: f64 = 0.7;
 /// A poll's replies are left to gather for this part of a period, and are then read at one waking.
 pub const GATHER: f64 = 0.1;
+/// The time between polls while nothing changes, and how long a change suspends that.
+const RESTING_POLL: Seconds = 5.0;
+const ALERT_FOR: Seconds = 10.0;
 /// The poll period of the modes that measure once.
 const BRIEF_POLL: Seconds = 0.25;
+
+pub fn unix_time() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
 
 pub fn procfs() -> Procfs {
     Procfs { root: "/proc".into(), ticks_per_second: rustix::param::clock_ticks_per_second() }
@@ -46,7 +53,7 @@ pub struct Sampler {
     pub period: Seconds,
     /// The longest that each driver call has taken, by card, if calls are traced.
     pub call_times: BTreeMap<String, BTreeMap<String, Seconds>>,
-    /// Whether replies may wait to be read until the next poll or report, which saves a waking.
+    /// Whether nobody needs figures within the second, so that wakings can be saved.
     pub can_wait: bool,
     fleet: Fleet,
     backend: Backend,
@@ -54,6 +61,11 @@ pub struct Sampler {
     tracing_processes: bool,
     verbose: bool,
     pause_file: Option<PathBuf>,
+    /// Whether the options allow for `RESTING_POLL`, and whether it is in use.
+    may_rest: bool,
+    resting: bool,
+    alert_until: Seconds,
+    first_poll: Seconds,
     next_poll: Seconds,
     gathering_until: Seconds,
     /// When the supervisor next has something to do, and when we last meant to wake.
@@ -104,6 +116,10 @@ impl Sampler {
             tracing_processes: obstacle.is_none(),
             verbose: cli.verbose,
             pause_file: cli.pause_file.clone(),
+            may_rest: interval % RESTING_POLL == 0.0,
+            resting: false,
+            alert_until: now,
+            first_poll: now + FIRST_POLL * period,
             next_poll: now + FIRST_POLL * period,
             gathering_until: now,
             deadline: now,
@@ -114,8 +130,7 @@ impl Sampler {
     }
 
     fn read_clock(&mut self) -> Seconds {
-        let unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.clock.set(boot_time(), unix.as_secs_f64());
+        self.clock.set(boot_time(), unix_time());
         self.clock.now
     }
 
@@ -131,21 +146,40 @@ impl Sampler {
         }
         let read = self.listen(now);
         if now >= self.next_poll {
-            let period = self.monitor.poll_period(self.period);
-            self.next_poll += period * (((now - self.next_poll) / period).floor() + 1.0);
-            let lazy = self.can_wait && self.monitor.supervisor.is_calm();
-            self.gathering_until =
-                self.next_poll - if lazy { 0.0 } else { period * (1.0 - GATHER) };
-            self.monitor.poll(now);
+            self.poll(now);
         }
         self.deadline = self.monitor.supervisor.tick(now);
         self.act(now);
         read
     }
 
+    fn poll(&mut self, now: Seconds) {
+        let period = self.monitor.poll_period(self.period);
+        let lazy = self.can_wait && now >= self.alert_until && self.monitor.supervisor.is_calm();
+        let rest = lazy && self.may_rest && self.monitor.can_rest(RESTING_POLL);
+        // Polls keep to a grid, so that one comes just before each report.
+        let step = if rest { RESTING_POLL } else { period };
+        self.next_poll =
+            self.first_poll + step * (((now - self.first_poll) / step + 1e-6).floor() + 1.0);
+        let polled = self.next_poll - step;
+        let gathered = if now - polled < period { polled } else { now } + period * GATHER;
+        self.gathering_until = if lazy && !rest { self.next_poll } else { gathered };
+        self.resting = rest;
+        self.monitor.poll(now, rest);
+    }
+
+    /// A worker has seen a change: polls come every second again, the first at once.
+    pub fn alert(&mut self) {
+        self.alert_until = self.clock.now + ALERT_FOR;
+        if std::mem::take(&mut self.resting) {
+            self.next_poll = 0.0;
+        }
+    }
+
     /// Takes one more reading, waiting for it until `deadline` at the most.
     pub fn last_poll(&mut self, deadline: Seconds) {
-        self.monitor.poll(self.clock.now);
+        self.monitor.poll(self.clock.now, false);
+        self.resting = false;
         self.act(self.clock.now);
         (self.gathering_until, self.next_poll) = (0.0, f64::INFINITY);
         while self.monitor.supervisor.is_reading() && self.clock.now < deadline {
@@ -216,7 +250,7 @@ impl Sampler {
                     Action::SpawnLister(id) => {
                         self.spawn(id, Task::ListOrdinals(self.backend), now)
                     }
-                    Action::Ask(id, asks) => self.fleet.ask(id, &asks),
+                    Action::Ask(id, request) => self.fleet.ask(id, &request),
                     Action::Kill(id) if !self.fleet.kill(id) => self.monitor.supervisor.reaped(id),
                     Action::Kill(_) => {}
                     Action::Log(text) => self.log.say(&text),
@@ -238,13 +272,17 @@ impl Sampler {
         self.alarm = until.min(self.next_poll).min(self.deadline).max(now);
         if now < self.gathering_until && !self.monitor.supervisor.is_starting() {
             self.alarm = self.alarm.min(self.gathering_until);
-        } else {
+        } else if !self.resting
+            || self.monitor.supervisor.is_reading()
+            || !self.monitor.supervisor.is_calm()
+        {
             fds.extend(
                 self.fleet.sockets().map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
             );
         }
+        let longest = if self.pause_file.is_some() { POLL } else { RESTING_POLL };
         let timeout =
-            Timespec::try_from(Duration::from_secs_f64((self.alarm - now).min(POLL))).ok();
+            Timespec::try_from(Duration::from_secs_f64((self.alarm - now).min(longest))).ok();
         // Whatever ends the wait, a signal included, the next step finds out what is due.
         let _ = poll(&mut fds, timeout.as_ref());
     }

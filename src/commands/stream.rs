@@ -12,7 +12,7 @@ use crate::output::{json, prometheus, table};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::stdout;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
@@ -35,10 +35,16 @@ struct Stream<'a> {
 }
 
 pub fn run(cli: &Cli) -> Result<Exit> {
-    // SIGXFSZ is caught so that a file size limit is an error like a full disk.
+    // SIGXFSZ is caught so that a file size limit is an error like a full disk. SIGURG is
+    // how a worker tells of a change.
     let mut signals = UnixStream::pair()
         .and_then(|(read, write)| {
-            SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP, SIGXFSZ])
+            SignalDelivery::with_pipe(
+                read,
+                write,
+                SignalOnly,
+                [SIGTERM, SIGINT, SIGHUP, SIGURG, SIGXFSZ],
+            )
         })
         .context("cannot handle signals")?;
     let startd = our_startd(&procfs());
@@ -81,6 +87,7 @@ pub fn run(cli: &Cli) -> Result<Exit> {
         for signal in signals.pending() {
             match signal {
                 SIGHUP => stream.sampler.monitor.rediscover(),
+                SIGURG => stream.sampler.alert(),
                 SIGTERM | SIGINT => {
                     stream.finish();
                     return Ok(Exit::Success);
@@ -193,8 +200,13 @@ fn screen(mut lines: Vec<String>) -> String {
     }
     let rows = rustix::termios::tcgetwinsize(stdout()).map_or(0, |size| usize::from(size.ws_row));
     if rows > 2 && lines.len() >= rows {
-        let hidden = lines.split_off(rows - 2).len();
-        lines.push(format!("... and {hidden} more lines"));
+        let all = lines.len();
+        while lines.len() > rows - 2 {
+            // The users' rows, which are indented, give way before any device's does.
+            let user = lines.iter().rposition(|line| line.starts_with("  "));
+            lines.remove(user.unwrap_or(lines.len() - 1));
+        }
+        lines.push(format!("... and {} more lines", all - lines.len()));
     }
     format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
 }

@@ -19,6 +19,10 @@ pub trait Driver {
     fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity>;
     /// Reads a card that has been identified.
     fn read(&mut self, ask: Ask, calls: &mut Calls) -> Probe<CardReading>;
+    /// Whether a card's memory and processes are known to be as they were at its last reading.
+    fn is_unchanged(&mut self, _index: u32, _calls: &mut Calls) -> bool {
+        false
+    }
 }
 
 pub fn load(backend: Backend, power_period: Seconds) -> Probe<Box<dyn Driver>> {

@@ -1,5 +1,23 @@
 //! The data that the other modules exchange. Unknown is `None` or a [`Fault`], never 0.
 
+/// Defines an enum that is shown by the same word in every format.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attr:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[$attr])* #[serde(rename = $word)] $variant,)+ }
+
+        impl $name {
+            #[allow(dead_code, reason = "not every format lists the words of every enum")]
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+    };
+}
+
 mod clock;
 mod fault;
 mod owner;
@@ -10,7 +28,7 @@ mod report;
 pub use clock::{Clock, Seconds};
 pub use fault::{Fault, FaultKind, Probe};
 pub use owner::{Job, Owner};
-pub use protocol::{Ask, Backend, Identity, Reply, Task, WorkerId};
+pub use protocol::{Ask, Backend, Identity, Reply, Request, Task, WorkerId};
 pub use reading::*;
 pub use report::*;
 

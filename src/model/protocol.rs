@@ -15,7 +15,7 @@ pub enum Backend {
 /// What a worker is started for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Task {
-    /// Load the back end, then answer each list of [`Ask`]s in order.
+    /// Load the back end, then answer each [`Request`].
     Sample {
         backend: Backend,
         /// The time between two readings of power and energy.
@@ -25,6 +25,15 @@ pub enum Task {
     },
     /// List the GPUs in CUDA's order.
     ListOrdinals(Backend),
+}
+
+/// One poll.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub asks: Vec<Ask>,
+    /// Whether the next poll is some seconds off. Until then the worker glances at these cards
+    /// each second, and signals the monitor if their memory or processes change.
+    pub glance: bool,
 }
 
 /// A request to read one card, which is one physical GPU.
@@ -47,6 +56,10 @@ pub enum Reply {
     Ready(Probe<u32>),
     /// The card being read is this one. Sent ahead, so that a hang has a name.
     Found(Identity),
+    /// The card being read has raised this hardware error (Xid), even if the reading fails.
+    HardwareError(u64),
+    /// Between polls the worker is now glancing at this card, or has finished.
+    Glancing(Option<u32>),
     /// A slow reading is still making progress.
     Alive,
     Card(Probe<Box<CardReading>>),

@@ -15,9 +15,9 @@ pub struct CardReading {
     pub power: Option<Power>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
-    /// Hardware error numbers (Xids) raised since the last poll that looked.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub hardware_errors: Vec<u64>,
+    /// Whether a process has come or gone. It stays in the worker.
+    #[serde(skip)]
+    pub turnover: bool,
     /// Each driver call and its duration, when tracing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<(String, Seconds)>,
@@ -95,35 +95,18 @@ pub struct Health {
     pub default_limit_milliwatts: Option<u32>,
 }
 
-/// Where a figure came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Source {
-    Ring,
-    Rates,
-    Gpm,
-    MemoryV2,
-    MemoryV1,
-    Processes,
-    Cuda,
-    Counter,
-    Power,
-    Simulated,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Source::Ring => "ring",
-            Source::Rates => "rates",
-            Source::Gpm => "gpm",
-            Source::MemoryV2 => "memory-v2",
-            Source::MemoryV1 => "memory-v1",
-            Source::Processes => "processes",
-            Source::Cuda => "cuda",
-            Source::Counter => "counter",
-            Source::Power => "power",
-            Source::Simulated => "simulated",
-        }
+words! {
+    /// Where a figure came from.
+    Source {
+        Ring = "ring",
+        Rates = "rates",
+        Gpm = "gpm",
+        MemoryV2 = "memory-v2",
+        MemoryV1 = "memory-v1",
+        Processes = "processes",
+        Cuda = "cuda",
+        Counter = "counter",
+        Power = "power",
+        Simulated = "simulated",
     }
 }

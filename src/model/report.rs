@@ -29,26 +29,9 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-/// Defines an enum that is shown by the same word in every format.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$attr:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-        pub enum $name { $($(#[$attr])* #[serde(rename = $word)] $variant,)+ }
-
-        impl $name {
-            #[allow(dead_code, reason = "not every format lists the words of every enum")]
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
-            }
-        }
-    };
-}
-
 words! {
     /// The monitor's own state.
+    #[derive(Default)]
     Status {
         #[default]
         Starting = "starting",
@@ -61,6 +44,7 @@ words! {
 }
 
 words! {
+    #[derive(Default)]
     DeviceState {
         Ok = "ok",
         /// Not being read, through no known fault of its own.
@@ -74,6 +58,7 @@ words! {
 
 words! {
     /// Whether figures are a job's own, or those of the whole device.
+    #[derive(Default)]
     Attribution {
         Job = "job",
         #[default]

@@ -3,7 +3,7 @@
 use super::Settings;
 use super::device::{Books, Device};
 use super::energy::Meter;
-use super::health::CardHealth;
+use super::health::{CardHealth, PastErrors};
 use super::ledger::{Account, Ledger};
 use super::ordinals::Ordinals;
 use crate::model::*;
@@ -11,8 +11,14 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+/// How much longer a watch may be broken by a restart, as the saved state is not the very latest.
+const RESTART: Seconds = 45.0;
+const ABSENCE: Seconds = 3.0;
+
 #[derive(Default)]
 pub struct Card {
+    /// Whether an earlier monitor has read it, so that it is missed if it does not turn up.
+    pub inherited: bool,
     pub name: String,
     pub devices: Vec<Device>,
     pub energy: Meter,
@@ -27,6 +33,16 @@ pub struct Saved {
     jobs: Vec<(Job, Account)>,
     watches: BTreeMap<String, (Seconds, Seconds)>,
     ordinals: BTreeMap<u32, String>,
+    /// By UUID. Xids are not replayed, and a GPU that has gone is not listed.
+    #[serde(default)]
+    cards: BTreeMap<String, SavedCard>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SavedCard {
+    name: String,
+    device_ids: Vec<Vec<String>>,
+    errors: PastErrors,
 }
 
 #[derive(Default)]
@@ -76,6 +92,9 @@ impl Accounts {
             device.read(device_reading, &mut books);
             card.devices.push(device);
         }
+        // An instance that is missing for a moment may be a passing error, and keeps its account.
+        before.retain(|device| !first && device.read_at.is_some_and(|last| at - last < ABSENCE));
+        card.devices.append(&mut before);
         if let Some(power) = reading.power {
             for (job, joules) in card.energy.read(at, power, card.health.limits()[1]) {
                 self.ledger.add_energy(&job, joules);
@@ -104,8 +123,9 @@ impl Accounts {
 
     /// Drops the jobs that have ended. One with a GPU process is checked only if `thorough`.
     pub fn sweep(&mut self, thorough: bool, is_running: &mut dyn FnMut(&Job) -> bool) {
-        let active = if thorough { BTreeSet::new() } else { self.active_jobs() };
-        self.ledger.retain(|job| active.contains(job) || is_running(job));
+        let active = self.active_jobs();
+        self.ledger.retain(|job| (!thorough && active.contains(job)) || is_running(job));
+        self.ledger.ended.retain(|job| active.contains(job));
     }
 
     pub fn jobs(&self, now: Seconds, settings: &Settings) -> Vec<JobReport> {
@@ -123,16 +143,43 @@ impl Accounts {
     }
 
     pub fn save(&self) -> Saved {
-        let mut watches = self.inherited_watches.clone();
+        let mut watches = BTreeMap::new();
         watches.extend(
             self.devices().filter_map(|device| Some((device.ids[0].clone(), device.watch?))),
         );
-        Saved { jobs: self.ledger.save(), watches, ordinals: self.ordinals.first.clone() }
+        let read = self.cards.iter().filter(|(_, card)| card.inherited || card.read_at.is_some());
+        let cards = read.map(|(uuid, card)| {
+            let device_ids = card.devices.iter().map(|device| device.ids.clone()).collect();
+            (
+                uuid.clone(),
+                SavedCard { name: card.name.clone(), device_ids, errors: card.health.past },
+            )
+        });
+        Saved {
+            jobs: self.ledger.save(),
+            watches,
+            ordinals: self.ordinals.first.clone(),
+            cards: cards.collect(),
+        }
     }
 
     pub fn restore(&mut self, saved: Saved) {
         self.ledger.restore(saved.jobs);
         self.inherited_watches = saved.watches;
+        self.inherited_watches.values_mut().for_each(|watch| watch.1 += RESTART);
         self.ordinals.first = saved.ordinals;
+        for (uuid, SavedCard { name, device_ids, errors }) in saved.cards {
+            let valid =
+                |ids: &Vec<String>| !ids.is_empty() && ids.iter().all(|id| is_device_id(id));
+            let devices = device_ids.into_iter().filter(valid).map(|ids| Device::new(ids, 0.0));
+            let mut card = Card {
+                inherited: true,
+                name: one_line(&name),
+                devices: devices.collect(),
+                ..Card::default()
+            };
+            card.health.past = errors;
+            self.cards.insert(uuid, card);
+        }
     }
 }

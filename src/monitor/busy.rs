@@ -44,9 +44,7 @@ impl AddAssign for Span {
 
 pub struct BusyClock {
     /// The host time up to which the device has been accounted for.
-    pub covered: Seconds,
-    /// Since when it has been measured without a hole.
-    pub unbroken_since: Seconds,
+    covered: Seconds,
     /// `None` while nothing has been measured.
     pub source: Option<Source>,
     /// The timestamps counted lately, oldest first.
@@ -60,7 +58,6 @@ impl BusyClock {
     pub fn new(since: Seconds) -> Self {
         Self {
             covered: since,
-            unbroken_since: since,
             source: None,
             seen: VecDeque::new(),
             period: USUAL_PERIOD,
@@ -71,6 +68,16 @@ impl BusyClock {
     /// How much time the ring holds at the least, if there is a ring.
     pub fn ring_seconds(&self) -> Option<Seconds> {
         (self.capacity > 0).then(|| f64::from(self.capacity) * self.period.min(USUAL_PERIOD))
+    }
+
+    /// Whether the figures come from a ring that holds this much time.
+    pub fn lasts(&self, seconds: Seconds) -> bool {
+        self.source == Some(Source::Ring) && self.ring_seconds() >= Some(seconds)
+    }
+
+    /// Where the time credited so far ends, or at the earliest could have ended by `at`.
+    pub fn reached(&self, at: Seconds) -> Seconds {
+        self.covered.max(at - WIDEST_GAP)
     }
 
     pub fn advance(&mut self, at: Seconds, activity: &Activity) -> Span {
@@ -94,7 +101,6 @@ impl BusyClock {
         self.covered += span.known;
         if self.covered < at - MOST_LAG {
             self.covered = at - WIDEST_GAP;
-            self.unbroken_since = self.covered - span.known;
         }
         span
     }

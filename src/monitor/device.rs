@@ -9,7 +9,7 @@ use crate::model::*;
 use std::collections::BTreeMap;
 
 /// After a longer hole in the readings, a job may have used the device unseen.
-const FORGIVEN_GAP: Seconds = 60.0;
+const FORGIVEN_GAP: Seconds = 15.0;
 /// How long a device stays under suspicion after it had processes that could not be traced.
 const SUSPICION: Seconds = 86_400.0;
 /// No device has this much memory.
@@ -73,7 +73,6 @@ impl Device {
         let elapsed = self.read_at.replace(at).map_or(0.0, |last| (at - last).max(0.0));
         self.ids = reading.ids;
         self.missing.clear();
-        let measurable = reading.activity.is_ok();
         let span = match reading.activity {
             Ok(activity) => self.clock.advance(at, &activity),
             Err(fault) => {
@@ -88,8 +87,9 @@ impl Device {
             self.sharing.relist(list, books.owner_of);
         }
         // Where the time not yet shared out begins.
-        let unsettled = self.clock.covered - span.known - self.sharing.pending.known;
+        let unsettled = self.clock.reached(at) - span.known - self.sharing.pending.known;
         let settlement = self.sharing.settle(span, reading.weights);
+        let watched_since = self.keep_watch(at);
         let memory = self.checked(reading.memory);
         let memory = memory.map_err(|fault| self.missing.insert("memory", fault.text)).ok();
         self.memory = memory.or(self.memory);
@@ -102,7 +102,8 @@ impl Device {
         for (owner, listed) in &self.sharing.holders {
             let bytes = listed.filter(|bytes| *bytes <= most).max(sole);
             if let Some(job) = owner.job() {
-                let idle_before = unsettled - job.started().max(self.clock.unbroken_since);
+                let known_from = watched_since.map_or(unsettled, |since| since.min(unsettled));
+                let idle_before = unsettled - job.started().max(known_from);
                 books.ledger.observe(job, &self.ids[0], at, bytes, idle_before);
             }
             if books.settings.list_users {
@@ -112,7 +113,10 @@ impl Device {
             books.energy.weigh(owner, PRESENCE * elapsed * size);
         }
         if let Some(settlement) = settlement.filter(|settlement| settlement.known > 0.0) {
-            books.ledger.bill(&self.ids[0], at, &settlement, books.settings.recent);
+            // While processes go untraced, no job is known to have been idle.
+            if watched_since.is_some() && !settlement.is_unclaimed() {
+                books.ledger.bill(&self.ids[0], at, &settlement, books.settings.recent);
+            }
             self.interval.settled += settlement.known;
             for (owner, busy) in settlement.parts {
                 books.energy.weigh(&owner, busy * size);
@@ -122,13 +126,16 @@ impl Device {
                 }
             }
         }
+    }
 
+    /// Since when every job that used the device has been seen; `None` while some may not be.
+    fn keep_watch(&mut self, at: Seconds) -> Option<Seconds> {
+        let unbroken = self.watch.take().filter(|(_, last)| at - last <= FORGIVEN_GAP);
         if self.sharing.blindness().is_some() {
             self.last_blind = Some(at);
-        } else if measurable {
-            let unbroken = self.watch.filter(|(_, last)| at - last <= FORGIVEN_GAP);
-            self.watch = Some((unbroken.map_or(self.clock.unbroken_since, |watch| watch.0), at));
+            return None;
         }
+        Some(self.watch.insert((unbroken.map_or(at, |watch| watch.0), at)).0)
     }
 
     /// With unified memory there is no device figure, and the processes' sum stands in.

@@ -2,12 +2,20 @@
 
 use crate::model::{CardReading, Fault, FaultKind, Health};
 
+use serde::{Deserialize, Serialize};
+
+/// An Xid is an event, not a state, so it is kept until there is a sign of a reset.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct PastErrors {
+    pub xid: Option<u64>,
+    /// The energy counter, which starts over when the driver is reloaded.
+    millijoules: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct CardHealth {
     latest: Health,
-    /// An Xid is an event, not a state, so it is kept until there is a sign of a reset.
-    xid: Option<u64>,
-    millijoules: Option<u64>,
+    pub past: PastErrors,
 }
 
 impl CardHealth {
@@ -21,23 +29,21 @@ impl CardHealth {
             }
             self.latest = health;
         }
-        // The energy counter starts over when the driver is reloaded.
         if let Some(counter) = reading.power.and_then(|power| power.millijoules)
-            && self.millijoules.replace(counter) > Some(counter)
+            && self.past.millijoules.replace(counter) > Some(counter)
         {
             self.was_reset();
         }
-        self.xid = reading.hardware_errors.last().copied().or(self.xid);
     }
 
     pub fn was_reset(&mut self) {
-        self.xid = None;
+        self.past.xid = None;
     }
 
     pub fn fault(&self) -> Option<Fault> {
         let text = if self.latest.wants_recovery == Some(true) {
             "the driver asks for a reset, a reboot or a drain".to_owned()
-        } else if let Some(xid) = self.xid {
+        } else if let Some(xid) = self.past.xid {
             format!("hardware error Xid {xid}")
         } else {
             let errors = self.latest.memory_errors.filter(|errors| *errors > 0)?;

@@ -4,7 +4,7 @@ use super::busy::Span;
 use super::sharing::Settlement;
 use crate::model::*;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 /// A job that is less busy than this is idle.
@@ -44,6 +44,8 @@ pub struct Ledger {
     accounts: BTreeMap<Rc<Job>, Account>,
     /// The jobs that have a share of each device.
     by_device: BTreeMap<String, Vec<Rc<Job>>>,
+    /// Jobs that have ended, and whose leftover processes may still be listed as theirs.
+    pub ended: BTreeSet<Rc<Job>>,
 }
 
 impl Ledger {
@@ -57,6 +59,9 @@ impl Ledger {
         bytes: Option<u64>,
         idle_before: Seconds,
     ) {
+        if self.ended.contains(job) {
+            return;
+        }
         let account = self.accounts.entry(job.clone());
         let account = account.or_insert_with(|| Account { first_seen: now, ..Account::default() });
         account.peak_bytes = account.peak_bytes.max(bytes);
@@ -78,6 +83,10 @@ impl Ledger {
             let busy = settlement.parts.get(&Owner::Job(job.clone())).copied().unwrap_or(0.0);
             share.total += Span { known, busy };
             share.doubtful += if settlement.whole_device { busy } else { 0.0 };
+            // The job may have worked in a stretch that went unmeasured.
+            if share.measured_at.is_some_and(|at| now - at - known > STALE_AFTER) {
+                share.idle = 0.0;
+            }
             share.idle = if busy > IDLE_BELOW * known { 0.0 } else { share.idle + known };
             share.measured_at = Some(now);
             if share.history.back().is_none_or(|last| now - last.0 >= window / RECENT_STEPS) {
@@ -96,9 +105,10 @@ impl Ledger {
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Rc<Job>) -> bool) {
-        let before = self.accounts.len();
-        self.accounts.retain(|job, _| keep(job));
-        if self.accounts.len() < before {
+        let ended: Vec<Rc<Job>> = self.accounts.keys().filter(|job| !keep(job)).cloned().collect();
+        if !ended.is_empty() {
+            self.accounts.retain(|job, _| !ended.contains(job));
+            self.ended.extend(ended);
             self.by_device.retain(|_, jobs| {
                 jobs.retain(|job| self.accounts.contains_key(job));
                 !jobs.is_empty()

@@ -59,8 +59,15 @@ impl Monitor {
         rings.map(|seconds| (seconds / 2.0).max(FASTEST_RING_POLL)).fold(longest, f64::min)
     }
 
-    pub fn poll(&mut self, now: Seconds) {
-        self.supervisor.poll(now, &|uuid| self.accounts.is_shared(uuid, &self.settings));
+    /// Whether polls can be `gap` apart, with glances between them, and lose nothing: one worker
+    /// reads all cards, and each has a ring that would outlast a hang as well.
+    pub fn can_rest(&self, gap: Seconds) -> bool {
+        self.supervisor.is_calm()
+            && self.accounts.devices().all(|device| device.clock.lasts(2.0 * gap))
+    }
+
+    pub fn poll(&mut self, now: Seconds, glance: bool) {
+        self.supervisor.poll(now, glance, &|uuid| self.accounts.is_shared(uuid, &self.settings));
     }
 
     pub fn reply(
@@ -80,6 +87,9 @@ impl Monitor {
                     card.health.was_reset();
                 }
                 self.accounts.read(&uuid, *reading, since, &self.settings, owner_of);
+            }
+            Some(News::HardwareError(uuid, xid)) => {
+                self.accounts.cards.entry(uuid).and_modify(|card| card.health.past.xid = Some(xid));
             }
             Some(News::Ordinals(list)) => {
                 self.accounts.ordinals.learn(&list);

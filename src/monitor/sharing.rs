@@ -14,9 +14,17 @@ const HIDDEN_AFTER: Seconds = 2.9;
 #[derive(Debug, Default)]
 pub struct Settlement {
     pub known: Seconds,
+    busy: Seconds,
     pub parts: BTreeMap<Owner, Seconds>,
     /// With no weights to go by, each owner's part is the device's whole figure.
     pub whole_device: bool,
+}
+
+impl Settlement {
+    /// Whether the device was busy for no listed process, such as one that lived between polls.
+    pub fn is_unclaimed(&self) -> bool {
+        self.parts.is_empty() && self.busy > HIDDEN_BUSY * self.known
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +45,8 @@ pub struct Sharing {
     bad_weights: u32,
     /// How many polls in a row have found the same owners.
     steady_polls: u32,
+    /// How many polls in a row have found an unknown owner.
+    unknown_polls: u32,
     hidden: Span,
 }
 
@@ -86,7 +96,7 @@ impl Sharing {
         }
         // Unknown owners sort last. One that shows for a single poll has merely just ended.
         match self.holders.keys().next_back() {
-            Some(Owner::Unknown { why, .. }) if self.steady_polls >= 2 => Some((*why).to_owned()),
+            Some(Owner::Unknown { why, .. }) if self.unknown_polls >= 2 => Some((*why).to_owned()),
             _ => None,
         }
     }
@@ -98,8 +108,10 @@ impl Sharing {
         weights: Option<Probe<Vec<(u32, u32)>>>,
     ) -> Option<Settlement> {
         self.steady_polls = self.steady_polls.saturating_add(1);
+        let unknown = matches!(self.holders.keys().next_back(), Some(Owner::Unknown { .. }));
+        self.unknown_polls = if unknown { self.unknown_polls.saturating_add(1) } else { 0 };
         self.pending += span;
-        if self.owners > 0 {
+        if self.owners > 0 || self.list_fault.is_some() {
             self.hidden = Span::default();
         } else if span.fraction().is_some_and(|busy| busy > HIDDEN_BUSY) {
             self.hidden += span;
@@ -108,7 +120,7 @@ impl Sharing {
         }
 
         let Span { known, busy } = self.pending;
-        let mut settlement = Settlement { known, ..Settlement::default() };
+        let mut settlement = Settlement { known, busy, ..Settlement::default() };
         if self.owners <= 1 || busy == 0.0 {
             settlement
                 .parts
@@ -117,8 +129,7 @@ impl Sharing {
             let parts = weights.map(|weights| self.weigh(busy, &weights.ok()?));
             self.bad_weights += u32::from(matches!(parts, Some(None)));
             // One bad answer may be a fluke. With no sharers left, no second one is asked for.
-            let tries = if self.holders.len() > 1 { 2 } else { 1 };
-            let hopeless = self.bad_weights >= tries || known > PATIENCE;
+            let hopeless = self.bad_weights >= 2 || self.holders.len() <= 1 || known > PATIENCE;
             settlement.parts = parts.flatten().unwrap_or_default();
             if settlement.parts.is_empty() {
                 if !hopeless {

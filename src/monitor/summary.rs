@@ -20,7 +20,7 @@ pub fn report(
     let read_at = accounts.cards.values().filter_map(|card| card.read_at).reduce(f64::max);
     report.last_reading = read_at.map(|at| clock.unix_at(at));
 
-    let mut any_read = false;
+    let (mut any_read, mut overdue) = (false, false);
     let mut watts = Vec::new();
     for (uuid, card) in &mut accounts.cards {
         let fault = card_fault(uuid, card, supervisor);
@@ -28,6 +28,10 @@ pub fn report(
             !supervisor.paused && card.read_at.is_some_and(|at| clock.now - at < STALE_AFTER);
         let readable = current && fault.is_none();
         any_read |= readable;
+        if !current && fault.is_none() && card.read_at.is_some() && !supervisor.is_starting() {
+            overdue = true;
+            notes.push(format!("{} has given no reading for over {STALE_AFTER} s", short_id(uuid)));
+        }
         let fault = fault.or_else(|| card.health.fault());
         let state = match fault.as_ref().map(|fault| fault.kind) {
             Some(FaultKind::Lost) => DeviceState::Lost,
@@ -79,6 +83,7 @@ pub fn report(
     report.jobs = accounts.jobs(clock.now, settings);
     report.status = match (any_read, report.faults.is_empty()) {
         _ if supervisor.paused => Status::Paused,
+        (_, true) if overdue => Status::Degraded,
         (true, true) => Status::Ok,
         (true, false) => Status::Degraded,
         (false, false) => Status::Failed,
@@ -88,9 +93,8 @@ pub fn report(
         Status::Paused => notes = vec!["the pause file exists".to_owned()],
         Status::Starting => notes = vec!["waiting for the driver".to_owned()],
         Status::Failed
-            if read_at.is_none()
-                && supervisor.driver_fault.is_some()
-                && !report.gpus.is_empty() =>
+            if accounts.cards.values().any(|card| card.read_at.is_none() && !card.inherited)
+                && supervisor.first_ready.is_none() =>
         {
             notes = vec!["the GPUs are listed through CUDA, without figures; -backend cuda would give their memory but not their usage".to_owned()];
         }
@@ -115,7 +119,7 @@ fn card_fault(uuid: &str, card: &Card, supervisor: &Supervisor) -> Option<Fault>
     }
     // Once every index has a name or a fault, a card that is not among them has gone.
     let all_tried = cards.iter().all(|card| card.uuid.is_some() || card.fault.is_some());
-    if cards.is_empty() || !all_tried || card.read_at.is_none() {
+    if cards.is_empty() || !all_tried || (card.read_at.is_none() && !card.inherited) {
         return None;
     }
     let nameless =

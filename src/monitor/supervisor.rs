@@ -32,7 +32,7 @@ pub struct Timing {
 pub enum Action {
     SpawnSampler(WorkerId),
     SpawnLister(WorkerId),
-    Ask(WorkerId, Vec<Ask>),
+    Ask(WorkerId, Request),
     Kill(WorkerId),
     Log(String),
 }
@@ -41,6 +41,7 @@ pub enum Action {
 pub enum News {
     Found(Identity),
     Reading(String, Box<CardReading>),
+    HardwareError(String, u64),
     Ordinals(Vec<Identity>),
 }
 
@@ -59,6 +60,8 @@ struct Worker {
     proven: bool,
     /// The cards asked for and not yet answered, in order.
     pending: VecDeque<u32>,
+    /// Whether the first of `pending` is being glanced at, and was not asked for.
+    glancing: bool,
     round_since: Seconds,
     card_since: Seconds,
     heard: Seconds,
@@ -153,16 +156,12 @@ impl Supervisor {
         fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Lost | FaultKind::NeedsReset))
     }
 
-    /// Starts over with fresh processes, and forgets past failures.
-    pub fn restart(&mut self) {
-        self.forget_cards(None);
-        self.backoff = Backoff::default();
-    }
-
+    /// Either way it starts over with fresh processes, and forgets past failures.
     pub fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
         self.driver_fault = None;
-        self.restart();
+        self.backoff = Backoff::default();
+        self.forget_cards(None);
     }
 
     /// The monitor was stopped for this long, which is no worker's fault.
@@ -194,15 +193,15 @@ impl Supervisor {
     }
 
     /// Asks every idle worker for its cards. `shared` says whether a card has several owners.
-    pub fn poll(&mut self, now: Seconds, shared: &dyn Fn(&str) -> bool) {
+    pub fn poll(&mut self, now: Seconds, glance: bool, shared: &dyn Fn(&str) -> bool) {
         for id in self.workers.keys().copied().collect::<Vec<_>>() {
-            self.ask(id, now, shared);
+            self.ask(id, now, glance, shared);
         }
     }
 
-    fn ask(&mut self, id: WorkerId, now: Seconds, shared: &dyn Fn(&str) -> bool) {
+    fn ask(&mut self, id: WorkerId, now: Seconds, glance: bool, shared: &dyn Fn(&str) -> bool) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
-        if !worker.ready || !worker.pending.is_empty() {
+        if !worker.ready || worker.pending.len() > usize::from(worker.glancing) {
             return;
         }
         let asks: Vec<Ask> = (0..)
@@ -214,9 +213,11 @@ impl Supervisor {
             worker.proven = true;
             return;
         }
-        worker.pending = asks.iter().map(|ask| ask.index).collect();
-        (worker.round_since, worker.card_since, worker.heard) = (now, now, now);
-        self.actions.push(Action::Ask(id, asks));
+        if worker.pending.is_empty() {
+            (worker.round_since, worker.card_since, worker.heard) = (now, now, now);
+        }
+        worker.pending.extend(asks.iter().map(|ask| ask.index));
+        self.actions.push(Action::Ask(id, Request { asks, glance }));
     }
 
     /// Enforces deadlines and starts what is due. Returns when to call again at the latest.
@@ -269,6 +270,7 @@ impl Supervisor {
             ready: false,
             proven: false,
             pending: VecDeque::new(),
+            glancing: false,
             round_since: now,
             card_since: now,
             heard: now,
@@ -341,10 +343,22 @@ impl Supervisor {
         let worker = self.workers.get_mut(&id)?;
         worker.heard = now;
         let role = worker.role;
-        let own = worker.pending.front().copied();
-        let own = own.filter(|&index| owns(role, index, &self.cards[index as usize]));
+        let reading = worker.pending.front().copied();
+        let own = reading.filter(|&index| owns(role, index, &self.cards[index as usize]));
         match reply {
             Reply::Alive => {}
+            // A glance counts as a reading that is owed, so that a hang in it names its card.
+            Reply::Glancing(index) => {
+                let index = index.filter(|&index| (index as usize) < self.cards.len());
+                if std::mem::replace(&mut worker.glancing, index.is_some()) {
+                    worker.pending.pop_front();
+                }
+                index.into_iter().for_each(|index| worker.pending.push_front(index));
+                (worker.round_since, worker.card_since) = (now, now);
+            }
+            Reply::HardwareError(xid) => {
+                return Some(News::HardwareError(self.cards[reading? as usize].uuid.clone()?, xid));
+            }
             Reply::Ready(Ok(0)) => {
                 self.fail(id, now, Fault::new(FaultKind::NoGpus, "the driver sees no GPU"));
             }
@@ -406,7 +420,7 @@ impl Supervisor {
                 worker.role = Role::Shared;
             }
         }
-        self.ask(id, now, &|_| false);
+        self.ask(id, now, false, &|_| false);
     }
 
     fn answered(
@@ -416,6 +430,7 @@ impl Supervisor {
         own: Option<u32>,
         result: Probe<Box<CardReading>>,
     ) -> Option<News> {
+        let stranded = self.driver_fault.is_some() && !self.has_driver();
         let worker = self.workers.get_mut(&id)?;
         worker.pending.pop_front();
         let took = now - std::mem::replace(&mut worker.card_since, now);
@@ -439,6 +454,10 @@ impl Supervisor {
             card.prompt = if took < SLOW_CARD / 4.0 { card.prompt.saturating_add(1) } else { 0 };
             if card.prompt == PROBATION {
                 self.renew_at = now;
+            }
+            // No new worker can start for the other cards, so this one takes them back.
+            if stranded && card.prompt > 0 {
+                (worker.role, card.apart, card.prompt) = (Role::Shared, false, 0);
             }
         }
         Some(News::Reading(card.uuid.clone()?, reading))

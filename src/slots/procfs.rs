@@ -55,8 +55,8 @@ impl Procfs {
         std::iter::successors(Some(process), parent).take(DEEPEST).collect()
     }
 
-    pub fn real_uid(&self, pid: u32) -> Option<u32> {
-        let status = self.text(pid, "status")?;
+    pub fn real_uid(&self, process: impl ToString) -> Option<u32> {
+        let status = self.text(process, "status")?;
         let line = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
         line.split_whitespace().next()?.parse().ok()
     }

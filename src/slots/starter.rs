@@ -45,8 +45,12 @@ impl Marks {
             Some(format!("{}/", &path[..end]))
         };
         let pids = || children.iter().map(|child| child.pid);
-        let docker =
-            pids().any(|pid| proc.words(pid, "cmdline").iter().any(|w| w.starts_with("HTCJob")));
+        // Not by its arguments: reading those of a job's process blocks if that is stuck.
+        let daemons = [Some(0), proc.real_uid("self")];
+        let docker = children.iter().any(|child| {
+            ["docker", "podman", "sudo"].contains(&child.name.as_str())
+                && proc.real_uid(child.pid).is_some_and(|uid| daemons.contains(&Some(uid)))
+        });
         // In a glidein the starter itself is in the cgroup of a slot, which is not this one.
         let inherited: Vec<_> = proc.cgroups(job.starter).into_iter().filter_map(own).collect();
         Self {

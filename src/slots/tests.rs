@@ -208,6 +208,7 @@ fn a_docker_job_is_found_by_its_scratch_volume() {
             0,
             "containerd-shim",
         );
+        tree.file("self", "status", "Uid:\t64\t64\t64\t64\n");
         let scratch = "/var/lib/condor/execute/dir_200";
         tree.add(301, 300, USER, "job").file(301, "cgroup", cgroup).mount(301, scratch, scratch);
         tree.add(302, 300, USER, "other").file(302, "cgroup", cgroup).mount(302, "/data", "/data");

@@ -4,10 +4,10 @@ use super::boot_time;
 use crate::gpu::{self, Calls, Driver};
 use crate::model::*;
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, Signal};
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
@@ -48,7 +48,7 @@ pub fn serve(task: &str) -> Result<()> {
                 .and_then(|mut driver| Ok((driver.count(&mut calls)?, driver)));
             calls.reply(&Reply::Ready(loaded.as_ref().map(|l| l.0).map_err(Fault::clone)));
             if let Ok((count, driver)) = loaded {
-                answer(socket, driver, count, &mut calls)?;
+                answer(&socket, driver, count, &mut calls)?;
             }
         }
     }
@@ -56,15 +56,17 @@ pub fn serve(task: &str) -> Result<()> {
 }
 
 fn answer(
-    socket: UnixStream,
+    socket: &UnixStream,
     mut driver: Box<dyn Driver>,
     count: u32,
     calls: &mut Calls,
 ) -> Result<()> {
     let mut identified = BTreeSet::new();
     let mut baseline = None;
-    for (round, line) in BufReader::new(Requests(socket)).lines().enumerate() {
-        for ask in serde_json::from_str::<Vec<Ask>>(&line?)? {
+    for (round, line) in BufReader::new(socket).lines().enumerate() {
+        let Request { asks, mut glance } = serde_json::from_str(&line?)?;
+        let mut turnover = false;
+        for &ask in &asks {
             let mut read = || {
                 if identified.insert(ask.index) {
                     let identity = driver.identify(ask.index, calls)?;
@@ -73,8 +75,13 @@ fn answer(
                 driver.read(ask, calls)
             };
             let reading = read();
+            turnover |= reading.as_ref().is_ok_and(|reading| reading.turnover);
             let trace = calls.take_trace();
             calls.reply(&Reply::Card(reading.map(|r| Box::new(CardReading { calls: trace, ..r }))));
+        }
+        // A pid has to be traced while it lives.
+        if turnover {
+            wake_monitor();
         }
         if round % CHECK_EVERY == 0 {
             let now = Footprint::measure();
@@ -84,17 +91,26 @@ fn answer(
                 calls.reply(&Reply::Worn(why.to_owned()));
             }
         }
+        // A blocking read would also wake when the monitor reads what we wrote; `poll` does not.
+        let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+        while poll(&mut [PollFd::new(socket, PollFlags::IN)], glance.then_some(&second)) == Ok(0) {
+            glance = asks.iter().all(|ask| {
+                calls.reply(&Reply::Glancing(Some(ask.index)));
+                driver.is_unchanged(ask.index, calls)
+            });
+            calls.reply(&Reply::Glancing(None));
+            if !glance {
+                wake_monitor();
+            }
+        }
     }
     Ok(())
 }
 
-/// A blocking read on a socket also wakes when the peer reads what we wrote; `poll` does not.
-struct Requests(UnixStream);
-
-impl Read for Requests {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None)?;
-        self.0.read(buffer)
+/// The monitor may be leaving our replies unread until its next poll.
+fn wake_monitor() {
+    if let Some(monitor) = rustix::process::getppid() {
+        let _ = rustix::process::kill_process(monitor, Signal::URG);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::WORKER_FLAG;
 use crate::gpu::HIDING_VARIABLES;
-use crate::model::{Ask, Reply, Task, WorkerId};
+use crate::model::{Reply, Request, Task, WorkerId};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -59,8 +59,9 @@ impl Fleet {
     }
 
     /// A worker that cannot take this has ended or hung, and is found out as such.
-    pub fn ask(&mut self, id: WorkerId, asks: &[Ask]) {
-        if let (Some(worker), Ok(mut line)) = (self.workers.get_mut(&id), serde_json::to_vec(asks))
+    pub fn ask(&mut self, id: WorkerId, request: &Request) {
+        if let (Some(worker), Ok(mut line)) =
+            (self.workers.get_mut(&id), serde_json::to_vec(request))
         {
             line.push(b'\n');
             let _ = worker.socket.write_all(&line);

@@ -111,6 +111,7 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
             std::io::BufRead::lines(std::io::BufReader::new(ours.try_clone().unwrap()));
         for _ in 0..3 {
             let asks: Value = (0..3).map(|n| json!({"index": n, "shared": true})).collect();
+            let asks = json!({"asks": asks, "glance": false});
             writeln!(ours, "{asks}").unwrap();
             let cards = replies.by_ref().map(Result::unwrap).filter(|r| r.starts_with("{\"Card\""));
             assert_eq!(cards.take(3).filter(|reply| reply.contains("devices")).count(), 3);

@@ -110,3 +110,26 @@ fn energy_comes_from_the_counter_or_else_from_power() {
     }
     assert_eq!(last["power_watts"], 600.0);
 }
+
+#[test]
+fn a_restart_of_the_monitor_heals_no_gpu() {
+    let node = Node::new("gpu 0; gpu 1; gpu 2");
+    let mut first = node.ads("-state-file state");
+    first.until_ad(|ad| ad.has_status("ok"));
+    node.set("xid 0 79; remove 1");
+    first.until_ad(|ad| listed(ad, "Unhealthy") == [0, 1]);
+    first.stop();
+    let mut second = node.ads("-state-file state");
+    second.until_ad(|ad| listed(ad, "NeedsReset") == [0] && listed(ad, "Lost") == [1]);
+}
+
+#[test]
+fn an_xid_is_kept_although_its_gpu_then_fails() {
+    let node = Node::new("gpu 0; gpu 1");
+    let mut monitor = node.ads("");
+    monitor.until_ad(|ad| ad.has_status("ok"));
+    node.set("xid 0 119; fault 0 * error:999");
+    monitor.until_ad(|ad| listed(ad, "Unresponsive") == [0]);
+    node.set("fault 0 * off");
+    monitor.until_ad(|ad| listed(ad, "NeedsReset") == [0]);
+}

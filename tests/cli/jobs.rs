@@ -259,7 +259,9 @@ fn slow_calls_are_made_no_more_often_than_their_figures_need() {
             "{:?}",
             node.world.calls()
         );
-        for name in ["DeviceGetTotalEnergy", "DeviceGetTotalEcc", "DeviceGetFieldValues", "Init"] {
+        // Energy is read every 2 s just after a process has come.
+        assert!((1..=seconds as u64 / 2 + 2).contains(&calls("DeviceGetTotalEnergy")));
+        for name in ["DeviceGetTotalEcc", "DeviceGetFieldValues", "Init"] {
             assert!((1..=tens).contains(&calls(name)), "{:?}", node.world.calls());
         }
     });

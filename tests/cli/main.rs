@@ -15,4 +15,5 @@ mod isolation;
 mod jobs;
 mod lifecycle;
 mod output;
+mod resting;
 mod sampling;

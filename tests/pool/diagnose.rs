@@ -83,3 +83,26 @@ fn the_sharing_bug_and_ignored_updates_of_23_9() {
     let count = "fail: count: the startd advertises 1 GPUs, and the configuration lists 2";
     assert_fails_with(&pool, &[count, "HTCONDOR-2678", "warn: updates: HTCondor 23.9.6 ignores"]);
 }
+
+#[test]
+fn a_wrong_option_shows_in_the_slot_and_in_the_diagnosis() {
+    let pool = with_arguments(ours("gpu 0"), "-intervall 5").start();
+    wait_for_slot(
+        &pool,
+        "slot1",
+        r#"GPUsMonitorStatus == "failed" && regexp("intervall", GPUsMonitorReason)"#,
+    );
+    assert_fails_with(&pool, &["fail: config: with '-intervall 5' it cannot start"]);
+}
+
+#[test]
+fn a_killed_monitor_and_gpus_given_as_a_count() {
+    let pool =
+        ours("gpu 0").listed_gpus("1").config("STARTD_CRON_GPUs_MONITOR_PERIOD = 300").start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    pool.sh(User::Root, &format!("kill -9 {}", pool.monitor_pid().unwrap()));
+    assert_fails_with(
+        &pool,
+        &["fail: monitor: it is not running", "warn: ids: the slots' GPUs have no ids"],
+    );
+}

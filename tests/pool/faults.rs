@@ -81,3 +81,14 @@ fn a_dead_monitors_figures_expire_and_a_changed_power_limit_shows() {
     let later = pool.slot("slot1").raw("GPUsMonitorStatus").replace("time()", "(time() + 3600)");
     assert_eq!(pool.slot("slot1").get(&later), "stale");
 }
+
+#[test]
+fn work_done_during_a_pause_is_unknown_and_not_zero() {
+    let pool = with_arguments(ours("gpu 0"), "-interval 2s -pause-file /pool/marks/pause");
+    let pool = pool.default_intervals().start();
+    let script = "hold 12; mark pause; hold 3; gpu 0 1 5000; hold 60; release 0; rm /pool/marks/pause; hold 12";
+    let record = pool.wait_finished(pool.submit(script, ""), 2 * PATIENCE);
+    assert_eq!(record.get("GPUsAverageUsage ?: GPUsUsage ?: GPUsMemoryUsage"), "undefined");
+    let next = pool.wait_finished(pool.submit("hold 12", ""), PATIENCE);
+    assert_eq!([next.get("GPUsUsage"), next.get("GPUsMemoryUsage")], ["0.0", "0"]);
+}

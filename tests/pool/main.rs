@@ -5,6 +5,7 @@ mod fake;
 #[path = "../support/pool.rs"]
 mod pool;
 
+mod aged;
 mod attribution;
 mod cases;
 mod devices;

@@ -2,7 +2,10 @@
 
 use super::Checks;
 use super::tool::{self, Failure};
+use crate::cli;
+use crate::commands::sampler::procfs;
 use crate::model::{DeviceReport, Fault, Report};
+use crate::slots::{STARTD, Stat};
 use std::collections::BTreeSet;
 
 const RESTART: &str = "condor_restart -peaceful -startd";
@@ -33,11 +36,11 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
         return checks.fail("config", &failure.to_string(), "repair HTCondor's configuration");
     }
     updates(checks, version);
-    let configured = config(checks);
+    let program = config(checks);
     match query_startd() {
         Ok(slots) => {
-            if configured {
-                running(checks, &slots);
+            if let Some(program) = program {
+                running(checks, &slots, &program);
             }
             ids(checks, &slots, report, cuda_fault);
             count(checks, &slots, version);
@@ -91,8 +94,21 @@ fn updates(checks: &mut Checks, version: Option<Version>) {
     checks.warn("updates", &detail, "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later");
 }
 
-/// Returns whether some monitor other than the stock one is configured.
-fn config(checks: &mut Checks) -> bool {
+fn bad_arguments() -> Option<String> {
+    let arguments = setting("STARTD_CRON_GPUs_MONITOR_ARGS")?;
+    // Arguments in HTCondor's quoted syntax cannot be split at spaces.
+    let words = Some(&arguments).filter(|text| !text.contains('"'))?.split_whitespace();
+    match cli::parse(["condor_gpu_monitor"].into_iter().chain(words).map(Into::into).collect()) {
+        Err(error) => {
+            Some(format!("with '{arguments}' it cannot start: {}", cli::complaint(&error)))
+        }
+        Ok(cli) => (cli.once || cli.diagnose || cli.json || cli.table)
+            .then(|| format!("with '{arguments}' it sends no stream of ads")),
+    }
+}
+
+/// Returns the configured monitor, if it is one that can send our ads.
+fn config(checks: &mut Checks) -> Option<String> {
     let jobs = setting("STARTD_CRON_JOBLIST").unwrap_or_default();
     if !items(&jobs).any(|job| job.eq_ignore_ascii_case("GPUs_MONITOR")) {
         let (detail, fix) = match setting("MACHINE_RESOURCE_GPUs") {
@@ -106,12 +122,15 @@ fn config(checks: &mut Checks) -> bool {
             ),
         };
         checks.fail("config", detail, &format!("{fix} {RESTART}"));
-        return false;
+        return None;
     }
     let program = setting("STARTD_CRON_GPUs_MONITOR_EXECUTABLE").unwrap_or_default();
     let fix =
         format!("set GPU_MONITOR to this program, as 90-gpu-monitor.conf does, then {RESTART}");
-    if program.ends_with("condor_gpu_utilization") {
+    if let Some(detail) = bad_arguments() {
+        let fix = "correct STARTD_CRON_GPUs_MONITOR_ARGS, run condor_reconfig, and end the monitor";
+        checks.fail("config", &detail, fix);
+    } else if program.ends_with("condor_gpu_utilization") {
         checks.fail("config", &format!("the stock monitor is configured: {program}"), &fix);
     } else if rustix::fs::access(&program, rustix::fs::Access::EXEC_OK).is_err() {
         checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
@@ -127,9 +146,9 @@ fn config(checks: &mut Checks) -> bool {
                 "have 90-gpu-monitor.conf read after 'use feature : GPUs'",
             );
         }
-        return true;
+        return Some(program);
     }
-    false
+    None
 }
 
 /// Asks this node's startd, and not the collector, whose copy can be minutes old.
@@ -166,7 +185,18 @@ fn query_startd() -> Result<Slots, String> {
     Ok(slots)
 }
 
-fn running(checks: &mut Checks, slots: &Slots) {
+/// Whether a startd has a child by the name of `program`, or by ours. True if we cannot tell.
+fn has_process(program: &str) -> bool {
+    let proc = procfs();
+    let names = [program.rsplit('/').next().unwrap_or_default(), "condor_gpu_monitor"];
+    // The kernel keeps the first 15 bytes of a name.
+    let named = |process: &Stat| names.iter().any(|name| format!("{name:.15}") == process.name);
+    let under_startd = |process: &Stat| proc.stat(process.parent).is_some_and(|p| p.name == STARTD);
+    proc.stat(1).is_none()
+        || proc.all().iter().any(|process| named(process) && under_startd(process))
+}
+
+fn running(checks: &mut Checks, slots: &Slots, program: &str) {
     let see_log = "look for GPUs_MONITOR in the StartLog";
     let Some((status, reason)) = &slots.monitor else {
         let (detail, fix) = match slots.total_gpus {
@@ -183,6 +213,9 @@ fn running(checks: &mut Checks, slots: &Slots) {
     };
     let detail = format!("the slot ads show the status '{status}' {reason}");
     match status.as_str() {
+        _ if !has_process(program) => {
+            checks.fail("monitor", &format!("it is not running, though {detail}"), see_log)
+        }
         "ok" => checks.pass("monitor", detail.trim_end()),
         "stale" | "stopped" => {
             checks.fail("monitor", &detail, &format!("it is not running; {see_log}"))
@@ -191,9 +224,9 @@ fn running(checks: &mut Checks, slots: &Slots) {
         "failed" => checks.fail(
             "monitor",
             &detail,
-            "run -diagnose as the condor user, and follow its advice",
+            "follow the checks above; if those pass, repeat them as the condor user",
         ),
-        _ => checks.warn("monitor", &detail, "follow the checks above; it recovers by itself"),
+        _ => checks.warn("monitor", &detail, "mend the cause that it names; it needs no restart"),
     }
 }
 
@@ -207,7 +240,10 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
             format!("{} can be matched to GPUs only through CUDA: {fault}", by_index.join(", "));
         checks.fail("ids", &detail, "repair CUDA, or name the GPUs by UUID and not by index");
     }
-    if !others.is_empty() {
+    if !others.is_empty() && !report.faults.is_empty() {
+        let detail = format!("not matched to a GPU while there are faults: {}", others.join(", "));
+        checks.warn("ids", &detail, "mend the faults above, and check again");
+    } else if !others.is_empty() {
         let detail = format!(
             "AssignedGPUs has ids that match no GPU here, whose jobs get no figures: {}",
             others.join(", ")
@@ -218,7 +254,11 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
             &format!("correct MACHINE_RESOURCE_GPUs if it is set, then {RESTART}"),
         );
     }
-    if by_index.is_empty() && others.is_empty() {
+    if slots.assigned.is_empty() && slots.total_gpus > 0 {
+        let detail =
+            "the slots' GPUs have no ids, so slots get no device figures, and unused GPUs no zeros";
+        checks.warn("ids", detail, "list ids in MACHINE_RESOURCE_GPUs, and not a count");
+    } else if by_index.is_empty() && others.is_empty() {
         checks
             .pass("ids", &format!("all {} ids in AssignedGPUs match a GPU", slots.assigned.len()));
     }
@@ -238,7 +278,7 @@ fn listed_gpus() -> Option<usize> {
 }
 
 fn count(checks: &mut Checks, slots: &Slots, version: Option<Version>) {
-    let Some(listed) = listed_gpus() else { return };
+    let Some(listed @ 1..) = listed_gpus() else { return };
     let detail = format!(
         "the startd advertises {} GPUs, and the configuration lists {listed}",
         slots.total_gpus

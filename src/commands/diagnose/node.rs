@@ -21,7 +21,7 @@ pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report) {
         None if report.simulated => {
             checks.warn("driver", "the GPUs are simulated", "leave out -simulate")
         }
-        None => checks.pass("driver", &format!("loaded, with {} GPUs", supervisor.cards.len())),
+        None => checks.pass("driver", &format!("loaded; GPUs: {}", supervisor.cards.len())),
     }
     match &supervisor.ordinals_fault {
         Some(fault) if fault.kind == FaultKind::NoLibrary && supervisor.driver_fault.is_none() => {
@@ -99,7 +99,7 @@ fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report) {
             true => "",
             false => "; in this pid namespace only a running GPU job can prove it",
         };
-        let found = format!("found {jobs} jobs and {others} other processes on GPUs");
+        let found = format!("on GPUs now: {jobs} in slots, {others} outside");
         checks.pass("tracing", &format!("uid {uid} can trace processes to slots; {found}{caveat}"));
     }
 }

@@ -25,6 +25,13 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn is_unchanged(&self, device: &Device, layout: Layout, calls: &mut Calls) -> bool {
+        self.previous.as_ref().is_some_and(|(memory, compute)| {
+            read_memory(device, calls) == Ok(*memory)
+                && processes::list(device, List::Compute, layout, calls) == *compute
+        })
+    }
+
     /// `weights_period` is `None` for a device with at most one owner.
     pub fn read(
         &mut self,

@@ -3,7 +3,7 @@
 use super::activity::integer;
 use super::call::raw;
 use crate::gpu::Calls;
-use crate::model::{Health, Power};
+use crate::model::{Health, Power, Reply};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::nvml_try;
@@ -61,8 +61,9 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn hardware_errors(&mut self, card: &Device, calls: &mut Calls) -> Vec<u64> {
-        let Some(set) = self.open(card, calls) else { return Vec::new() };
+    /// Tells the monitor of the latest hardware error, if there has been one.
+    pub fn forward(&mut self, card: &Device, calls: &mut Calls) {
+        let Some(set) = self.open(card, calls) else { return };
         let next = || {
             // SAFETY: the struct holds only numbers and a raw pointer, for which zero is valid.
             let mut event: sys::nvmlEventData_t = unsafe { zeroed() };
@@ -71,7 +72,9 @@ impl Events {
             calls.nvml("nvmlEventSetWait", wait).ok().map(|()| event.eventData)
         };
         let xids = std::iter::from_fn(next).take(EVENTS_PER_LOOK);
-        xids.filter(|xid| HARDWARE_XIDS.contains(xid)).collect()
+        if let Some(xid) = xids.filter(|xid| HARDWARE_XIDS.contains(xid)).last() {
+            calls.reply(&Reply::HardwareError(xid));
+        }
     }
 
     fn open(&mut self, card: &Device, calls: &mut Calls) -> Option<sys::nvmlEventSet_t> {

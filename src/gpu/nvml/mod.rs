@@ -15,6 +15,8 @@ use nvml_wrapper::{Device, Nvml};
 use std::collections::BTreeMap;
 
 const HEALTH_PERIOD: Seconds = 30.0;
+const EAGER_FOR: Seconds = 30.0;
+const EAGER_PERIOD: Seconds = 2.0;
 const WEIGHTS_PERIOD: Seconds = 3.0;
 
 /// The library is never shut down, since that call can block; the worker is killed instead.
@@ -28,11 +30,13 @@ pub struct NvmlDriver {
 struct Card {
     handle: Device<'static>,
     uuid: String,
-    mig: bool,
+    mig: Option<bool>,
     /// By the first id of each device.
     readers: BTreeMap<String, Reader>,
     events: health::Events,
     has_counter: bool,
+    turnover_at: Option<Seconds>,
+    eager_due: Cadence,
     power_due: Cadence,
     health_due: Cadence,
 }
@@ -85,10 +89,12 @@ impl Driver for NvmlDriver {
         let card = Card {
             handle,
             uuid: uuid.clone(),
-            mig: false,
+            mig: None,
             readers: BTreeMap::new(),
             events: health::Events::default(),
             has_counter: false,
+            turnover_at: None,
+            eager_due: Cadence::default(),
             power_due: Cadence::default(),
             health_due: Cadence::default(),
         };
@@ -99,37 +105,62 @@ impl Driver for NvmlDriver {
     fn read(&mut self, ask: Ask, calls: &mut Calls) -> Probe<CardReading> {
         let card = self.cards.get_mut(&ask.index);
         let card = card.ok_or_else(|| Fault::new(FaultKind::Other, "the GPU is not open"))?;
-        if uuid_of(&card.handle, calls)? != card.uuid {
-            return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
+        // Events die with this worker, which a fault may end, so they are sent first and last.
+        card.events.forward(&card.handle, calls);
+        let reading = card.read(ask, self.layout, self.power_period, calls);
+        if reading.is_err() {
+            card.events.forward(&card.handle, calls);
         }
-        let periodic = card.power_due.due(calls.now(), self.power_period);
-        if periodic {
-            card.check_mig_mode(calls);
-        }
-        let weights_period = ask.shared.then_some(WEIGHTS_PERIOD.min(self.power_period));
-        let devices = card.read_devices(self.layout, weights_period, calls)?;
-        let at = calls.now();
-        // Energy is also read when processes come or go, so that it goes to those who drew it.
-        let turnover = card.readers.values().any(|reader| reader.turnover);
-        let power = (periodic || turnover || !card.has_counter).then(|| {
-            let power = health::power(&card.handle, periodic || card.has_counter, calls);
-            card.has_counter = power.millijoules.is_some();
-            power
-        });
-        let health_due = card.health_due.due(at, HEALTH_PERIOD.min(3.0 * self.power_period));
-        let health = health_due.then(|| health::health(&card.handle, calls));
-        let hardware_errors = match periodic {
-            true => card.events.hardware_errors(&card.handle, calls),
-            false => Vec::new(),
-        };
-        Ok(CardReading { at, devices, power, health, hardware_errors, calls: Vec::new() })
+        reading
+    }
+
+    fn is_unchanged(&mut self, index: u32, calls: &mut Calls) -> bool {
+        let Some(card) = self.cards.get(&index) else { return false };
+        card.readers
+            .get(&card.uuid)
+            .is_some_and(|reader| reader.is_unchanged(&card.handle, self.layout, calls))
     }
 }
 
 impl Card {
+    fn read(
+        &mut self,
+        ask: Ask,
+        layout: processes::Layout,
+        power_period: Seconds,
+        calls: &mut Calls,
+    ) -> Probe<CardReading> {
+        if uuid_of(&self.handle, calls)? != self.uuid {
+            return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
+        }
+        let periodic = self.power_due.due(calls.now(), power_period);
+        if periodic || self.mig.is_none() {
+            self.check_mig_mode(calls);
+        }
+        let weights_period = ask.shared.then_some(WEIGHTS_PERIOD.min(power_period));
+        let devices = self.read_devices(layout, weights_period, calls)?;
+        let at = calls.now();
+        // Energy is also read when processes come or go, so that it goes to those who drew it,
+        // and for a while after, so that a short job's record lacks little.
+        let turnover = self.readers.values().any(|reader| reader.turnover);
+        self.turnover_at = turnover.then_some(at).or(self.turnover_at);
+        let eager = self.turnover_at.is_some_and(|then| at - then < EAGER_FOR)
+            && self.eager_due.due(at, EAGER_PERIOD);
+        let power = (periodic || turnover || eager || !self.has_counter).then(|| {
+            let power = health::power(&self.handle, periodic || self.has_counter, calls);
+            self.has_counter = power.millijoules.is_some();
+            power
+        });
+        let health_due = self.health_due.due(at, HEALTH_PERIOD.min(3.0 * power_period));
+        let health = health_due.then(|| health::health(&self.handle, calls));
+        Ok(CardReading { at, devices, power, health, turnover, calls: Vec::new() })
+    }
+
     fn check_mig_mode(&mut self, calls: &mut Calls) {
-        if let Ok(mode) = calls.nvml("nvmlDeviceGetMigMode", || self.handle.mig_mode()) {
-            self.mig = mode.current == 1;
+        match calls.nvml("nvmlDeviceGetMigMode", || self.handle.mig_mode()) {
+            Ok(mode) => self.mig = Some(mode.current == 1),
+            Err(fault) if fault.is_limitation() => self.mig = Some(false),
+            Err(_) => {}
         }
     }
 
@@ -154,7 +185,7 @@ impl Card {
     }
 
     fn targets(&self, calls: &mut Calls) -> Probe<Vec<Target>> {
-        if !self.mig {
+        if self.mig != Some(true) {
             return Ok(vec![Target { ids: vec![self.uuid.clone()], instance: None }]);
         }
         let mut targets: Vec<Target> = Vec::new();

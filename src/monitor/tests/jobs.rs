@@ -11,6 +11,8 @@ const MIB: u64 = 1 << 20;
 /// Pids below this are the jobs `slot<pid>`, which all began at time 0.
 const OUTSIDER: u32 = 4;
 
+const UNKNOWN: u32 = 900;
+
 /// A process's pid, percent and MiB.
 type Load = (u32, u32, u64);
 
@@ -21,9 +23,27 @@ struct Bench {
     millijoules: u64,
     unlisted: u64,
     no_weights: bool,
+    empty_weights: bool,
+    no_usage: bool,
+    no_list: bool,
+}
+
+fn unless<T>(failing: bool, value: T) -> Probe<T> {
+    if failing { Err(Fault::new(FaultKind::Other, "failed")) } else { Ok(value) }
 }
 
 impl Bench {
+    fn watched_since(&mut self) -> Option<Seconds> {
+        let device = &mut self.accounts.cards.get_mut(UUID).unwrap().devices[0];
+        device.report(self.now, true, &settings()).watched_since
+    }
+
+    #[track_caller]
+    fn assert_average(&self, job: usize, truth: f64) {
+        let average = self.jobs()[job].average_usage.unwrap();
+        assert!((average - truth).abs() < 0.01, "{average} for {truth}");
+    }
+
     fn run(&mut self, seconds: u32, loads: &[Load]) {
         self.accounts.found(Identity { uuid: UUID.into(), name: String::new() }, 0.0);
         for _ in 0..seconds {
@@ -37,13 +57,13 @@ impl Bench {
             let weights = loads.iter().map(|load| (load.0, load.1)).chain([(999, 50), (998, 1000)]);
             let device = DeviceReading {
                 ids: vec![UUID.into()],
-                activity: Ok(Activity { ring: None, rate }),
+                activity: unless(self.no_usage, Activity { ring: None, rate }),
                 memory: Ok(Memory { used, total: 1 << 40, source: Source::MemoryV2 }),
-                processes: Some(Ok(loads.iter().map(process).collect())),
-                weights: Some(match self.no_weights {
-                    true => Err(Fault::new(FaultKind::Unsupported, "")),
-                    false => Ok(weights.collect()),
-                }),
+                processes: Some(unless(self.no_list, loads.iter().map(process).collect())),
+                weights: Some(unless(
+                    self.no_weights,
+                    weights.filter(|_| !self.empty_weights).collect(),
+                )),
             };
             let power = Some(Power { milliwatts: None, millijoules: Some(self.millijoules) });
             let reading = CardReading {
@@ -58,6 +78,7 @@ impl Bench {
                     starter: pid,
                     started_ms: 0,
                 })),
+                UNKNOWN => Owner::Unknown { pid, why: "" },
                 _ => Owner::Outside { pid, name: "".into() },
             };
             self.accounts.read(UUID, reading, 0.0, &settings(), &mut owner_of);
@@ -83,7 +104,9 @@ proptest! {
 
     #[test]
     fn each_job_gets_its_own_usage_and_peak_and_the_energy_adds_up(stretches in stretches()) {
-        let mut bench = Bench::default();
+        // The first poll is at time 0, when the jobs begin.
+        let mut bench = Bench { now: -1.0, ..Bench::default() };
+        bench.run(1, &[]);
         stretches.iter().for_each(|(seconds, loads)| bench.run(*seconds, loads));
         for job in bench.jobs() {
             let own = || stretches.iter().flat_map(|(s, loads)| loads.iter().filter(|l| l.0 == job.job.starter).map(|l| (*s, l)));
@@ -133,4 +156,79 @@ fn recent_usage_and_idle_time_follow_the_load_and_lapse_with_the_readings() {
     let job = &bench.jobs()[0];
     assert_eq!((job.recent_usage, job.idle_seconds), (None, None));
     assert!((job.average_usage.unwrap() - 90.0 / 140.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_job_that_may_have_run_untraced_gets_no_zeros_afterwards() {
+    let mut bench = Bench::default();
+    bench.run(5, &[]);
+    assert_eq!(bench.watched_since(), Some(1.0));
+    // Outsiders that come and go do not hide it.
+    (10..15).for_each(|outsider| bench.run(1, &[(UNKNOWN, 90, 100), (outsider, 1, 1)]));
+    assert_eq!(bench.watched_since(), None);
+    bench.run(5, &[]);
+    assert_eq!(bench.watched_since(), Some(11.0));
+}
+
+#[test]
+fn a_job_that_opens_its_gpu_while_usage_is_failing_gets_a_true_average() {
+    let mut bench = Bench::default();
+    bench.run(5, &[]);
+    bench.no_usage = true;
+    bench.run(595, &[]);
+    bench.run(10, &[(1, 30, 100)]);
+    assert_eq!(bench.jobs()[0].average_usage, None);
+    bench.no_usage = false;
+    bench.run(600, &[(1, 30, 100)]);
+    bench.assert_average(0, 0.15);
+}
+
+#[test]
+fn time_without_a_process_list_is_not_idle_time() {
+    let mut bench = Bench::default();
+    bench.run(100, &[(1, 90, 100)]);
+    bench.no_list = true;
+    bench.run(900, &[(1, 90, 100)]);
+    bench.no_list = false;
+    bench.run(5, &[(1, 90, 100), (2, 0, 100)]);
+    bench.assert_average(0, 0.9);
+    assert_eq!(bench.jobs()[1].idle_seconds, Some(0.0));
+}
+
+#[test]
+fn short_holes_in_the_readings_keep_a_jobs_idle_start() {
+    let mut bench = Bench::default();
+    for _ in 0..6 {
+        bench.run(595, &[]);
+        bench.now += 5.0;
+    }
+    bench.run(600, &[(1, 100, 100)]);
+    bench.assert_average(0, 1.0 / 7.0);
+}
+
+#[test]
+fn empty_weights_at_a_change_of_jobs_cost_one_poll() {
+    let mut bench = Bench { empty_weights: true, ..Bench::default() };
+    bench.run(50, &[(1, 100, 100)]);
+    bench.run(50, &[(2, 80, 100)]);
+    bench.assert_average(0, 0.5);
+    bench.assert_average(1, 0.4);
+}
+
+#[test]
+fn an_ended_jobs_leftover_does_not_revive_it() {
+    let mut bench = Bench::default();
+    bench.run(5, &[(1, 50, 100)]);
+    bench.accounts.sweep(true, &mut |_| false);
+    bench.run(5, &[(1, 50, 100)]);
+    assert!(bench.jobs().is_empty());
+}
+
+#[test]
+fn idle_time_starts_over_after_an_unmeasured_stretch() {
+    let mut bench = Bench::default();
+    bench.run(30, &[(1, 0, 100)]);
+    bench.now += 40.0;
+    bench.run(20, &[(1, 0, 100)]);
+    assert_eq!(bench.jobs()[0].idle_seconds, Some(20.0));
 }

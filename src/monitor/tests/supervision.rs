@@ -55,7 +55,7 @@ impl Bench {
                 .into_iter()
                 .for_each(|id| self.work(id));
             if self.now.fract() == 0.0 {
-                self.supervisor.poll(self.now, &|_| false);
+                self.supervisor.poll(self.now, false, &|_| false);
             }
             self.supervisor.tick(self.now);
             for action in std::mem::take(&mut self.supervisor.actions) {
@@ -64,7 +64,7 @@ impl Bench {
                     Action::SpawnLister(id) => {
                         drop(self.workers.insert(id, Worker { lister: true, ..Worker::default() }))
                     }
-                    Action::Ask(id, asks) => self
+                    Action::Ask(id, Request { asks, .. }) => self
                         .workers
                         .get_mut(&id)
                         .unwrap()
@@ -162,6 +162,18 @@ fn a_start_that_hangs_beyond_sigkill_is_not_tried_for_ever() {
     bench.run(5000.0);
     // Four for NVML, and one for CUDA.
     assert_eq!((bench.stuck.len(), bench.workers.len()), (5, 0));
+}
+
+#[test]
+fn a_worker_set_apart_takes_the_other_cards_back_if_no_new_one_can_start() {
+    let mut bench = Bench::new();
+    bench.run(10.0);
+    bench.ills[CARDS] = Ill::Error;
+    for stalled in [true, false] {
+        bench.workers.values_mut().for_each(|worker| worker.hung = stalled);
+        bench.run(5.0);
+    }
+    assert!(bench.read_at.iter().all(|at| bench.now - at <= 1.0), "{:?}", bench.read_at);
 }
 
 #[test]

@@ -73,6 +73,11 @@ pub fn without_job_figures(device: Ad) -> Ad {
         .fold(device, |ad, name| ad.set(name, "undefined"))
 }
 
+/// Keeps the startd from deriving job figures, which would take unread time for idle time.
+pub fn without_derived_figures(device: Ad) -> Ad {
+    device.set("FirstUpdateUptimeGPUsSeconds", "undefined").set("GPUsMemoryUsage", "undefined")
+}
+
 pub fn machine(tag: &str, report: &Report, dates: Dates) -> Ad {
     Ad::new(tag, MACHINE)
         .set("GPUsMachineValidUntil", dates.valid_until)
@@ -106,6 +111,15 @@ pub fn status(report: &Report, dates: Dates) -> Ad {
         .set_or_undefined("GPUsMonitorLastReading", real(report.last_reading.map(f64::floor), 0))
         .set("GPUsMonitorSimulated", report.simulated);
     lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids))
+}
+
+/// The status of a monitor that cannot start. It asks for no update, as the startd repeats it.
+pub fn refusal(reason: &str, now: f64) -> String {
+    const LASTS: i64 = 1200;
+    let report =
+        Report { status: Status::Failed, reason: Some(reason.to_owned()), ..Report::default() };
+    let (made, until) = (now as i64, now as i64 + LASTS);
+    status(&report, Dates { made, current_until: until, valid_until: until }).blocks().concat()
 }
 
 /// What the job ad and the ad for unused GPUs share. `job_test` tells policies which job the

@@ -9,6 +9,9 @@ const YOUTH: Seconds = 300.0;
 /// An update reaches a job only after its starter has reported in, so one is repeated this late.
 const REPEAT_AT: Seconds = 10.0;
 
+const AVERAGE_STEP: f64 = 0.02;
+const LIVELY_FOR: Seconds = 30.0;
+
 pub enum Send {
     Nothing,
     Ad,
@@ -19,7 +22,8 @@ pub struct JobTag {
     pub job: Rc<Job>,
     /// Set when the ad has to be sent whatever its figures.
     pub outdated: bool,
-    pub young: bool,
+    /// Whether it is young, or its figures have been moving.
+    pub lively: bool,
     sent: Option<(Seconds, JobReport)>,
     advertised: Option<(Seconds, JobReport)>,
     /// Whether its GPU processes have ended since the last update.
@@ -29,12 +33,12 @@ pub struct JobTag {
 }
 
 impl JobTag {
-    pub fn new(job: Rc<Job>) -> Self {
-        let ration = Ration::full(1.0);
+    pub fn new(job: Rc<Job>, now: Seconds) -> Self {
+        let ration = Ration::new(16.0, now);
         Self {
             job,
             outdated: true,
-            young: true,
+            lively: true,
             sent: None,
             advertised: None,
             ended: false,
@@ -47,20 +51,29 @@ impl JobTag {
     pub fn decide(&mut self, job: &JobReport, now: Seconds, waits: Waits) -> Send {
         self.ended |= std::mem::replace(&mut self.was_active, job.active) && !job.active;
         let young = now - job.first_seen < YOUTH;
-        self.young = young;
+        self.lively =
+            young || self.advertised.as_ref().is_some_and(|(at, _)| now - at < LIVELY_FOR);
         let update = match &self.advertised {
             None => true,
             Some((at, _)) if !waited(*at, now, waits.urgent.max(1.0)) => false,
-            Some((at, old)) => {
+            Some((at, old)) if young => {
                 let repeat = *at < job.first_seen + REPEAT_AT && now >= job.first_seen + REPEAT_AT;
-                let grown = differ(
-                    old.energy_joules,
-                    job.energy_joules,
-                    0.1 * job.energy_joules.unwrap_or(0.0),
-                );
-                let wanted = self.ended || repeat || grown || moved(old, job, young);
-                // The end of its GPU work gives a job's last figures, so that may borrow.
-                wanted && (young || self.ration.take(now, if self.ended { 3.0 } else { 0.0 }))
+                let tenth = 0.1 * job.energy_joules.unwrap_or(0.0);
+                self.ended
+                    || repeat
+                    || moved(old, job, young)
+                    || differ(old.energy_joules, job.energy_joules, tenth)
+            }
+            // A job may end at any moment, so lesser news leaves tokens for what its record needs.
+            Some((_, old)) => {
+                let leapt = job.memory_mib > old.memory_mib.map(|mib| mib + mib / 20);
+                if leapt || differ(old.average_usage, job.average_usage, AVERAGE_STEP) {
+                    self.ration.take(now, 0.0)
+                } else if self.ended || job.memory_mib != old.memory_mib {
+                    self.ration.take(now, 6.0)
+                } else {
+                    moved(old, job, young) && self.ration.take(now, 14.0)
+                }
             }
         };
         let ad = self.sent.as_ref().is_none_or(|(at, old)| {
@@ -86,8 +99,11 @@ fn differ(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
 }
 
 fn moved(old: &JobReport, new: &JobReport, young: bool) -> bool {
-    differ(old.average_usage, new.average_usage, if young { 0.005 } else { 0.02 })
-        || differ(old.recent_usage, new.recent_usage, 0.1)
+    differ(
+        old.average_usage,
+        new.average_usage,
+        if young { AVERAGE_STEP / 4.0 } else { AVERAGE_STEP },
+    ) || differ(old.recent_usage, new.recent_usage, 0.1)
         || old.memory_mib != new.memory_mib
         || old.attribution != new.attribution
 }

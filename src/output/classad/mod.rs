@@ -9,5 +9,6 @@ mod ration;
 #[cfg(test)]
 mod tests;
 
-pub use blocks::once;
+pub use ad::PIPE_BUF;
+pub use blocks::{once, refusal};
 pub use publisher::{Publisher, SavedTags, Settings};

@@ -34,6 +34,8 @@ pub struct Settings {
 pub struct SavedTags {
     devices: BTreeSet<String>,
     jobs: Vec<Option<Job>>,
+    #[serde(default)]
+    retired: usize,
 }
 
 #[derive(Default)]
@@ -45,6 +47,10 @@ struct DeviceTag {
     /// What the startd has been told: the highest peak, the ids, whether power is known, and
     /// whether jobs get figures of their own.
     told: (Option<u64>, Vec<String>, bool, bool),
+    /// Whether it has gone unread, so that the startd would derive wrong figures from its ads.
+    has_gap: bool,
+    /// The power that was last sent.
+    watts: Option<f64>,
 }
 
 pub struct Publisher {
@@ -55,6 +61,8 @@ pub struct Publisher {
     next_burst: Seconds,
     devices: BTreeMap<String, DeviceTag>,
     generation: Option<String>,
+    /// How many tags of earlier generations the startd still evaluates.
+    retired: usize,
     jobs: Vec<Option<JobTag>>,
     blind: Vec<String>,
     watched: Watched,
@@ -77,13 +85,18 @@ impl Publisher {
             next_burst: 0.0,
             devices: saved.devices.into_iter().map(|id| (id, DeviceTag::default())).collect(),
             generation: None,
-            jobs: saved.jobs.into_iter().map(|job| job.map(Rc::new).map(JobTag::new)).collect(),
+            retired: saved.retired,
+            jobs: saved
+                .jobs
+                .into_iter()
+                .map(|job| Some(JobTag::new(Rc::new(job?), clock.now)))
+                .collect(),
             blind: Vec::new(),
             watched: Watched::default(),
             sent_watched: None,
             sent_status: None,
             advertised_status: String::new(),
-            status_ration: Ration::full(6.0),
+            status_ration: Ration::new(6.0, clock.now),
             unsaved: false,
         };
         publisher.generation = publisher.generation_now();
@@ -95,6 +108,7 @@ impl Publisher {
         SavedTags {
             devices: self.devices.keys().cloned().collect(),
             jobs: self.jobs.iter().map(job).collect(),
+            retired: self.retired,
         }
     }
 
@@ -107,7 +121,7 @@ impl Publisher {
     }
 
     fn stored(&self) -> usize {
-        self.devices.len() + self.jobs.len() + 3
+        self.devices.len() + self.jobs.len() + 3 + self.retired
     }
 
     fn waits(&self) -> Waits {
@@ -118,9 +132,9 @@ impl Publisher {
         self.queue.extend(ad.blocks());
     }
 
-    /// Whether no job is young enough for its figures to be needed within the second.
+    /// Whether no job's figures are needed within the second.
     pub fn can_wait(&self) -> bool {
-        self.settings.paced && !self.jobs.iter().flatten().any(|tag| tag.young)
+        self.settings.paced && !self.jobs.iter().flatten().any(|tag| tag.lively)
     }
 
     /// Whether so much is waiting that a further report should be put off.
@@ -154,12 +168,15 @@ impl Publisher {
             self.devices.entry(gpu.uuid.clone()).or_default();
         }
         for gpu in &report.gpus {
-            self.device(gpu, report.simulated, everything, clock);
+            self.device(gpu, report, everything, clock);
         }
         let old_generation = self.generation.take();
         self.generation = self.generation_now();
         let renewed = self.generation != old_generation;
         self.unsaved |= renewed;
+        if renewed && old_generation.is_some() {
+            self.retired += self.jobs.len() + 2;
+        }
         if let Some(generation) = &self.generation {
             let dates = dates(clock, self.settings.interval, 3.0);
             let ad = blocks::machine(&format!("machine-{generation}"), report, dates);
@@ -194,7 +211,8 @@ impl Publisher {
         self.status(report, everything, clock);
     }
 
-    fn device(&mut self, gpu: &DeviceReport, simulated: bool, forced: bool, clock: &Clock) {
+    fn device(&mut self, gpu: &DeviceReport, report: &Report, forced: bool, clock: &Clock) {
+        let stopping = report.status == Status::Stopped;
         let waits = self.waits();
         let Some(tag) = self.devices.get_mut(&gpu.uuid) else { return };
         tag.busy = sum_known([tag.busy, gpu.busy_seconds]);
@@ -203,22 +221,36 @@ impl Publisher {
         let news =
             (tag.told.0.max(tag.peak), gpu.ids(), gpu.power.power_watts.is_some(), own_figures);
         let withdrawn = tag.told.3 && !own_figures;
+        tag.has_gap = !gpu.blind && (tag.has_gap || (withdrawn && !stopping));
         let wait = if withdrawn || news.1 != tag.told.1 {
             0.0
         } else if news != tag.told {
             waits.news
-        } else if gpu.trusted || (tag.busy.is_none() && tag.peak.is_none()) {
-            // The slot's DeviceGPUsAverageUsage lags by this wait, so it starts short.
-            ((clock.now - self.born) / 2.0)
-                .clamp(waits.fallback.min(waits.heartbeat), waits.heartbeat)
-        } else {
+        } else if !gpu.trusted && (tag.busy.is_some() || tag.peak.is_some()) {
             waits.fallback
+        } else if gpu
+            .power
+            .power_watts
+            .zip(tag.watts)
+            .is_some_and(|(new, old)| (new - old).abs() > old / 4.0)
+        {
+            waits.pulse.min((clock.now - self.born) / 2.0).max(waits.fallback)
+        } else {
+            // The slot's DeviceGPUsAverageUsage lags by this wait, so it starts short.
+            (2.0 * waits.heartbeat).min((clock.now - self.born) / 2.0).max(waits.fallback)
         };
         if forced || tag.sent_at.is_none_or(|at| waited(at, clock.now, wait)) {
             let dates = dates(clock, waits.heartbeat, 3.0);
-            let ad = blocks::device(gpu, tag.busy.take(), tag.peak.take(), simulated, dates);
-            (tag.sent_at, tag.told) = (Some(clock.now), news);
-            self.push(&if withdrawn { blocks::without_job_figures(ad) } else { ad });
+            let mut ad =
+                blocks::device(gpu, tag.busy.take(), tag.peak.take(), report.simulated, dates);
+            if withdrawn {
+                ad = blocks::without_job_figures(ad);
+            }
+            if tag.has_gap {
+                ad = blocks::without_derived_figures(ad);
+            }
+            (tag.sent_at, tag.told, tag.watts) = (Some(clock.now), news, gpu.power.power_watts);
+            self.push(&ad);
         }
     }
 
@@ -239,7 +271,7 @@ impl Publisher {
                 self.jobs.push(None);
             }
             placed[position] = Some(job);
-            self.jobs[position] = Some(JobTag::new(job.job.clone()));
+            self.jobs[position] = Some(JobTag::new(job.job.clone(), clock.now));
         }
 
         let waits = self.waits();
@@ -268,7 +300,11 @@ impl Publisher {
         self.watched.except =
             jobs.iter().filter(|j| blocks::needs(j) > 0).map(|j| j.slot.clone()).collect();
         let unused = |watched: &Watched| {
-            blocks::unused(&format!("unused-{generation}"), watched, dates(clock, waits.pulse, 2.0))
+            blocks::unused(
+                &format!("unused-{generation}"),
+                watched,
+                dates(clock, waits.pulse, 1.25),
+            )
         };
         let (mut at, mut sent) = self.sent_watched.take().unzip();
         if sent.as_ref() != Some(&self.watched) && !ads.is_empty() {

@@ -5,7 +5,11 @@ use crate::model::Seconds;
 /// HTCondor's default `UPDATE_INTERVAL`.
 pub const DEFAULT_UPDATE_INTERVAL: Seconds = 300.0;
 
-/// Allows one collector update per default interval on average, so twice the default in all.
+/// The time in which a ration gains one update. It is longer than the default interval, so that
+/// with the first tokens the long-run total stays under twice the default rate.
+const REFILL: Seconds = 400.0;
+
+/// Collector updates that may be spent in a burst, and come back slowly.
 #[derive(Clone, Copy, Debug)]
 pub struct Ration {
     tokens: f64,
@@ -14,15 +18,16 @@ pub struct Ration {
 }
 
 impl Ration {
-    pub fn full(most: f64) -> Self {
-        Self { tokens: most, most, at: 0.0 }
+    /// Unspent, it grows to twice what it starts with.
+    pub fn new(tokens: f64, at: Seconds) -> Self {
+        Self { tokens, most: 2.0 * tokens, at }
     }
 
-    /// Takes a token, going up to `debt` below zero.
-    pub fn take(&mut self, now: Seconds, debt: f64) -> bool {
-        self.tokens = (self.tokens + (now - self.at) / DEFAULT_UPDATE_INTERVAL).min(self.most);
-        self.at = now;
-        let granted = self.tokens + debt >= 1.0;
+    /// Takes a token if that leaves `reserve` for greater needs.
+    pub fn take(&mut self, now: Seconds, reserve: f64) -> bool {
+        let elapsed = now - std::mem::replace(&mut self.at, now);
+        self.tokens = (self.tokens + elapsed / REFILL).min(self.most);
+        let granted = self.tokens >= 1.0 + reserve;
         self.tokens -= f64::from(granted);
         granted
     }
@@ -39,7 +44,7 @@ pub struct Waits {
     pub fallback: Seconds,
     /// For the status and the ad for unused GPUs, with no news.
     pub pulse: Seconds,
-    /// For devices and jobs with no news.
+    /// For jobs with no news; devices wait twice as long.
     pub heartbeat: Seconds,
 }
 
@@ -54,7 +59,7 @@ impl Waits {
             urgent: round / 30.0,
             news,
             fallback: interval.max(round / 2.0),
-            pulse: heartbeat.min(60.0).max(news),
+            pulse: heartbeat.min(120.0).max(news),
             heartbeat,
         }
     }

@@ -1,6 +1,5 @@
 //! The ads that a startd is sent over days of virtual time.
 
-use super::ad::PIPE_BUF;
 use super::*;
 use crate::model::*;
 use std::collections::BTreeSet;
@@ -114,7 +113,7 @@ fn a_long_restless_job_at_most_doubles_the_update_rate() {
         }];
     });
     assert!(bench.updates(0.0) - bench.updates(300.0) > 100);
-    assert!((280..=86_400 / 300 + 4).contains(&bench.updates(300.0)), "{}", bench.updates(300.0));
+    assert!((200..=86_400 / 300).contains(&bench.updates(300.0)), "{}", bench.updates(300.0));
 }
 
 #[test]
@@ -124,6 +123,22 @@ fn a_steady_job_asks_for_no_update_until_its_gpu_work_ends() {
     assert_eq!(bench.updates(20.0), 0);
     bench.run(1, |report, _| report.jobs[0].active = false);
     assert_eq!(bench.updates(20.0), 1);
+}
+
+#[test]
+fn a_long_jobs_last_surge_is_advertised_although_its_memory_has_crept() {
+    let mut bench = Bench::new(1);
+    bench.run(7200, |report, now| {
+        report.jobs = vec![JobReport { memory_mib: Some(1000 + now as u64 / 60), ..job(1, 0.0) }]
+    });
+    for mib in [5000, 20_000, 39_000] {
+        bench.run(2, |report, _| report.jobs[0].memory_mib = Some(mib));
+    }
+    let last = *bench.blocks("job", 0.0).last().unwrap();
+    assert!(
+        last.ends_with("update:true\n") && value(last, "GPUsMemoryUsage") == Some("39000"),
+        "{last}"
+    );
 }
 
 #[test]

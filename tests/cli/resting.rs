@@ -1,0 +1,47 @@
+//! Under a startd a quiet node is polled every 5 s, with glances in between.
+
+use crate::harness::*;
+
+/// Waits until memory has been looked at five times with at most one reading of the rings.
+fn wait_until_resting(node: &Node, gpus: u64) {
+    wait_for("the monitor to rest", || {
+        let counts =
+            || ["Samples", "MemoryInfo"].map(|name| node.calls(&format!("nvmlDeviceGet{name}")));
+        let before = counts();
+        wait_for("five looks", || counts()[1] >= before[1] + 5 * gpus);
+        counts()[0] <= before[0] + gpus
+    });
+}
+
+#[test]
+fn a_short_spike_and_a_new_job_are_noticed_at_once() {
+    let node = Node::new("gpu 0; load 0 PID 0.5 100");
+    let mut startd = Startd::new(&node);
+    startd.monitor("-interval 10s");
+    wait_until_resting(&node, 1);
+    let job = startd.job("slot1_1");
+    let start = now();
+    node.set_at(start, &format!("load 0 {job} 0.2 7000"));
+    node.set_at(start + 1.5, &format!("load 0 {job} 0.2 50"));
+    let ad = startd.output.until_ad(|ad| ad.tag.starts_with("job"));
+    assert_eq!(ad.number("GPUsMemoryUsage"), 7000.0);
+}
+
+#[test]
+fn a_gpu_that_hangs_in_a_glance_is_named_and_the_others_lose_nothing() {
+    let node = Node::new("gpu 0; gpu 1; gpu 2");
+    let mut startd = Startd::new(&node);
+    let monitor = startd.monitor("-interval 5s -call-timeout 4s -retry-min 1min -retry-max 1min");
+    node.set("load 0 PID 0 100; load 2 PID 0 100");
+    wait_until_resting(&node, 3);
+    let start = now();
+    node.set_at(start, "fault 1 * hang; load 0 PID 0.5 100; load 2 PID 0.5 100");
+    node.set_at(start + 8.0, "load 0 PID 0 100; load 2 PID 0 100");
+    let ad = startd.output.until_ad(|ad| ad.get("GPUsMonitorUnresponsive").contains("GPU-"));
+    assert_eq!(ad.get("GPUsMonitorUnhealthy"), format!("{},{},CUDA1", short_id(1), uuid(1)));
+    wait_for("the load to end", || now() > start + 10.0);
+    signal(monitor, SIGTERM);
+    startd.output.until_ad(|ad| ad.has_status("stopped"));
+    let ads = Ad::parse_all(&startd.output.stdout());
+    [0, 2].into_iter().for_each(|gpu| assert_near(busy_seconds(&ads, gpu), 4.0, 0.08));
+}
