@@ -58,7 +58,7 @@ pub struct Cli {
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
     pub recent: f64,
 
-    /// Under a startd, the longest that an ad with no news waits; longer on nodes with very many devices
+    /// Under a startd, how long a job's ad with no news waits; longer with very many devices
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
     pub heartbeat: f64,
 

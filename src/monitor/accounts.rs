@@ -34,7 +34,6 @@ pub struct Saved {
     watches: BTreeMap<String, (Seconds, Seconds)>,
     ordinals: BTreeMap<u32, String>,
     /// By UUID. Xids are not replayed, and a GPU that has gone is not listed.
-    #[serde(default)]
     cards: BTreeMap<String, SavedCard>,
 }
 
@@ -96,7 +95,11 @@ impl Accounts {
         before.retain(|device| !first && device.read_at.is_some_and(|last| at - last < ABSENCE));
         card.devices.append(&mut before);
         if let Some(power) = reading.power {
-            for (job, joules) in card.energy.read(at, power, card.health.limits()[1]) {
+            card.energy.read(at, power, card.health.limits()[1]);
+        }
+        // The split waits for the busy seconds that it goes by.
+        if card.devices.iter().all(|device| device.sharing.pending.known == 0.0) {
+            for (job, joules) in card.energy.split() {
                 self.ledger.add_energy(&job, joules);
             }
         }

@@ -17,7 +17,10 @@ pub struct Meter {
     pub joules: Option<f64>,
     pub source: Option<Source>,
     last: Option<(Seconds, Option<u64>)>,
-    /// Each job's weight since the last reading; `None` stands for all other processes.
+    /// Whether there has been a reading since the last split, and the energy that it found.
+    due: bool,
+    unsplit: f64,
+    /// Each job's weight since the last split; `None` stands for all other processes.
     weights: BTreeMap<Option<Rc<Job>>, f64>,
 }
 
@@ -28,17 +31,16 @@ impl Meter {
         }
     }
 
-    /// Takes a reading, and returns each job's part of the energy since the last one.
-    pub fn read(&mut self, at: Seconds, power: Power, limit: Option<f64>) -> Vec<(Rc<Job>, f64)> {
+    pub fn read(&mut self, at: Seconds, power: Power, limit: Option<f64>) {
         let most = limit.map_or(MOST_WATTS, |limit| 2.0 * limit);
         let before = self.watts;
         self.watts =
             power.milliwatts.map(|mw| f64::from(mw) / 1e3).filter(|w| *w > 0.0 && *w <= most);
-        let weights = std::mem::take(&mut self.weights);
+        self.due = true;
         // A card that tells neither keeps no weights.
         let usable = self.watts.is_some() || power.millijoules.is_some();
         let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));
-        let Some((then, counter)) = last.filter(|last| last.0 < at) else { return Vec::new() };
+        let Some((then, counter)) = last.filter(|last| last.0 < at) else { return };
 
         // Counters have been seen stuck and absurd, and they restart with the driver.
         let counted = power.millijoules.zip(counter).and_then(|(new, old)| new.checked_sub(old));
@@ -49,18 +51,25 @@ impl Meter {
             (None, Some(watts)) if at - then <= WIDEST_GAP => {
                 ((watts + before.unwrap_or(watts)) / 2.0 * (at - then), Source::Power)
             }
-            _ => return Vec::new(),
+            _ => return,
         };
         *self.joules.get_or_insert(0.0) += joules;
         self.source = Some(source);
-        let total: f64 = weights.values().sum();
         // After a hole in the readings nobody knows who was there.
-        if total <= 0.0 || at - then > WIDEST_GAP {
+        if at - then <= WIDEST_GAP {
+            self.unsplit += joules;
+        }
+    }
+
+    /// Each job's part of the energy read since the last split.
+    pub fn split(&mut self) -> Vec<(Rc<Job>, f64)> {
+        if !std::mem::take(&mut self.due) {
             return Vec::new();
         }
-        weights
-            .into_iter()
-            .filter_map(|(job, weight)| Some((job?, joules * weight / total)))
-            .collect()
+        let (joules, weights) =
+            (std::mem::take(&mut self.unsplit), std::mem::take(&mut self.weights));
+        let total: f64 = weights.values().sum();
+        let part = |(job, weight): (Option<Rc<Job>>, f64)| Some((job?, joules * weight / total));
+        weights.into_iter().filter(|_| joules > 0.0 && total > 0.0).filter_map(part).collect()
     }
 }

@@ -47,7 +47,8 @@ pub struct Sharing {
     steady_polls: u32,
     /// How many polls in a row have found an unknown owner.
     unknown_polls: u32,
-    hidden: Span,
+    /// How long the device has been busy with no process listed.
+    hidden: Seconds,
 }
 
 impl Sharing {
@@ -91,7 +92,7 @@ impl Sharing {
         if let Some(fault) = &self.list_fault {
             return Some(fault.text.clone());
         }
-        if self.hidden.known > HIDDEN_AFTER {
+        if self.hidden > HIDDEN_AFTER {
             return Some("the GPU is busy, but the driver lists no process".to_owned());
         }
         // Unknown owners sort last. One that shows for a single poll has merely just ended.
@@ -112,11 +113,12 @@ impl Sharing {
         self.unknown_polls = if unknown { self.unknown_polls.saturating_add(1) } else { 0 };
         self.pending += span;
         if self.owners > 0 || self.list_fault.is_some() {
-            self.hidden = Span::default();
+            self.hidden = 0.0;
         } else if span.fraction().is_some_and(|busy| busy > HIDDEN_BUSY) {
-            self.hidden += span;
-        } else if self.hidden.known <= HIDDEN_AFTER && span.known > 0.0 {
-            self.hidden = Span::default();
+            // One poll proves little, however much it catches up on.
+            self.hidden += span.known.min(1.1);
+        } else if self.hidden <= HIDDEN_AFTER && span.known > 0.0 {
+            self.hidden = 0.0;
         }
 
         let Span { known, busy } = self.pending;

@@ -88,7 +88,12 @@ fn work_done_during_a_pause_is_unknown_and_not_zero() {
     let pool = pool.default_intervals().start();
     let script = "hold 12; mark pause; hold 3; gpu 0 1 5000; hold 60; release 0; rm /pool/marks/pause; hold 12";
     let record = pool.wait_finished(pool.submit(script, ""), 2 * PATIENCE);
-    assert_eq!(record.get("GPUsAverageUsage ?: GPUsUsage ?: GPUsMemoryUsage"), "undefined");
+    assert_eq!(
+        record.get("GPUsAverageUsage ?: GPUsUsage ?: GPUsMemoryUsage"),
+        "undefined",
+        "{}",
+        record.long()
+    );
     let next = pool.wait_finished(pool.submit("hold 12", ""), PATIENCE);
     assert_eq!([next.get("GPUsUsage"), next.get("GPUsMemoryUsage")], ["0.0", "0"]);
 }

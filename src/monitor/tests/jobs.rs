@@ -2,7 +2,7 @@
 
 use super::{seeded, settings};
 use crate::model::*;
-use crate::monitor::accounts::Accounts;
+use crate::monitor::{accounts::Accounts, busy::Span, sharing::Sharing};
 use proptest::prelude::*;
 use std::rc::Rc;
 
@@ -24,6 +24,7 @@ struct Bench {
     unlisted: u64,
     no_weights: bool,
     empty_weights: bool,
+    slow_weights: bool,
     no_usage: bool,
     no_list: bool,
 }
@@ -63,7 +64,8 @@ impl Bench {
                 weights: Some(unless(
                     self.no_weights,
                     weights.filter(|_| !self.empty_weights).collect(),
-                )),
+                ))
+                .filter(|_| !self.slow_weights || self.now % 3.0 == 0.0),
             };
             let power = Some(Power { milliwatts: None, millijoules: Some(self.millijoules) });
             let reading = CardReading {
@@ -231,4 +233,23 @@ fn idle_time_starts_over_after_an_unmeasured_stretch() {
     bench.now += 40.0;
     bench.run(20, &[(1, 0, 100)]);
     assert_eq!(bench.jobs()[0].idle_seconds, Some(20.0));
+}
+
+#[test]
+fn energy_goes_by_busy_seconds_although_it_is_read_more_often_than_the_weights() {
+    let mut bench = Bench { slow_weights: true, ..Bench::default() };
+    bench.run(300, &[(1, 70, 100), (2, 10, 100)]);
+    // 210 W, split 0.7 + 0.1 to 0.1 + 0.1.
+    for (job, watts) in bench.jobs().iter().zip([168.0, 42.0]) {
+        assert!((job.energy_joules.unwrap() / 300.0 - watts).abs() < 1.0, "{job:?}");
+    }
+}
+
+#[test]
+fn work_that_ended_in_a_hole_does_not_look_like_hidden_processes() {
+    let mut sharing = Sharing::default();
+    sharing.settle(Span { known: 12.0, busy: 12.0 }, None);
+    assert_eq!(sharing.blindness(), None);
+    (0..2).for_each(|_| drop(sharing.settle(Span { known: 1.0, busy: 1.0 }, None)));
+    assert!(sharing.blindness().is_some());
 }

@@ -3,6 +3,7 @@
 
 mod ad;
 mod blocks;
+mod devices;
 mod jobs;
 mod publisher;
 mod ration;

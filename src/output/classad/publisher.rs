@@ -7,6 +7,7 @@
 
 use super::ad::Ad;
 use super::blocks::{self, Dates, Watched};
+use super::devices::{DeviceTag, Round};
 use super::jobs::{JobTag, Send};
 use super::ration::{DEFAULT_UPDATE_INTERVAL, Ration, Waits, waited};
 use crate::model::*;
@@ -34,23 +35,7 @@ pub struct Settings {
 pub struct SavedTags {
     devices: BTreeSet<String>,
     jobs: Vec<Option<Job>>,
-    #[serde(default)]
     retired: usize,
-}
-
-#[derive(Default)]
-struct DeviceTag {
-    sent_at: Option<Seconds>,
-    /// What has gathered since.
-    busy: Option<Seconds>,
-    peak: Option<u64>,
-    /// What the startd has been told: the highest peak, the ids, whether power is known, and
-    /// whether jobs get figures of their own.
-    told: (Option<u64>, Vec<String>, bool, bool),
-    /// Whether it has gone unread, so that the startd would derive wrong figures from its ads.
-    has_gap: bool,
-    /// The power that was last sent.
-    watts: Option<f64>,
 }
 
 pub struct Publisher {
@@ -167,8 +152,19 @@ impl Publisher {
         for gpu in &report.gpus {
             self.devices.entry(gpu.uuid.clone()).or_default();
         }
+        let waits = self.waits();
+        let round = Round {
+            report,
+            now: clock.now,
+            age: clock.now - self.born,
+            per_job: self.settings.per_job,
+            forced: everything,
+            waits,
+            dates: dates(clock, waits.heartbeat, 3.0),
+        };
         for gpu in &report.gpus {
-            self.device(gpu, report, everything, clock);
+            let ad = self.devices.get_mut(&gpu.uuid).and_then(|tag| tag.report(gpu, &round));
+            ad.iter().for_each(|ad| self.push(ad));
         }
         let old_generation = self.generation.take();
         self.generation = self.generation_now();
@@ -209,49 +205,6 @@ impl Publisher {
             }
         }
         self.status(report, everything, clock);
-    }
-
-    fn device(&mut self, gpu: &DeviceReport, report: &Report, forced: bool, clock: &Clock) {
-        let stopping = report.status == Status::Stopped;
-        let waits = self.waits();
-        let Some(tag) = self.devices.get_mut(&gpu.uuid) else { return };
-        tag.busy = sum_known([tag.busy, gpu.busy_seconds]);
-        tag.peak = tag.peak.max(gpu.memory_mib);
-        let own_figures = self.settings.per_job && gpu.watched_since.is_some();
-        let news =
-            (tag.told.0.max(tag.peak), gpu.ids(), gpu.power.power_watts.is_some(), own_figures);
-        let withdrawn = tag.told.3 && !own_figures;
-        tag.has_gap = !gpu.blind && (tag.has_gap || (withdrawn && !stopping));
-        let wait = if withdrawn || news.1 != tag.told.1 {
-            0.0
-        } else if news != tag.told {
-            waits.news
-        } else if !gpu.trusted && (tag.busy.is_some() || tag.peak.is_some()) {
-            waits.fallback
-        } else if gpu
-            .power
-            .power_watts
-            .zip(tag.watts)
-            .is_some_and(|(new, old)| (new - old).abs() > old / 4.0)
-        {
-            waits.pulse.min((clock.now - self.born) / 2.0).max(waits.fallback)
-        } else {
-            // The slot's DeviceGPUsAverageUsage lags by this wait, so it starts short.
-            (2.0 * waits.heartbeat).min((clock.now - self.born) / 2.0).max(waits.fallback)
-        };
-        if forced || tag.sent_at.is_none_or(|at| waited(at, clock.now, wait)) {
-            let dates = dates(clock, waits.heartbeat, 3.0);
-            let mut ad =
-                blocks::device(gpu, tag.busy.take(), tag.peak.take(), report.simulated, dates);
-            if withdrawn {
-                ad = blocks::without_job_figures(ad);
-            }
-            if tag.has_gap {
-                ad = blocks::without_derived_figures(ad);
-            }
-            (tag.sent_at, tag.told, tag.watts) = (Some(clock.now), news, gpu.power.power_watts);
-            self.push(&ad);
-        }
     }
 
     /// Sends the jobs' news. Under a startd this is called after every poll.
