@@ -97,11 +97,9 @@ impl Accounts {
         if let Some(power) = reading.power {
             card.energy.read(at, power, card.health.limits()[1]);
         }
-        // The split waits for the busy seconds that it goes by.
-        if card.devices.iter().all(|device| device.sharing.pending.known == 0.0) {
-            for (job, joules) in card.energy.split() {
-                self.ledger.add_energy(&job, joules);
-            }
+        let settled = card.devices.iter().all(|device| device.sharing.pending.known == 0.0);
+        for (job, joules) in card.energy.split(at, settled) {
+            self.ledger.add_energy(&job, joules);
         }
     }
 

@@ -6,10 +6,11 @@ use super::energy::{Meter, PRESENCE};
 use super::ledger::Ledger;
 use super::sharing::Sharing;
 use crate::model::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// After a longer hole in the readings, a job may have used the device unseen.
 const FORGIVEN_GAP: Seconds = 15.0;
+const MOST_WATCHES: usize = 32;
 /// How long a device stays under suspicion after it had processes that could not be traced.
 const SUSPICION: Seconds = 86_400.0;
 /// No device has this much memory.
@@ -39,6 +40,7 @@ pub struct Device {
     pub sharing: Sharing,
     /// The first and last instants of the present watch for jobs.
     pub watch: Option<(Seconds, Seconds)>,
+    earlier_watches: VecDeque<(Seconds, Seconds)>,
     pub read_at: Option<Seconds>,
     interval: Interval,
     /// Busy seconds not yet reported, and since when they have been gathering.
@@ -57,6 +59,7 @@ impl Device {
             clock: BusyClock::new(since),
             sharing: Sharing::default(),
             watch: None,
+            earlier_watches: VecDeque::new(),
             read_at: None,
             interval: Interval::default(),
             unreported: 0.0,
@@ -103,8 +106,10 @@ impl Device {
             let bytes = listed.filter(|bytes| *bytes <= most).max(sole);
             if let Some(job) = owner.job() {
                 let known_from = watched_since.map_or(unsettled, |since| since.min(unsettled));
-                let idle_before = unsettled - job.started().max(known_from);
-                books.ledger.observe(job, &self.ids[0], at, bytes, idle_before);
+                let overlap = |(from, to): (Seconds, Seconds)| to - job.started().max(from);
+                let earlier = self.earlier_watches.iter().map(|watch| overlap(*watch).max(0.0));
+                let absence = (earlier.sum(), overlap((known_from, unsettled)));
+                books.ledger.observe(job, &self.ids[0], at, bytes, absence);
             }
             if books.settings.list_users {
                 let peak = &mut self.interval.users.entry(owner.clone()).or_default().1;
@@ -113,8 +118,9 @@ impl Device {
             books.energy.weigh(owner, PRESENCE * elapsed * size);
         }
         if let Some(settlement) = settlement.filter(|settlement| settlement.known > 0.0) {
-            // While processes go untraced, no job is known to have been idle.
-            if watched_since.is_some() && !settlement.is_unclaimed() {
+            // While processes go unlisted, no job is known to have been idle.
+            let listed = watched_since.is_some() || !settlement.parts.is_empty();
+            if listed && !settlement.is_unclaimed() {
                 books.ledger.bill(&self.ids[0], at, &settlement, books.settings.recent);
             }
             self.interval.settled += settlement.known;
@@ -130,12 +136,16 @@ impl Device {
 
     /// Since when every job that used the device has been seen; `None` while some may not be.
     fn keep_watch(&mut self, at: Seconds) -> Option<Seconds> {
-        let unbroken = self.watch.take().filter(|(_, last)| at - last <= FORGIVEN_GAP);
-        if self.sharing.blindness().is_some() {
+        let blind = self.sharing.blindness().is_some();
+        if let Some(broken) = self.watch.take_if(|(_, last)| blind || at - *last > FORGIVEN_GAP) {
+            self.earlier_watches.push_front((broken.0, broken.1.min(at)));
+            self.earlier_watches.truncate(MOST_WATCHES);
+        }
+        if blind {
             self.last_blind = Some(at);
             return None;
         }
-        Some(self.watch.insert((unbroken.map_or(at, |watch| watch.0), at)).0)
+        Some(self.watch.insert((self.watch.map_or(at, |watch| watch.0), at)).0)
     }
 
     /// With unified memory there is no device figure, and the processes' sum stands in.

@@ -10,6 +10,8 @@ pub const PRESENCE: f64 = 0.1;
 const MOST_WATTS: f64 = 3000.0;
 /// Power is integrated only between readings that are this close.
 const WIDEST_GAP: Seconds = 15.0;
+/// How long a split waits for its busy seconds. MIG instances may never all be settled at once.
+const PATIENCE: Seconds = 10.0;
 
 #[derive(Default)]
 pub struct Meter {
@@ -17,8 +19,8 @@ pub struct Meter {
     pub joules: Option<f64>,
     pub source: Option<Source>,
     last: Option<(Seconds, Option<u64>)>,
-    /// Whether there has been a reading since the last split, and the energy that it found.
-    due: bool,
+    /// The time of the first reading since the last split, and the energy found since.
+    due_since: Option<Seconds>,
     unsplit: f64,
     /// Each job's weight since the last split; `None` stands for all other processes.
     weights: BTreeMap<Option<Rc<Job>>, f64>,
@@ -36,7 +38,7 @@ impl Meter {
         let before = self.watts;
         self.watts =
             power.milliwatts.map(|mw| f64::from(mw) / 1e3).filter(|w| *w > 0.0 && *w <= most);
-        self.due = true;
+        self.due_since.get_or_insert(at);
         // A card that tells neither keeps no weights.
         let usable = self.watts.is_some() || power.millijoules.is_some();
         let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));
@@ -61,9 +63,10 @@ impl Meter {
         }
     }
 
-    /// Each job's part of the energy read since the last split.
-    pub fn split(&mut self) -> Vec<(Rc<Job>, f64)> {
-        if !std::mem::take(&mut self.due) {
+    /// Each job's part of the energy read since the last split. `settled` says whether all busy
+    /// seconds so far have been weighed.
+    pub fn split(&mut self, at: Seconds, settled: bool) -> Vec<(Rc<Job>, f64)> {
+        if self.due_since.take_if(|since| settled || at - *since >= PATIENCE).is_none() {
             return Vec::new();
         }
         let (joules, weights) =

@@ -21,7 +21,7 @@ const RECENT_STEPS: f64 = 20.0;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Share {
     total: Span,
-    /// Busy seconds that were billed without weights, and so may be a neighbour's.
+    /// Busy seconds that may be a neighbour's, for want of weights or of a process's owner.
     doubtful: Seconds,
     idle: Seconds,
     measured_at: Option<Seconds>,
@@ -49,15 +49,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Notes that a job is on a device. The first time, `idle_before` gives how much of its run
-    /// it is known to have spent off that device.
+    /// Notes that a job is on a device. The first time, the last argument gives how much of its
+    /// run it is known to have spent off that device: before a hole in the readings, and since.
     pub fn observe(
         &mut self,
         job: &Rc<Job>,
         device: &str,
         now: Seconds,
         bytes: Option<u64>,
-        idle_before: Seconds,
+        (earlier, idle): (Seconds, Seconds),
     ) {
         if self.ended.contains(job) {
             return;
@@ -66,9 +66,9 @@ impl Ledger {
         let account = account.or_insert_with(|| Account { first_seen: now, ..Account::default() });
         account.peak_bytes = account.peak_bytes.max(bytes);
         if !account.shares.contains_key(device) {
-            let total = Span { known: idle_before, busy: 0.0 };
-            let history = [(now - idle_before, Span::default()), (now, total)].into();
-            let share = Share { total, idle: idle_before, history, ..Share::default() };
+            let [before, total] = [earlier, earlier + idle].map(|known| Span { known, busy: 0.0 });
+            let history = [(now - idle, before), (now, total)].into();
+            let share = Share { total, idle, history, ..Share::default() };
             account.shares.insert(device.to_owned(), share);
             self.by_device.entry(device.to_owned()).or_default().push(job.clone());
         }
@@ -80,9 +80,9 @@ impl Ledger {
             let account = self.accounts.get_mut(job);
             let Some(share) = account.and_then(|a| a.shares.get_mut(device)) else { continue };
             let known = settlement.known;
-            let busy = settlement.parts.get(&Owner::Job(job.clone())).copied().unwrap_or(0.0);
+            let (busy, doubtful) = settlement.part_of(job);
             share.total += Span { known, busy };
-            share.doubtful += if settlement.whole_device { busy } else { 0.0 };
+            share.doubtful += doubtful;
             // The job may have worked in a stretch that went unmeasured.
             if share.measured_at.is_some_and(|at| now - at - known > STALE_AFTER) {
                 share.idle = 0.0;

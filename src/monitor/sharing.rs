@@ -1,8 +1,9 @@
 //! Who is on one device, and how its busy seconds are shared among them.
 
 use super::busy::Span;
-use crate::model::{Fault, Owner, Probe, Process, Seconds};
+use crate::model::{Fault, Job, Owner, Probe, Process, Seconds};
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 /// How long busy seconds may wait for the weights to share them by.
 const PATIENCE: Seconds = 7.0;
@@ -18,9 +19,18 @@ pub struct Settlement {
     pub parts: BTreeMap<Owner, Seconds>,
     /// With no weights to go by, each owner's part is the device's whole figure.
     pub whole_device: bool,
+    /// The part of processes that could not be traced, and so may be any job's.
+    untraced: Seconds,
 }
 
 impl Settlement {
+    /// The most busy seconds that can be a job's, and how many of those may be a neighbour's.
+    pub fn part_of(&self, job: &Rc<Job>) -> (Seconds, Seconds) {
+        let own = self.parts.get(&Owner::Job(job.clone())).copied().unwrap_or(0.0);
+        let most = (own + self.untraced).min(self.busy);
+        (most, if self.whole_device { most } else { most - own })
+    }
+
     /// Whether the device was busy for no listed process, such as one that lived between polls.
     pub fn is_unclaimed(&self) -> bool {
         self.parts.is_empty() && self.busy > HIDDEN_BUSY * self.known
@@ -142,6 +152,10 @@ impl Sharing {
                 let part = if settlement.whole_device { busy } else { busy / self.owners as f64 };
                 settlement.parts.extend(self.present.values().map(|owner| (owner.clone(), part)));
             }
+        }
+        if self.unknown_polls >= 2 {
+            let unknown = settlement.parts.iter().filter(|p| matches!(p.0, Owner::Unknown { .. }));
+            settlement.untraced = unknown.map(|part| part.1).sum();
         }
         (self.pending, self.bad_weights) = (Span::default(), 0);
         if self.present.len() != self.pids.len() {

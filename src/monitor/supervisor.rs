@@ -458,6 +458,7 @@ impl Supervisor {
             // No new worker can start for the other cards, so this one takes them back.
             if stranded && card.prompt > 0 {
                 (worker.role, card.apart, card.prompt) = (Role::Shared, false, 0);
+                self.renew_at = now;
             }
         }
         Some(News::Reading(card.uuid.clone()?, reading))

@@ -33,6 +33,16 @@ fn unless<T>(failing: bool, value: T) -> Probe<T> {
     if failing { Err(Fault::new(FaultKind::Other, "failed")) } else { Ok(value) }
 }
 
+fn owner_of(pid: u32) -> Owner {
+    match pid {
+        ..OUTSIDER => {
+            Owner::Job(Rc::new(Job { slot: format!("slot{pid}"), starter: pid, started_ms: 0 }))
+        }
+        UNKNOWN => Owner::Unknown { pid, why: "" },
+        _ => Owner::Outside { pid, name: "".into() },
+    }
+}
+
 impl Bench {
     fn watched_since(&mut self) -> Option<Seconds> {
         let device = &mut self.accounts.cards.get_mut(UUID).unwrap().devices[0];
@@ -73,15 +83,6 @@ impl Bench {
                 devices: vec![device],
                 power,
                 ..CardReading::default()
-            };
-            let mut owner_of = |pid| match pid {
-                ..OUTSIDER => Owner::Job(Rc::new(Job {
-                    slot: format!("slot{pid}"),
-                    starter: pid,
-                    started_ms: 0,
-                })),
-                UNKNOWN => Owner::Unknown { pid, why: "" },
-                _ => Owner::Outside { pid, name: "".into() },
             };
             self.accounts.read(UUID, reading, 0.0, &settings(), &mut owner_of);
         }
@@ -252,4 +253,58 @@ fn work_that_ended_in_a_hole_does_not_look_like_hidden_processes() {
     assert_eq!(sharing.blindness(), None);
     (0..2).for_each(|_| drop(sharing.settle(Span { known: 1.0, busy: 1.0 }, None)));
     assert!(sharing.blindness().is_some());
+}
+
+#[test]
+fn a_long_hole_in_the_readings_keeps_the_idle_time_before_it() {
+    let mut bench = Bench::default();
+    bench.run(3600, &[]);
+    bench.now += 20.0;
+    bench.run(5, &[]);
+    bench.run(600, &[(1, 100, 100)]);
+    bench.assert_average(0, 1.0 / 7.0);
+    assert_eq!(bench.jobs()[0].recent_usage, Some(1.0));
+}
+
+#[test]
+fn work_beside_an_untraced_process_counts_and_says_if_it_may_be_that_ones() {
+    for (percent, average, attribution) in
+        [(0, 0.72, Attribution::Job), (10, 0.81, Attribution::Device)]
+    {
+        let mut bench = Bench::default();
+        bench.run(95, &[(1, 0, 100)]);
+        bench.run(900, &[(1, 80, 100), (UNKNOWN, percent, 1)]);
+        bench.run(5, &[(1, 0, 100)]);
+        bench.assert_average(0, average);
+        assert_eq!(bench.jobs()[0].attribution, attribution);
+    }
+}
+
+#[test]
+fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
+    let mut accounts = Accounts::default();
+    accounts.found(Identity { uuid: UUID.into(), name: String::new() }, 0.0);
+    for second in 1..=600_u32 {
+        let instance = |n: u32| {
+            let process = |pid| Process { pid, bytes: Some(MIB), proxied: false };
+            let rate = Some(Rate { seconds: 1.0, percent: 50.0, source: Source::Gpm });
+            DeviceReading {
+                ids: vec![format!("MIG-0000000{n}")],
+                activity: Ok(Activity { ring: None, rate }),
+                memory: Ok(Memory { used: MIB, total: 1 << 34, source: Source::MemoryV2 }),
+                processes: Some(Ok(vec![process(2 * n), process(2 * n + 1)])),
+                weights: (second % 2 == n).then(|| Ok(vec![(2 * n, 25), (2 * n + 1, 25)])),
+            }
+        };
+        let reading = CardReading {
+            at: second.into(),
+            devices: vec![instance(0), instance(1)],
+            power: Some(Power { milliwatts: None, millijoules: Some(u64::from(second) * 200_000) }),
+            ..CardReading::default()
+        };
+        accounts.read(UUID, reading, 0.0, &settings(), &mut owner_of);
+    }
+    let jobs = accounts.jobs(600.0, &settings());
+    let watts: Vec<f64> = jobs.iter().map(|job| job.energy_joules.unwrap() / 600.0).collect();
+    assert!(watts.len() == 4 && watts.iter().all(|w| (w - 50.0).abs() < 1.5), "{watts:?}");
 }

@@ -174,6 +174,9 @@ fn a_worker_set_apart_takes_the_other_cards_back_if_no_new_one_can_start() {
         bench.run(5.0);
     }
     assert!(bench.read_at.iter().all(|at| bench.now - at <= 1.0), "{:?}", bench.read_at);
+    bench.ills[CARDS] = Ill::No;
+    bench.run(40.0);
+    assert_eq!(bench.supervisor.driver_fault, None);
 }
 
 #[test]
