@@ -200,6 +200,10 @@ impl Sampler {
                 }
                 Heard::Reply(reply) => {
                     self.trace(id, &reply);
+                    // A new worker takes no glances until a poll tells it to.
+                    if matches!(reply, Reply::Ready(_)) && self.resting {
+                        self.alert();
+                    }
                     let mut listed_at = now;
                     if let Reply::Card(Ok(reading)) = &reply {
                         (read, listed_at) = (true, reading.at);

@@ -17,7 +17,8 @@ const DEFAULT_PATH: &str = ".condor_gpu_monitor.state";
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
     version: u64,
-    /// The boot and the startd that it holds for. Jobs and tags outlive neither.
+    /// The boot and the startd that it holds for. Jobs and tags outlive neither. Simulated GPUs
+    /// have a scope of their own, or they would be missed as lost.
     scope: String,
     pub accounts: Saved,
     pub tags: SavedTags,
@@ -34,7 +35,9 @@ impl StateFile {
         let file = AtomicFile::new(path.filter(|path| *path != Path::new("none"))?);
         let boot = proc.text("sys", "kernel/random/boot_id").unwrap_or_default();
         let started = startd.and_then(|pid| proc.stat(pid)).map_or(0, |stat| stat.started_ms);
-        Some(Self { file, scope: format!("{} {} {started}", boot.trim(), startd.unwrap_or(0)) })
+        let kind = if cli.simulate { " simulated" } else { "" };
+        let scope = format!("{} {} {started}{kind}", boot.trim(), startd.unwrap_or(0));
+        Some(Self { file, scope })
     }
 
     pub fn load(&self, log: &mut Log) -> State {

@@ -118,9 +118,19 @@ fn a_restart_of_the_monitor_heals_no_gpu() {
     first.until_ad(|ad| ad.has_status("ok"));
     node.set("xid 0 79; remove 1");
     first.until_ad(|ad| listed(ad, "Unhealthy") == [0, 1]);
-    first.stop();
+    signal(first.pid(), SIGKILL);
     let mut second = node.ads("-state-file state");
     second.until_ad(|ad| listed(ad, "NeedsReset") == [0] && listed(ad, "Lost") == [1]);
+}
+
+#[test]
+fn simulated_gpus_are_not_missed_after_a_restart() {
+    let node = Node::new("gpu 0");
+    let mut first = node.ads("-simulate -state-file state");
+    first.until_ad(|ad| ad.has_status("ok"));
+    first.stop();
+    let report = node.json("-state-file state").after(now() + 1.0);
+    assert_eq!((text(&report["status"]), report.list("gpus").len()), ("ok", 1));
 }
 
 #[test]

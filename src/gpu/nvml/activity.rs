@@ -27,6 +27,7 @@ pub struct ActivityReader {
     /// The ring as last read, sorted.
     previous: Vec<Sample>,
     last_news: Option<Seconds>,
+    failing: bool,
     gpm: Option<(GpmSample, Seconds)>,
 }
 
@@ -42,9 +43,10 @@ impl ActivityReader {
             *last_news = now;
         }
         // A ring that fails for a moment keeps its samples, which are better than a rate.
+        let first_failure = !std::mem::replace(&mut self.failing, ring.is_err()) && ring.is_err();
         let no_ring = ring.as_ref().is_err_and(Fault::is_limitation);
         let never_worked = ring.is_err() && self.capacity == 0;
-        if !no_ring && !never_worked && now - *last_news < SILENCE {
+        if !no_ring && !never_worked && (first_failure || now - *last_news < SILENCE) {
             return ring.map(|ring| Activity { ring: Some(ring), rate: None });
         }
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());

@@ -115,7 +115,8 @@ impl Driver for NvmlDriver {
     }
 
     fn is_unchanged(&mut self, index: u32, calls: &mut Calls) -> bool {
-        let Some(card) = self.cards.get(&index) else { return false };
+        let Some(card) = self.cards.get_mut(&index) else { return false };
+        card.events.forward(&card.handle, calls);
         card.readers
             .get(&card.uuid)
             .is_some_and(|reader| reader.is_unchanged(&card.handle, self.layout, calls))

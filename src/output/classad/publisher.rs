@@ -56,7 +56,7 @@ pub struct Publisher {
     sent_status: Option<(Seconds, String, Option<String>)>,
     advertised_status: String,
     status_ration: Ration,
-    /// Whether tags or job figures have been sent that a successor should know of.
+    /// Whether tags, job figures or faults have been sent that a successor should know of.
     pub unsaved: bool,
 }
 
@@ -284,10 +284,12 @@ impl Publisher {
         let update = self.settings.paced
             && state != self.advertised_status
             && self.status_ration.take(clock.now, 0.0);
-        let due = self.sent_status.as_ref().is_none_or(|(at, sent, reason)| {
-            *sent != state || *reason != report.reason || waited(*at, clock.now, waits.pulse)
+        let changed = self.sent_status.as_ref().is_none_or(|(_, sent, _)| *sent != state);
+        let due = self.sent_status.as_ref().is_some_and(|(at, _, reason)| {
+            *reason != report.reason || waited(*at, clock.now, waits.pulse)
         });
-        if !(forced || update || due) {
+        self.unsaved |= changed;
+        if !(forced || update || changed || due) {
             return;
         }
         // The collector's copy must still be valid when the next regular update replaces it.
