@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 struct Cost {
     monitor: Usage,
     startd_ms: f64,
+    /// During the warm-up, when all the jobs are young.
+    early_startd_ms: f64,
     updates: f64,
     calls: f64,
     slow_calls: f64,
@@ -55,11 +57,12 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         runs.map(|run| run.join().expect("a pool failed"))
     });
     let added = |cost: &Cost| cost.monitor.cpu_ms + cost.startd_ms - costs[0].startd_ms;
-    let rows: [Row; 11] = [
+    let rows: [Row; 12] = [
         ("Monitor's CPU, ms/min", &|cost| cost.monitor.cpu_ms),
         ("Startd's CPU, ms/min", &|cost| cost.startd_ms),
         ("Both, ms/min", &|cost| cost.monitor.cpu_ms + cost.startd_ms),
         ("Both, over no monitor, ms/min", &added),
+        ("Startd's CPU in the warm-up, ms/min", &|cost| cost.early_startd_ms),
         ("Startd's longest stretch, ms", &|cost| cost.longest_stretch_ms),
         ("Collector updates/min", &|cost| cost.updates),
         ("Driver calls/min", &|cost| cost.calls),
@@ -87,7 +90,7 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
     let startd = || Usage::of(&proc, startd_pid).expect("the startd has died");
     let counts = || {
         let calls = pool.world.calls();
-        let slow = ["ProcessUtilization", "Energy", "Ecc", "FieldValues", "EventSetWait"];
+        let slow = ["ProcessUtilization", "Energy", "Ecc", "FieldValues"];
         let slow = calls.iter().filter(|call| slow.iter().any(|name| call.0.contains(name)));
         let log = pool.log("CollectorLog");
         let updates = log
@@ -113,7 +116,9 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
     // The startd's own work in starting the jobs is over by then.
     let settle = Duration::from_secs(15);
     std::thread::sleep(settle);
-    watch(warm_up.saturating_sub(settle));
+    let (early, early_before) = (warm_up.saturating_sub(settle), startd());
+    watch(early);
+    let early_startd_ms = (startd().cpu_ms - early_before.cpu_ms) * 60.0 / early.as_secs_f64();
     let mut meter = Meter::start(&proc, pool.monitor_pid());
     let (start, startd_before, counts_before) = (Instant::now(), startd(), counts());
     while start.elapsed() < measure {
@@ -132,6 +137,7 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
     Cost {
         monitor: meter.rates(minutes),
         startd_ms,
+        early_startd_ms,
         updates,
         calls,
         slow_calls,
