@@ -21,7 +21,7 @@ fn main() {
         return;
     }
     let mut seconds = arguments.iter().filter_map(|argument| argument.parse().ok());
-    // Jobs count as young for five minutes, and the longest heartbeat is about ten.
+    // Jobs count as young for five minutes, and the startd advertises all slots every five.
     let [warm_up, measure] =
         [600, 600].map(|default| Duration::from_secs(seconds.next().unwrap_or(default)));
     let named = |scenario: &str| arguments.iter().any(|argument| argument == scenario);

@@ -13,8 +13,9 @@ struct Cost {
     updates: f64,
     calls: f64,
     slow_calls: f64,
-    /// The most CPU that the startd used without sleeping, from the jobs' start on.
+    /// The most CPU that the startd used without sleeping.
     longest_stretch_ms: f64,
+    early_stretch_ms: f64,
 }
 
 type Row<'a> = (&'a str, &'a dyn Fn(&Cost) -> f64);
@@ -57,13 +58,14 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         runs.map(|run| run.join().expect("a pool failed"))
     });
     let added = |cost: &Cost| cost.monitor.cpu_ms + cost.startd_ms - costs[0].startd_ms;
-    let rows: [Row; 12] = [
+    let rows: [Row; 13] = [
         ("Monitor's CPU, ms/min", &|cost| cost.monitor.cpu_ms),
         ("Startd's CPU, ms/min", &|cost| cost.startd_ms),
         ("Both, ms/min", &|cost| cost.monitor.cpu_ms + cost.startd_ms),
         ("Both, over no monitor, ms/min", &added),
-        ("Startd's CPU in the warm-up, ms/min", &|cost| cost.early_startd_ms),
         ("Startd's longest stretch, ms", &|cost| cost.longest_stretch_ms),
+        ("Warm-up: startd's CPU, ms/min", &|cost| cost.early_startd_ms),
+        ("Warm-up: its longest stretch, ms", &|cost| cost.early_stretch_ms),
         ("Collector updates/min", &|cost| cost.updates),
         ("Driver calls/min", &|cost| cost.calls),
         ("Slow driver calls/min", &|cost| cost.slow_calls),
@@ -72,8 +74,8 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         ("Monitor's resident memory, KiB", &|cost| cost.monitor.resident_kib),
     ];
     let row = |(name, value): Row| {
-        let [none, stock, ours] = costs.each_ref().map(value);
-        format!("| {name} | {none:.0} | {stock:.0} | {ours:.0} |\n")
+        let [none, stock, ours] = costs.each_ref().map(|cost| value(cost).round() as i64);
+        format!("| {name} | {none} | {stock} | {ours} |\n")
     };
     "| | No monitor | Stock | Ours |\n|---|--:|--:|--:|\n".to_owned() + &rows.map(row).concat()
 }
@@ -100,29 +102,31 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
             .map(|count| count as f64)
     };
     // Samples the startd every 10 ms. A stretch ends where it has gone to sleep.
-    let mut longest_stretch_ms = 0.0_f64;
+    let mut since = startd();
     let mut watch = |duration: Duration| {
-        let (start, mut since) = (Instant::now(), startd());
+        let (start, mut longest) = (Instant::now(), 0.0_f64);
         while start.elapsed() < duration {
             std::thread::sleep(Duration::from_millis(10));
             let now = startd();
-            longest_stretch_ms = longest_stretch_ms.max(now.cpu_ms - since.cpu_ms);
+            longest = longest.max(now.cpu_ms - since.cpu_ms);
             if now.wakeups > since.wakeups {
                 since = now;
             }
         }
+        longest
     };
 
     // The startd's own work in starting the jobs is over by then.
     let settle = Duration::from_secs(15);
-    std::thread::sleep(settle);
+    watch(settle);
     let (early, early_before) = (warm_up.saturating_sub(settle), startd());
-    watch(early);
+    let early_stretch_ms = watch(early);
     let early_startd_ms = (startd().cpu_ms - early_before.cpu_ms) * 60.0 / early.as_secs_f64();
     let mut meter = Meter::start(&proc, pool.monitor_pid());
     let (start, startd_before, counts_before) = (Instant::now(), startd(), counts());
+    let mut longest_stretch_ms = 0.0_f64;
     while start.elapsed() < measure {
-        watch(Duration::from_secs(2));
+        longest_stretch_ms = longest_stretch_ms.max(watch(Duration::from_secs(2)));
         meter.read();
     }
     let (minutes, counts_after) = (start.elapsed().as_secs_f64() / 60.0, counts());
@@ -142,5 +146,6 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
         calls,
         slow_calls,
         longest_stretch_ms,
+        early_stretch_ms,
     }
 }

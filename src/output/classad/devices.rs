@@ -65,7 +65,7 @@ impl DeviceTag {
                 watts.zip(self.told_watts).is_some_and(|(new, old)| (new - old).abs() > old / 4.0);
             let longest = if swung { waits.pulse } else { 2.0 * waits.heartbeat };
             // The slot's DeviceGPUsAverageUsage lags by this wait, so it starts short.
-            longest.min(round.age / 2.0).max(waits.fallback)
+            longest.min(round.age / 2.0).max(waits.quiet)
         };
         if !round.forced && self.sent_at.is_some_and(|at| !waited(at, round.now, wait)) {
             return None;

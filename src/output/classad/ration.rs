@@ -42,6 +42,8 @@ pub struct Waits {
     pub news: Seconds,
     /// For a device whose jobs depend on its figures.
     pub fallback: Seconds,
+    /// The least for a device with no news.
+    pub quiet: Seconds,
     /// For the status and the ad for unused GPUs, with no news.
     pub pulse: Seconds,
     /// For jobs with no news; devices wait twice as long.
@@ -53,12 +55,14 @@ impl Waits {
     /// number squared. The waits grow likewise, which keeps the startd's share of a core level.
     pub fn new(interval: Seconds, heartbeat: Seconds, stored: usize) -> Self {
         let round = 0.04 * (stored * stored) as f64;
-        let heartbeat = heartbeat.max(interval).max(round);
+        let quiet = interval.max(2.0 * round);
+        let heartbeat = heartbeat.max(quiet);
         let news = interval.max(round / 8.0);
         Self {
             urgent: round / 30.0,
             news,
             fallback: interval.max(round / 2.0),
+            quiet,
             pulse: heartbeat.min(120.0).max(news),
             heartbeat,
         }

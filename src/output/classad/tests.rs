@@ -212,3 +212,12 @@ fn many_devices_go_out_in_short_bursts_of_whole_blocks() {
     assert!(bench.sent.chunk_by(|a, b| a.0 == b.0).all(|burst| burst.len() == 1));
     assert_eq!(bench.blocks("machine", 0.0).len(), 60);
 }
+
+#[test]
+fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute() {
+    let mut bench = Bench::new(56);
+    bench.report.jobs = (0..56).map(|starter| job(starter, 0.0)).collect();
+    bench.run(600 + 7200, |_, _| {});
+    let a_minute = bench.blocks("", 600.0).len() / 120;
+    assert!((10..=12).contains(&a_minute), "{a_minute}");
+}
