@@ -33,7 +33,19 @@ pub fn refuse(error: &clap::Error) -> ! {
     error.exit()
 }
 
+/// Whether a startd ran this very process, and not a script that may reword our output.
+fn is_read_by_startd() -> bool {
+    let parent = std::os::unix::process::parent_id();
+    sampler::our_startd(&sampler::procfs()) == Some(parent)
+        && sampler::daemon_above() == Some(parent)
+}
+
 pub fn run(cli: &Cli) -> Result<Exit> {
+    // It would keep all of such output in memory, waiting for the end of an ad.
+    if (cli.json || cli.table || cli.diagnose) && is_read_by_startd() {
+        let text = "the startd reads only ClassAds: remove -json, -table and -diagnose\n";
+        refuse(&clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text));
+    }
     if cli.diagnose {
         diagnose::run(cli)
     } else if cli.once {

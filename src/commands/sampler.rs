@@ -37,11 +37,15 @@ pub fn our_startd(proc: &Procfs) -> Option<u32> {
     let ancestors = proc.lineage(proc.stat(std::process::id())?);
     let above = ancestors.iter().take_while(|ancestor| ancestor.name != "condor_starter");
     above.take(4).find(|ancestor| ancestor.name == STARTD).map(|startd| startd.pid).or_else(|| {
-        // With hidepid the startd is the first ancestor that we cannot see, and names itself here.
-        let inherit = std::env::var("CONDOR_INHERIT").ok()?;
-        let pid = inherit.split(' ').next()?.parse().ok()?;
+        // With hidepid the startd is the first ancestor that we cannot see.
+        let pid = daemon_above()?;
         (ancestors.last()?.parent == pid).then_some(pid)
     })
+}
+
+/// The pid of the HTCondor daemon that our environment comes from.
+pub fn daemon_above() -> Option<u32> {
+    std::env::var("CONDOR_INHERIT").ok()?.split(' ').next()?.parse().ok()
 }
 
 pub struct Sampler {

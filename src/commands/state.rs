@@ -31,7 +31,8 @@ pub struct StateFile {
 
 impl StateFile {
     pub fn new(cli: &Cli, proc: &Procfs, startd: Option<u32>) -> Option<Self> {
-        let path = cli.state_file.as_deref().or(startd.map(|_| Path::new(DEFAULT_PATH)));
+        let default = (startd.is_some() && !cli.simulate).then_some(Path::new(DEFAULT_PATH));
+        let path = cli.state_file.as_deref().or(default);
         let file = AtomicFile::new(path.filter(|path| *path != Path::new("none"))?);
         let boot = proc.text("sys", "kernel/random/boot_id").unwrap_or_default();
         let started = startd.and_then(|pid| proc.stat(pid)).map_or(0, |stat| stat.started_ms);

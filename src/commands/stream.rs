@@ -58,8 +58,10 @@ pub fn run(cli: &Cli) -> Result<Exit> {
         if due {
             next_report += cli.interval * (((now - next_report) / cli.interval).floor() + 1.0);
         }
-        // A driver that turns up between two reports is not left waiting for the second.
-        let awaited = !had_figures && read && stream.sampler.monitor.has_news();
+        // A driver that turns up between two reports is not left waiting for the second, unless
+        // that is so near that it would have no reading of its own.
+        let far = due || next_report - now > stream.sampler.period;
+        let awaited = !had_figures && read && far && stream.sampler.monitor.has_news();
         // While output is stuck the accounts go on gathering, and the next report has it all.
         let stuck = !stream.outbox.is_empty()
             || stream.publisher.as_ref().is_some_and(Publisher::is_backlogged);

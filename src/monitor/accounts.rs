@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-/// How much longer a watch may be broken by a restart, as the saved state is not the very latest.
-const RESTART: Seconds = 45.0;
 const ABSENCE: Seconds = 3.0;
 
 #[derive(Default)]
@@ -167,7 +165,6 @@ impl Accounts {
     pub fn restore(&mut self, saved: Saved) {
         self.ledger.restore(saved.jobs);
         self.inherited_watches = saved.watches;
-        self.inherited_watches.values_mut().for_each(|watch| watch.1 += RESTART);
         self.ordinals.first = saved.ordinals;
         for (uuid, SavedCard { name, device_ids, errors }) in saved.cards {
             let valid =

@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// After a longer hole in the readings, a job may have used the device unseen.
 const FORGIVEN_GAP: Seconds = 15.0;
-const MOST_WATCHES: usize = 32;
+/// The same across a restart of the monitor, whose saved state is not the very latest.
+const FORGIVEN_RESTART: Seconds = 60.0;
+const MOST_STRETCHES: usize = 32;
 /// How long a device stays under suspicion after it had processes that could not be traced.
 const SUSPICION: Seconds = 86_400.0;
 /// No device has this much memory.
@@ -40,7 +42,9 @@ pub struct Device {
     pub sharing: Sharing,
     /// The first and last instants of the present watch for jobs.
     pub watch: Option<(Seconds, Seconds)>,
-    earlier_watches: VecDeque<(Seconds, Seconds)>,
+    /// Since when this monitor has seen every process on the device, and earlier such stretches.
+    seen_since: Seconds,
+    seen_before: VecDeque<(Seconds, Seconds)>,
     pub read_at: Option<Seconds>,
     interval: Interval,
     /// Busy seconds not yet reported, and since when they have been gathering.
@@ -59,7 +63,8 @@ impl Device {
             clock: BusyClock::new(since),
             sharing: Sharing::default(),
             watch: None,
-            earlier_watches: VecDeque::new(),
+            seen_since: 0.0,
+            seen_before: VecDeque::new(),
             read_at: None,
             interval: Interval::default(),
             unreported: 0.0,
@@ -73,6 +78,7 @@ impl Device {
 
     pub fn read(&mut self, reading: DeviceReading, books: &mut Books) {
         let at = books.at;
+        let first = self.read_at.is_none();
         let elapsed = self.read_at.replace(at).map_or(0.0, |last| (at - last).max(0.0));
         self.ids = reading.ids;
         self.missing.clear();
@@ -92,7 +98,7 @@ impl Device {
         // Where the time not yet shared out begins.
         let unsettled = self.clock.reached(at) - span.known - self.sharing.pending.known;
         let settlement = self.sharing.settle(span, reading.weights);
-        let watched_since = self.keep_watch(at);
+        self.keep_watch(at, first);
         let memory = self.checked(reading.memory);
         let memory = memory.map_err(|fault| self.missing.insert("memory", fault.text)).ok();
         self.memory = memory.or(self.memory);
@@ -105,10 +111,9 @@ impl Device {
         for (owner, listed) in &self.sharing.holders {
             let bytes = listed.filter(|bytes| *bytes <= most).max(sole);
             if let Some(job) = owner.job() {
-                let known_from = watched_since.map_or(unsettled, |since| since.min(unsettled));
                 let overlap = |(from, to): (Seconds, Seconds)| to - job.started().max(from);
-                let earlier = self.earlier_watches.iter().map(|watch| overlap(*watch).max(0.0));
-                let absence = (earlier.sum(), overlap((known_from, unsettled)));
+                let earlier = self.seen_before.iter().map(|seen| overlap(*seen).max(0.0));
+                let absence = (earlier.sum(), overlap((self.seen_since.min(unsettled), unsettled)));
                 books.ledger.observe(job, &self.ids[0], at, bytes, absence);
             }
             if books.settings.list_users {
@@ -119,7 +124,7 @@ impl Device {
         }
         if let Some(settlement) = settlement.filter(|settlement| settlement.known > 0.0) {
             // While processes go unlisted, no job is known to have been idle.
-            let listed = watched_since.is_some() || !settlement.parts.is_empty();
+            let listed = self.watch.is_some() || !settlement.parts.is_empty();
             if listed && !settlement.is_unclaimed() {
                 books.ledger.bill(&self.ids[0], at, &settlement, books.settings.recent);
             }
@@ -134,18 +139,20 @@ impl Device {
         }
     }
 
-    /// Since when every job that used the device has been seen; `None` while some may not be.
-    fn keep_watch(&mut self, at: Seconds) -> Option<Seconds> {
+    /// Extends the watch, or ends it if jobs may have used the device unseen.
+    fn keep_watch(&mut self, at: Seconds, first: bool) {
         let blind = self.sharing.blindness().is_some();
-        if let Some(broken) = self.watch.take_if(|(_, last)| blind || at - *last > FORGIVEN_GAP) {
-            self.earlier_watches.push_front((broken.0, broken.1.min(at)));
-            self.earlier_watches.truncate(MOST_WATCHES);
+        let forgiven = if first { FORGIVEN_RESTART } else { FORGIVEN_GAP };
+        let unbroken = self.watch.filter(|(_, last)| !blind && at - last <= forgiven);
+        if first || unbroken.is_none() {
+            if let Some((since, last)) = self.watch {
+                self.seen_before.push_front((since.max(self.seen_since), last));
+                self.seen_before.truncate(MOST_STRETCHES);
+            }
+            self.seen_since = at;
         }
-        if blind {
-            self.last_blind = Some(at);
-            return None;
-        }
-        Some(self.watch.insert((self.watch.map_or(at, |watch| watch.0), at)).0)
+        self.watch = (!blind).then(|| (unbroken.map_or(at, |watch| watch.0), at));
+        self.last_blind = blind.then_some(at).or(self.last_blind);
     }
 
     /// With unified memory there is no device figure, and the processes' sum stands in.

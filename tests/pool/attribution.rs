@@ -19,12 +19,13 @@ fn children_and_daemons_count_and_outsiders_and_impostors_do_not() {
 }
 
 #[test]
-fn renamed_slots_and_starter_logs_named_by_job() {
+fn renamed_slots_starter_logs_named_by_job_and_strict_evaluation() {
     let config = "SLOT_TYPE_1 = 100%
         NUM_SLOTS_TYPE_1 = 1
         SLOT_TYPE_1_PARTITIONABLE = true
         SLOT_TYPE_1_NAME_PREFIX = a100_
         STARTER_LOG_NAME_APPEND = JobId
+        STARTD.STRICT_CLASSAD_EVALUATION = true
         GPU_DISCOVERY_EXTRA = -repeat 2";
     let pool = ours("gpu 0").config(config).default_intervals().start();
     let works = [Work::steady(&pool, 0.2, 700, 40, ""), Work::steady(&pool, 0.6, 900, 40, "")];
@@ -85,4 +86,14 @@ fn a_driver_that_lists_no_processes_gives_device_figures() {
 #[test]
 fn per_job_off_gives_device_figures() {
     falls_back_to_device_figures(ours("gpu 0"), "-per-job off", "^$");
+}
+
+#[test]
+fn sharers_without_weights_get_the_devices_usage_and_their_records_say_so() {
+    let pool = ours("gpu 0\nfault 0 nvmlDeviceGetProcessUtilization error:3");
+    let pool = pool.config("GPU_DISCOVERY_EXTRA = -repeat 2").start();
+    pool.wait_running(pool.submit("gpu 0 0.8 8000; hold 60", ""));
+    let record = pool.wait_finished(pool.submit("gpu 0 0.05 500; hold 20", ""), PATIENCE);
+    assert_near(record.number("GPUsAverageUsage"), 0.8, 0.1);
+    assert_eq!([record.get("GPUsUsage"), record.get("GPUsMemoryUsage")], ["undefined", "500"]);
 }

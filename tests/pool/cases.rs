@@ -76,9 +76,9 @@ pub fn two_gpus_and_a_neighbour(pool: Builder) -> Vec<Outcome> {
 
 pub fn never_opens_its_gpu(pool: Builder) -> Vec<Outcome> {
     let pool = pool.world("gpu 0").config(SHARED).start();
-    let heavy = Work::steady(&pool, 0.8, 8000, 50, "");
+    let heavy = Work::steady(&pool, 0.8, 8000, 60, "");
     pool.wait_running(heavy.job);
-    let idle = Work::submit(&pool, "hold 40", "", 0.0, 0);
+    let idle = Work::advertised(&pool, "hold 37");
     vec![idle.outcome(&pool), heavy.outcome(&pool)]
 }
 

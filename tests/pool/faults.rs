@@ -94,6 +94,27 @@ fn work_done_during_a_pause_is_unknown_and_not_zero() {
         "{}",
         record.long()
     );
-    let next = pool.wait_finished(pool.submit("hold 12", ""), PATIENCE);
+    let next = pool.wait_finished(Work::advertised(&pool, "hold 9").job, PATIENCE);
     assert_eq!([next.get("GPUsUsage"), next.get("GPUsMemoryUsage")], ["0.0", "0"]);
+}
+
+#[test]
+fn a_passing_fault_takes_the_zeros_only_from_the_jobs_on_its_own_gpu() {
+    let ids = format!("{0}, {0}, {1}", short_id(0), short_id(1));
+    let pool = with_arguments(ours("gpu 0\ngpu 1").listed_gpus(&ids), "-interval 5s").start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let mut scripts = ["gpu 0 0.8 8000; hold 45", "hold 40", "hold 40"].into_iter();
+    let [_, beside, on_it] = [(); 3].map(|()| {
+        let job = pool.submit(scripts.next().unwrap(), "");
+        pool.wait_running(job);
+        job
+    });
+    assert_eq!(pool.queued(on_it).get("AssignedGPUs"), short_id(1));
+    wait_for_slot(&pool, "slot1_3", "GPUsUsage == 0 && time() - JobStart > 7");
+    pool.world.set("fault 1 nvmlDeviceGetComputeRunningProcesses error:999");
+    pool.world.set_in(2.0, "fault 1 * off");
+    let figures =
+        r#"join(" ", {unparse(GPUsAverageUsage), unparse(GPUsUsage), unparse(GPUsMemoryUsage)})"#;
+    assert_eq!(pool.wait_finished(beside, PATIENCE).get(figures), "0.0 0.0 0");
+    assert_eq!(pool.wait_finished(on_it, PATIENCE).get("GPUsUsage"), "undefined");
 }

@@ -41,7 +41,8 @@ fn comparison_with_the_stock_monitor() {
             let start = |&(title, case): &(&'static str, fn(Builder) -> Vec<Outcome>)| {
                 let stock = || Pool::builder().monitor(Monitor::Stock);
                 let pools = [ours("").default_intervals(), stock().default_intervals(), stock()];
-                (title, pools.map(|pool| scope.spawn(move || case(pool)[0])))
+                // The stock monitor gives no usage to a job that starts before its first ad.
+                (title, pools.map(|pool| scope.spawn(move || case(pool.head_start(30))[0])))
             };
             for (title, runs) in cases.iter().map(start).collect::<Vec<_>>() {
                 let outcomes = runs.map(|run| run.join().unwrap());

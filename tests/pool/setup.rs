@@ -60,3 +60,13 @@ fn simulated_gpus_match_those_of_condor_gpu_discovery() {
     wait_for_slot(&pool, "slot1", "GPUsMonitorSimulated && DeviceGPUsMemoryPeakUsage == 768");
     wait_for_slot(&pool, "slot2", "GPUsMonitorSimulated && DeviceGPUsMemoryPeakUsage == 384");
 }
+
+#[test]
+fn options_that_cannot_work_under_a_startd_show_in_the_slot() {
+    for (arguments, named) in [("-interval 0", "interval"), ("-json", "-json")] {
+        let pool = with_arguments(ours("gpu 0"), arguments).start();
+        let reason = format!(r#"regexp("bad arguments: .*{named}", GPUsMonitorReason)"#);
+        wait_for_slot(&pool, "slot1", &format!(r#"GPUsMonitorStatus == "failed" && {reason}"#));
+        pool.assert_startd_never_died();
+    }
+}

@@ -44,6 +44,16 @@ impl Work {
         Self::submit(pool, &script, extra, usage * f64::from(seconds), mib)
     }
 
+    /// A job that uses no GPU, and whose slot was advertised after its starter had reported in.
+    /// HTCondor sometimes loses that race, and the job is then started over.
+    pub fn advertised(pool: &Pool, script: &str) -> Self {
+        let check = "hold 3; [[ -e ../htcondor/.update.ad ]] || exit 75; mark advertised";
+        let again = "on_exit_remove = ExitCode =!= 75";
+        let work = Self::submit(pool, &format!("{check}; {script}"), again, 0.0, 0);
+        pool.wait_for_mark("advertised");
+        work
+    }
+
     pub fn outcome(&self, pool: &Pool) -> Outcome {
         let record = pool.wait_finished(self.job, 3 * PATIENCE);
         let run_time: f64 = pool.job_output(self.job).trim().parse().expect("the job's run time");

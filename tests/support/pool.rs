@@ -71,6 +71,7 @@ pub struct Builder {
     default_intervals: bool,
     hidepid: bool,
     hooks: Vec<String>,
+    head_start: u64,
 }
 
 impl Builder {
@@ -127,6 +128,12 @@ impl Builder {
         self
     }
 
+    /// Lets the monitor run this many seconds before any job.
+    pub fn head_start(mut self, seconds: u64) -> Self {
+        self.head_start = seconds;
+        self
+    }
+
     /// Starts the daemons and waits until the pool can take jobs.
     pub fn start(self) -> Pool {
         let pool = Pool::enter(self.version, self.hidepid);
@@ -142,6 +149,7 @@ impl Builder {
             let check = "condor_status -af Name | grep -q . && condor_q";
             pool.run(User::Submitter, check).status.success()
         });
+        std::thread::sleep(Duration::from_secs(self.head_start));
         pool
     }
 
@@ -364,19 +372,7 @@ impl Pool {
 
     /// The collector's ad for a slot such as `slot1_2`.
     pub fn slot(&self, name: &str) -> Ad<'_> {
-        self.slot_from("", name)
-    }
-
-    /// The same ad straight from the startd, however long ago it was last advertised.
-    pub fn slot_direct(&self, name: &str) -> Ad<'_> {
-        let source = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
-        self.slot_from(source, name)
-    }
-
-    fn slot_from(&self, source: &str, name: &str) -> Ad<'_> {
-        self.query(&format!(
-            r#"condor_status {source} -constraint 'splitSlotName(Name)[0] == "{name}"'"#
-        ))
+        self.query(&format!(r#"condor_status -constraint 'splitSlotName(Name)[0] == "{name}"'"#))
     }
 
     /// The ads of any command that takes `-af` and `-long`.

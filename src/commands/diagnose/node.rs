@@ -89,7 +89,12 @@ fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report) {
         let fix = "add the condor user to the group named by the gid= option of /proc";
         checks.warn("tracing", "/proc is mounted with hidepid, so jobs get device figures", fix);
     } else if let Some((id, why)) = blind {
-        let fix = "use the NVML back end, and in a container share the host's pid namespace";
+        let fix = match why.contains("-per-job") {
+            true => "leave out -per-job off",
+            false => {
+                "use the NVML back end without -simulate, and in a container share the host's pid namespace"
+            }
+        };
         checks.warn("tracing", &format!("jobs on {id} get device figures: {why}"), fix);
     } else {
         let users = || report.gpus.iter().flat_map(|gpu| &gpu.users);

@@ -308,3 +308,17 @@ fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
     let watts: Vec<f64> = jobs.iter().map(|job| job.energy_joules.unwrap() / 600.0).collect();
     assert!(watts.len() == 4 && watts.iter().all(|w| (w - 50.0).abs() < 1.5), "{watts:?}");
 }
+
+#[test]
+fn the_time_that_a_restart_takes_is_not_idle_time() {
+    for (gap, still_watched) in [(10.0, true), (300.0, false)] {
+        let mut bench = Bench::default();
+        bench.run(20, &[]);
+        let saved = std::mem::take(&mut bench.accounts).save();
+        bench.accounts.restore(saved);
+        bench.now += gap;
+        bench.run(80, &[(1, 100, 100)]);
+        bench.assert_average(0, 0.8);
+        assert_eq!(bench.watched_since() == Some(1.0), still_watched);
+    }
+}

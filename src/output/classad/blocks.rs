@@ -4,22 +4,25 @@
 //! in its stored ad, but never copies them into a slot. Each constraint starts with a cheap test
 //! that most slots fail, because the startd tries every ad on every slot again and again.
 //! `TotalSlotGPUs` is the cheapest, and unlike `GPUs` is not 0 on a full partitionable slot.
-//! The first tests leave out `MY.` and `TARGET.`, which saves a sixth of their time.
+//! A bare name is quicker still, but with `STRICT_CLASSAD_EVALUATION` it cannot be the slot's, so
+//! that is used only in a test that may as well pass.
 
 use super::ad::{Ad, list, real, string};
+use super::watched::Watched;
 use crate::model::*;
-use std::collections::BTreeSet;
 
-const DEVICE: &str = "TotalSlotGPUs && stringListsIntersect(SlotName, AssignedGPUs)";
+const DEVICE: &str = "TARGET.TotalSlotGPUs && stringListsIntersect(SlotName, TARGET.AssignedGPUs)";
 const MACHINE: &str = "TARGET.PartitionableSlot =?= true && time() <= MY.GPUsMachineValidUntil";
-const JOB: &str = "TotalSlotGPUs && ((DSlotId != GPUsJobDSlotId) =!= true \
+const JOB: &str = "TARGET.TotalSlotGPUs && ((DSlotId != GPUsJobDSlotId) =!= true \
     && (splitSlotName(TARGET.Name)[0] == MY.GPUsJobSlot \
     && (TARGET.JobStart <= MY.GPUsJobStartedBy && time() <= MY.GPUsJobValidUntil \
     && TARGET.TotalSlotGPUs >= MY.GPUsJobNeeds \
     && stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs) =!= true)))";
-const UNUSED: &str = "TotalSlotGPUs && (TARGET.JobStart >= MY.GPUsWatchedSince \
+const UNUSED: &str = "TARGET.TotalSlotGPUs && (TARGET.JobStart >= MY.GPUsWatchedSince \
     && time() <= MY.GPUsJobValidUntil && TARGET.AssignedGPUs =!= undefined \
     && stringListSubsetMatch(TARGET.AssignedGPUs, MY.SlotName) \
+    && (TARGET.JobStart >= MY.GPUsRewatchedSince \
+    || !stringListsIntersect(MY.Name, TARGET.AssignedGPUs)) \
     && !stringListMember(splitSlotName(TARGET.Name)[0], MY.Name))";
 
 /// Unix times: when an ad was made, until when it is current, and until when it applies at all.
@@ -150,7 +153,11 @@ pub fn job(tag: &str, job: &JobReport, started_by: i64, blind: &[String], dates:
         .set("GPUsJobStartedBy", started_by)
         .set("GPUsJobNeeds", needs(job))
         .set_or_undefined("GPUsAverageUsage", real(job.average_usage, 3))
-        .set_or_undefined("GPUsUsage", real(job.average_usage, 3))
+        // The attribution stays in the slot, so this is how a job's record tells of it.
+        .set_or_undefined(
+            "GPUsUsage",
+            real(job.average_usage.filter(|_| job.attribution == Attribution::Job), 3),
+        )
         .set_or_undefined("RecentGPUsUsage", real(job.recent_usage, 3))
         .set_or_undefined("GPUsMemoryUsage", job.memory_mib)
         .set_or_undefined("GPUsEnergyUsage", real(job.energy_joules.map(f64::floor), 0))
@@ -164,31 +171,12 @@ pub fn retired_job(tag: &str) -> Ad {
     Ad::new(tag, JOB).set("GPUsJobValidUntil", 0)
 }
 
-/// The jobs that would have a job ad if they had ever opened a GPU.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Watched {
-    pub ids: BTreeSet<String>,
-    pub since: i64,
-    /// Slots whose job ad fails to match if the job uses more GPUs than it holds.
-    pub except: BTreeSet<String>,
-}
-
-impl Watched {
-    /// The jobs that both cover.
-    pub fn common(&self, other: &Self) -> Self {
-        Self {
-            ids: &self.ids & &other.ids,
-            since: self.since.max(other.since),
-            except: &self.except | &other.except,
-        }
-    }
-}
-
 /// Zeros for every watched job. It precedes the job ads, which override it.
 pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
     let ad = Ad::new(tag, UNUSED)
         .set("GPUsWatchedSince", watched.since)
-        .set("Name", list(&watched.except))
+        .set("GPUsRewatchedSince", watched.late_since)
+        .set("Name", list(watched.except.iter().chain(&watched.late)))
         .set("GPUsAverageUsage", "0.0")
         .set("GPUsUsage", "0.0")
         .set("RecentGPUsUsage", "0.0")

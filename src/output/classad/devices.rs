@@ -11,8 +11,8 @@ struct Told {
     highest_peak: Option<u64>,
     ids: Vec<String>,
     has_power: bool,
-    /// Whether the jobs on it get figures of their own.
-    own_figures: bool,
+    /// Since when the jobs on it get figures of their own, if they do.
+    own_figures: Option<Seconds>,
 }
 
 #[derive(Default)]
@@ -47,9 +47,10 @@ impl DeviceTag {
             highest_peak: self.told.highest_peak.max(self.peak),
             ids: gpu.ids(),
             has_power: watts.is_some(),
-            own_figures: round.per_job && gpu.watched_since.is_some(),
+            own_figures: gpu.watched_since.filter(|_| round.per_job),
         };
-        let withdrawn = self.told.own_figures && !news.own_figures;
+        let withdrawn =
+            self.told.own_figures.is_some() && self.told.own_figures != news.own_figures;
         let went_unread = withdrawn && round.report.status != Status::Stopped;
         self.has_gap = !gpu.blind && (self.has_gap || went_unread);
 

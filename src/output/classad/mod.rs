@@ -9,6 +9,7 @@ mod publisher;
 mod ration;
 #[cfg(test)]
 mod tests;
+mod watched;
 
 pub use ad::PIPE_BUF;
 pub use blocks::{once, refusal};

@@ -6,10 +6,11 @@
 //! as there have been GPU jobs at one time.
 
 use super::ad::Ad;
-use super::blocks::{self, Dates, Watched};
+use super::blocks::{self, Dates};
 use super::devices::{DeviceTag, Round};
 use super::jobs::{JobTag, Send};
 use super::ration::{DEFAULT_UPDATE_INTERVAL, Ration, Waits, waited};
+use super::watched::Watched;
 use crate::model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -187,10 +188,7 @@ impl Publisher {
         if std::mem::replace(&mut self.blind, blind) != self.blind || everything || renewed {
             self.jobs.iter_mut().flatten().for_each(|tag| tag.outdated = true);
         }
-        let watched = || report.gpus.iter().filter(|gpu| gpu.watched_since.is_some());
-        let since = watched().filter_map(|gpu| gpu.watched_since).reduce(f64::max);
-        self.watched.ids = watched().flat_map(DeviceReport::ids).collect();
-        self.watched.since = since.map_or(self.watched.since, |since| clock.unix_at(since) as i64);
+        self.watched.follow(&report.gpus, clock);
         if renewed {
             self.sent_watched = None;
         } else if let (true, Some(sent)) = (everything, &mut self.sent_watched) {
