@@ -45,13 +45,17 @@ impl Work {
     }
 
     /// A job that uses no GPU, and whose slot was advertised after its starter had reported in.
-    /// HTCondor sometimes loses that race, and the job is then started over.
+    /// HTCondor sometimes loses that race, and another job is then submitted.
     pub fn advertised(pool: &Pool, script: &str) -> Self {
-        let check = "hold 3; [[ -e ../htcondor/.update.ad ]] || exit 75; mark advertised";
-        let again = "on_exit_remove = ExitCode =!= 75";
-        let work = Self::submit(pool, &format!("{check}; {script}"), again, 0.0, 0);
-        pool.wait_for_mark("advertised");
-        work
+        let attempt = |n: u32| {
+            let won = format!("[[ -e ../htcondor/.update.ad ]] && mark won{n}");
+            let script =
+                format!("hold 3; {won} || {{ mark raced{n}; exit; }}; mark raced{n}; {script}");
+            let work = Self::submit(pool, &script, "", 0.0, 0);
+            pool.wait_for_mark(&format!("raced{n}"));
+            (!pool.read(&format!("/pool/marks/won{n}")).is_empty()).then_some(work)
+        };
+        (0..4).find_map(attempt).expect("the slot was never advertised in time")
     }
 
     pub fn outcome(&self, pool: &Pool) -> Outcome {
