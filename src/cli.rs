@@ -131,6 +131,13 @@ fn time(least: &'static str, most: &'static str) -> impl Fn(&str) -> Result<f64,
     }
 }
 
+impl Cli {
+    /// Whether stdout is something that a startd can read.
+    pub fn writes_classads(&self) -> bool {
+        !(self.json || self.table || self.diagnose)
+    }
+}
+
 /// `arguments` begin with the program's name. Asking for help gives an error that holds it.
 pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let cli = Cli::try_parse_from(with_two_dashes(arguments))?;

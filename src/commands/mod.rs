@@ -42,7 +42,7 @@ fn is_read_by_startd() -> bool {
 
 pub fn run(cli: &Cli) -> Result<Exit> {
     // It would keep all of such output in memory, waiting for the end of an ad.
-    if (cli.json || cli.table || cli.diagnose) && is_read_by_startd() {
+    if !cli.writes_classads() && is_read_by_startd() {
         let text = "the startd reads only ClassAds: remove -json, -table and -diagnose\n";
         refuse(&clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text));
     }

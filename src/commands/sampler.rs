@@ -160,7 +160,7 @@ impl Sampler {
     fn poll(&mut self, now: Seconds) {
         let period = self.monitor.poll_period(self.period);
         let lazy = self.can_wait && now >= self.alert_until && self.monitor.supervisor.is_calm();
-        let rest = lazy && self.may_rest && self.monitor.can_rest(RESTING_POLL);
+        let rest = lazy && self.may_rest && self.monitor.rings_outlast(RESTING_POLL);
         // Polls keep to a grid, so that one comes just before each report.
         let step = if rest { RESTING_POLL } else { period };
         self.next_poll =

@@ -114,7 +114,8 @@ impl<'a> Stream<'a> {
         };
         Self {
             cli,
-            publisher: (!cli.json && !cli.table)
+            publisher: cli
+                .writes_classads()
                 .then(|| Publisher::new(settings, &sampler.clock, saved.tags)),
             outbox: Outbox::default(),
             stdout_failing: false,

@@ -142,10 +142,8 @@ impl Accounts {
     }
 
     pub fn save(&self) -> Saved {
-        let mut watches = BTreeMap::new();
-        watches.extend(
-            self.devices().filter_map(|device| Some((device.ids[0].clone(), device.watch?))),
-        );
+        let watches =
+            self.devices().filter_map(|device| Some((device.ids[0].clone(), device.watch?)));
         let read = self.cards.iter().filter(|(_, card)| card.inherited || card.read_at.is_some());
         let cards = read.map(|(uuid, card)| {
             let device_ids = card.devices.iter().map(|device| device.ids.clone()).collect();
@@ -156,7 +154,7 @@ impl Accounts {
         });
         Saved {
             jobs: self.ledger.save(),
-            watches,
+            watches: watches.collect(),
             ordinals: self.ordinals.first.clone(),
             cards: cards.collect(),
         }

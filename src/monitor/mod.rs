@@ -59,11 +59,10 @@ impl Monitor {
         rings.map(|seconds| (seconds / 2.0).max(FASTEST_RING_POLL)).fold(longest, f64::min)
     }
 
-    /// Whether polls can be `gap` apart, with glances between them, and lose nothing: one worker
-    /// reads all cards, and each has a ring that would outlast a hang as well.
-    pub fn can_rest(&self, gap: Seconds) -> bool {
-        self.supervisor.is_calm()
-            && self.accounts.devices().all(|device| device.clock.lasts(2.0 * gap))
+    /// Whether polls can be `gap` apart and lose no sample: each device has a ring that would
+    /// outlast a hang as well.
+    pub fn rings_outlast(&self, gap: Seconds) -> bool {
+        self.accounts.devices().all(|device| device.clock.lasts(2.0 * gap))
     }
 
     pub fn poll(&mut self, now: Seconds, glance: bool) {

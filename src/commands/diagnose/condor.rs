@@ -102,7 +102,7 @@ fn bad_arguments() -> Option<String> {
         Err(error) => {
             Some(format!("with '{arguments}' it cannot start: {}", cli::complaint(&error)))
         }
-        Ok(cli) => (cli.once || cli.diagnose || cli.json || cli.table)
+        Ok(cli) => (cli.once || !cli.writes_classads())
             .then(|| format!("with '{arguments}' it sends no stream of ads")),
     }
 }
