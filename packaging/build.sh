@@ -54,8 +54,11 @@ stage() {
     find condor-config -type f ! -name 90-gpu-monitor.conf -printf '%P\n' | while read -r file; do
         put "$share/$NAME/$file" <"condor-config/$file"
     done
-    for file in LICENSE README.md docs/*.md; do
-        [[ ! -f $file ]] || put "$share/doc/$NAME/$file" <"$file"
+    put "$share/doc/$NAME/LICENSE" <LICENSE
+    for file in README.md docs/*.md; do
+        # Links that lead out of the manual would be dead in a package, and become plain text.
+        sed -E 's#\[([^]]*)\]\((\.\./[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" |
+            put "$share/doc/$NAME/$file"
     done
     generate man | gzip -9n | put "$share/man/man1/$PROGRAM.1.gz"
     generate bash | put "$share/bash-completion/completions/$PROGRAM"

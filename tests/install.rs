@@ -201,6 +201,14 @@ fn each_package_holds_the_right_files() {
 }
 
 #[test]
+fn every_link_in_the_packaged_manual_leads_to_a_file() {
+    let checked = sh(r#"dpkg-deb --extract "$DEB" .
+        grep -roP --include '*.md' '\]\(\K(?!https?:)[^)#]+' usr/share/doc |
+            while IFS=: read -r page link; do ls "${page%/*}/$link"; done"#);
+    assert!(checked.contains("docs/cost.md"), "{checked}");
+}
+
+#[test]
 fn the_packages_hold_one_binary_for_glibc_2_28() {
     sh(&format!(
         r#"{UNPACK}
