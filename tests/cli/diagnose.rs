@@ -40,6 +40,12 @@ fn each_trouble_gets_its_cause_its_fix_and_an_exit_code() {
 }
 
 #[test]
+fn switching_attribution_off_is_named_as_the_cause_of_device_figures() {
+    let report = Node::new("gpu 0").run("-diagnose -json -per-job off").expect(4).report();
+    assert_eq!(report.find("checks", "check", "tracing")["fix"], "leave out -per-job off");
+}
+
+#[test]
 fn a_hung_htcondor_tool_is_given_up_on_and_ended() {
     let node = Node::new("gpu 0; fault all nvmlInit error:9");
     // The shell takes the argument, LOG, for the name of its script.

@@ -77,7 +77,7 @@ pub fn run(cli: &Cli) -> Result<Exit> {
     let mut checks = Checks::default();
     let mut sampler = Sampler::new(cli, None);
     let report = measure(&mut sampler, MEASURE, true);
-    node::check(&mut checks, &sampler, &report);
+    node::check(&mut checks, &sampler, &report, cli.per_job);
     let cuda_fault = sampler.monitor.supervisor.ordinals_fault.clone();
     drop(sampler);
     condor::check(&mut checks, &report, cuda_fault.as_ref());

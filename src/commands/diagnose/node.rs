@@ -1,13 +1,14 @@
 //! The checks that need no HTCondor: libraries, driver, GPUs and `/proc`.
 
 use super::Checks;
+use crate::cli::Switch;
 use crate::commands::sampler::{Sampler, procfs};
 use crate::model::*;
 
 /// A driver call that takes longer than this is worth a warning.
 const SLOW_CALL: Seconds = 0.5;
 
-pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report) {
+pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: Switch) {
     let supervisor = &sampler.monitor.supervisor;
     if supervisor.paused {
         return checks.fail(
@@ -36,7 +37,7 @@ pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report) {
     for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
         device(checks, sampler, gpu);
     }
-    tracing(checks, sampler, report);
+    tracing(checks, sampler, report, per_job);
 }
 
 fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
@@ -77,7 +78,7 @@ fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
     }
 }
 
-fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report) {
+fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: Switch) {
     let proc = procfs();
     let uid = rustix::process::getuid().as_raw();
     let mounts = proc.text("self", "mounts").unwrap_or_default();
@@ -89,9 +90,9 @@ fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report) {
         let fix = "add the condor user to the group named by the gid= option of /proc";
         checks.warn("tracing", "/proc is mounted with hidepid, so jobs get device figures", fix);
     } else if let Some((id, why)) = blind {
-        let fix = match why.contains("-per-job") {
-            true => "leave out -per-job off",
-            false => {
+        let fix = match per_job {
+            Switch::Off => "leave out -per-job off",
+            Switch::On => {
                 "use the NVML back end without -simulate, and in a container share the host's pid namespace"
             }
         };
