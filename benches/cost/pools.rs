@@ -1,5 +1,6 @@
 //! The same pool with the same load under each monitor, and under none, all at the same time.
 
+use crate::fake::now;
 use crate::pool::{Builder, Monitor, Pool, User};
 use crate::usage::{Meter, Usage};
 use std::time::{Duration, Instant};
@@ -13,10 +14,21 @@ struct Cost {
     updates: f64,
     calls: f64,
     slow_calls: f64,
-    /// The most CPU that the startd used without sleeping.
-    longest_stretch_ms: f64,
-    early_stretch_ms: f64,
+    stretches: Stretches,
+    early_stretches: Stretches,
 }
+
+/// The most CPU that the startd used without sleeping, in milliseconds.
+#[derive(Clone, Copy, Default)]
+struct Stretches {
+    /// Around its own advertisement of all slots, which it makes with any monitor or none.
+    advertising: f64,
+    otherwise: f64,
+}
+
+/// The startd advertises all slots this often, and within a few seconds of its start.
+const UPDATE_INTERVAL: f64 = 300.0;
+const START_UP: f64 = 15.0;
 
 type Row<'a> = (&'a str, &'a dyn Fn(&Cost) -> f64);
 
@@ -58,14 +70,16 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         runs.map(|run| run.join().expect("a pool failed"))
     });
     let added = |cost: &Cost| cost.monitor.cpu_ms + cost.startd_ms - costs[0].startd_ms;
-    let rows: [Row; 13] = [
+    let rows: [Row; 15] = [
         ("Monitor's CPU, ms/min", &|cost| cost.monitor.cpu_ms),
         ("Startd's CPU, ms/min", &|cost| cost.startd_ms),
         ("Both, ms/min", &|cost| cost.monitor.cpu_ms + cost.startd_ms),
         ("Both, over no monitor, ms/min", &added),
-        ("Startd's longest stretch, ms", &|cost| cost.longest_stretch_ms),
+        ("Startd's longest stretch, ms", &|cost| cost.stretches.otherwise),
+        ("The same as it advertises all slots, ms", &|cost| cost.stretches.advertising),
         ("Warm-up: startd's CPU, ms/min", &|cost| cost.early_startd_ms),
-        ("Warm-up: its longest stretch, ms", &|cost| cost.early_stretch_ms),
+        ("Warm-up: its longest stretch, ms", &|cost| cost.early_stretches.otherwise),
+        ("Warm-up: the same as it advertises, ms", &|cost| cost.early_stretches.advertising),
         ("Collector updates/min", &|cost| cost.updates),
         ("Driver calls/min", &|cost| cost.calls),
         ("Slow driver calls/min", &|cost| cost.slow_calls),
@@ -101,32 +115,36 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
         [calls.values().sum::<u64>(), slow.map(|call| call.1).sum(), updates.count() as u64]
             .map(|count| count as f64)
     };
+    let born = pool.query("condor_status -limit 1").number("DaemonStartTime").unwrap();
     // Samples the startd every 10 ms. A stretch ends where it has gone to sleep.
     let mut since = startd();
-    let mut watch = |duration: Duration| {
-        let (start, mut longest) = (Instant::now(), 0.0_f64);
+    let mut watch = |duration: Duration, longest: &mut Stretches| {
+        let start = Instant::now();
         while start.elapsed() < duration {
             std::thread::sleep(Duration::from_millis(10));
-            let now = startd();
-            longest = longest.max(now.cpu_ms - since.cpu_ms);
-            if now.wakeups > since.wakeups {
-                since = now;
+            let usage = startd();
+            let longest = match (now() - born) % UPDATE_INTERVAL < START_UP {
+                true => &mut longest.advertising,
+                false => &mut longest.otherwise,
+            };
+            *longest = longest.max(usage.cpu_ms - since.cpu_ms);
+            if usage.wakeups > since.wakeups {
+                since = usage;
             }
         }
-        longest
     };
 
     // The startd's own work in starting the jobs is over by then.
     let settle = Duration::from_secs(15);
-    watch(settle);
+    watch(settle, &mut Stretches::default());
+    let [mut early_stretches, mut stretches] = [Stretches::default(); 2];
     let (early, early_before) = (warm_up.saturating_sub(settle), startd());
-    let early_stretch_ms = watch(early);
+    watch(early, &mut early_stretches);
     let early_startd_ms = (startd().cpu_ms - early_before.cpu_ms) * 60.0 / early.as_secs_f64();
     let mut meter = Meter::start(&proc, pool.monitor_pid());
     let (start, startd_before, counts_before) = (Instant::now(), startd(), counts());
-    let mut longest_stretch_ms = 0.0_f64;
     while start.elapsed() < measure {
-        longest_stretch_ms = longest_stretch_ms.max(watch(Duration::from_secs(2)));
+        watch(Duration::from_secs(2), &mut stretches);
         meter.read();
     }
     let (minutes, counts_after) = (start.elapsed().as_secs_f64() / 60.0, counts());
@@ -145,7 +163,7 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
         updates,
         calls,
         slow_calls,
-        longest_stretch_ms,
-        early_stretch_ms,
+        stretches,
+        early_stretches,
     }
 }
