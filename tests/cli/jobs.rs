@@ -5,7 +5,7 @@ use crate::harness::*;
 const STATE: &str = ".condor_gpu_monitor.state";
 
 fn is_for(ad: &Ad, slot: &str) -> bool {
-    ad.get("GPUsJobSlot") == slot
+    ad.get("Name").contains(&format!("== \"{slot}\""))
 }
 
 fn end(pid: u32) {
@@ -103,9 +103,7 @@ fn a_job_ad_has_its_figures_and_its_successor_inherits_nothing() {
     assert!(ad.number("GPUsUsage") <= 1.71 && ad.number("GPUsEnergyUsage") > 0.0, "{ad:?}");
     node.set(&format!("end 0 {heavy}; end 1 {heavy}"));
     end(heavy);
-    startd
-        .output
-        .until_ad(|retired| retired.tag == ad.tag && retired.get("GPUsJobValidUntil") == "0");
+    startd.output.until_ad(|retired| retired.tag == ad.tag && retired.get("Name") == "false");
 
     let light = startd.job("slot1_1");
     node.set(&format!("load 1 {light} 0.1 50"));
@@ -229,16 +227,20 @@ fn a_state_file_of_version_1_loads() {
 }
 
 #[test]
-fn no_state_file_is_written_by_hand_or_when_declined() {
+fn no_state_file_is_written_by_hand_when_declined_or_when_simulating() {
     let node = Node::new("gpu 0");
     let mut by_hand = node.ads("");
     by_hand.until_ad(|ad| ad.has_status("ok"));
     by_hand.stop();
-    let mut startd = Startd::new(&node);
-    let monitor = startd.monitor("-state-file none");
-    startd.output.until_ad(|ad| ad.has_status("ok"));
-    end(monitor);
-    assert!(!node.path(STATE).exists() && !node.path("none").exists());
+    assert!(!node.path(STATE).exists());
+    for arguments in ["-state-file none", "-simulate"] {
+        let node = Node::new("gpu 0");
+        let mut startd = Startd::new(&node);
+        let monitor = startd.monitor(arguments);
+        startd.output.until_ad(|ad| ad.has_status("ok"));
+        end(monitor);
+        assert!(!node.path(STATE).exists() && !node.path("none").exists());
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod cases;
 mod devices;
 mod diagnose;
 mod faults;
+mod matching;
 mod per_job;
 mod policies;
 mod setup;

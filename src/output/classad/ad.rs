@@ -68,13 +68,31 @@ pub fn string(text: &str) -> String {
     format!("\"{}\"", one_line(text).replace('"', "'").replace('\\', "/"))
 }
 
-/// A string of as many of `ids` as fit, with commas between them. Ids need no escaping.
+/// As many of `items` as fit in `room` bytes, with commas between them.
+fn joined(items: impl IntoIterator<Item = impl AsRef<str>>, room: usize) -> String {
+    let mut text = String::new();
+    for item in items {
+        let comma = if text.is_empty() { "" } else { "," };
+        if text.len() + comma.len() + item.as_ref().len() > room {
+            break;
+        }
+        text.extend([comma, item.as_ref()]);
+    }
+    text
+}
+
+/// A string of as many of `ids` as fit in a block. Ids and slot names need no escaping.
 pub fn list<'a>(ids: impl IntoIterator<Item = &'a String>) -> String {
-    let mut length = 0;
-    let fits = |id: &&str| {
-        length += id.len() + 1;
-        length <= LONGEST_LIST
-    };
-    let ids: Vec<&str> = ids.into_iter().map(String::as_str).take_while(fits).collect();
-    format!("\"{}\"", ids.join(","))
+    format!("\"{}\"", joined(ids, LONGEST_LIST))
+}
+
+/// A string of all `ids`, if they fit in `room` bytes.
+pub fn whole_list<'a>(ids: impl IntoIterator<Item = &'a String>, room: usize) -> Option<String> {
+    let text = joined(ids, usize::MAX);
+    (text.len() <= room).then(|| format!("\"{text}\""))
+}
+
+/// A ClassAd list of as many of `ids` as fit in a block.
+pub fn list_of_strings<'a>(ids: impl IntoIterator<Item = &'a String>) -> String {
+    format!("{{{}}}", joined(ids.into_iter().map(|id| format!("\"{id}\"")), LONGEST_LIST))
 }

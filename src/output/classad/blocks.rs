@@ -1,29 +1,9 @@
 //! What each kind of ad says.
-//!
-//! Lists that only a constraint reads go in `SlotName` and `Name`: the startd updates those two
-//! in its stored ad, but never copies them into a slot. Each constraint starts with a cheap test
-//! that most slots fail, because the startd tries every ad on every slot again and again.
-//! `TotalSlotGPUs` is the cheapest, and unlike `GPUs` is not 0 on a full partitionable slot.
-//! A bare name is quicker still, but with `STRICT_CLASSAD_EVALUATION` it cannot be the slot's, so
-//! that is used only in a test that may as well pass.
 
-use super::ad::{Ad, list, real, string};
+use super::ad::{Ad, list, list_of_strings, real, string};
+use super::matching::{self, JOB, MACHINE, UNUSED};
 use super::watched::Watched;
 use crate::model::*;
-
-const DEVICE: &str = "TARGET.TotalSlotGPUs && stringListsIntersect(SlotName, TARGET.AssignedGPUs)";
-const MACHINE: &str = "TARGET.PartitionableSlot =?= true && time() <= MY.GPUsMachineValidUntil";
-const JOB: &str = "TARGET.TotalSlotGPUs && ((DSlotId != GPUsJobDSlotId) =!= true \
-    && (splitSlotName(TARGET.Name)[0] == MY.GPUsJobSlot \
-    && (TARGET.JobStart <= MY.GPUsJobStartedBy && time() <= MY.GPUsJobValidUntil \
-    && TARGET.TotalSlotGPUs >= MY.GPUsJobNeeds \
-    && stringListsIntersect(MY.SlotName, TARGET.AssignedGPUs) =!= true)))";
-const UNUSED: &str = "TARGET.TotalSlotGPUs && (TARGET.JobStart >= MY.GPUsWatchedSince \
-    && time() <= MY.GPUsJobValidUntil && TARGET.AssignedGPUs =!= undefined \
-    && stringListSubsetMatch(TARGET.AssignedGPUs, MY.SlotName) \
-    && (TARGET.JobStart >= MY.GPUsRewatchedSince \
-    || !stringListsIntersect(MY.Name, TARGET.AssignedGPUs)) \
-    && !stringListMember(splitSlotName(TARGET.Name)[0], MY.Name))";
 
 /// Unix times: when an ad was made, until when it is current, and until when it applies at all.
 #[derive(Clone, Copy)]
@@ -34,7 +14,7 @@ pub struct Dates {
 }
 
 fn device_base(gpu: &DeviceReport, simulated: bool) -> Ad {
-    Ad::new(&gpu.uuid, DEVICE)
+    Ad::new(&gpu.uuid, matching::device(&gpu.uuid))
         .set("SlotName", list(&gpu.ids()))
         .set_known("GPUsMonitorSimulated", simulated.then_some(true))
 }
@@ -84,7 +64,7 @@ pub fn without_derived_figures(device: Ad) -> Ad {
 
 pub fn machine(tag: &str, report: &Report, dates: Dates) -> Ad {
     Ad::new(tag, MACHINE)
-        .set("GPUsMachineValidUntil", dates.valid_until)
+        .set("Name", format!("time() <= {}", dates.valid_until))
         .set_or_undefined("GPUsUsage", real(report.usage, 3))
         .set_or_undefined("GPUsMemoryUsage", report.memory_mib)
         .set_or_undefined("GPUsPowerWatts", real(report.power_watts, 0))
@@ -130,28 +110,15 @@ pub fn refusal(reason: &str, now: f64) -> String {
 /// figures are for, since they linger in the slot after it.
 fn job_base(ad: Ad, attribution: Attribution, job_test: String, dates: Dates) -> Ad {
     ad.set("GPUsJobUpdated", dates.made)
-        .set("GPUsJobValidUntil", dates.valid_until)
         .set("GPUsJobFiguresCurrent", format!("{job_test} && time() <= {}", dates.current_until))
         .set("GPUsAttribution", string(attribution.name()))
         // This keeps the startd from replacing GPUsAverageUsage with the device's quotient.
         .set("FirstUpdateUptimeGPUsSeconds", "undefined")
 }
 
-/// How many GPUs a slot must hold for this usage to be possible; 0 if any number will do.
-pub fn needs(job: &JobReport) -> u32 {
-    let most = job.average_usage.unwrap_or(0.0).max(job.recent_usage.unwrap_or(0.0));
-    if most > 1.0 { most.ceil() as u32 } else { 0 }
-}
-
 /// A job that holds one of the `blind` GPUs is left with the device figures.
 pub fn job(tag: &str, job: &JobReport, started_by: i64, blind: &[String], dates: Dates) -> Ad {
-    // A dynamic slot's name ends in its number, which is quicker to compare.
-    let number = job.slot.rsplit_once('_').and_then(|(_, number)| number.parse::<u32>().ok());
     let ad = Ad::new(tag, JOB)
-        .set("GPUsJobSlot", string(&job.slot))
-        .set_or_undefined("GPUsJobDSlotId", number)
-        .set("GPUsJobStartedBy", started_by)
-        .set("GPUsJobNeeds", needs(job))
         .set_or_undefined("GPUsAverageUsage", real(job.average_usage, 3))
         // The attribution stays in the slot, so this is how a job's record tells of it.
         .set_or_undefined(
@@ -163,20 +130,18 @@ pub fn job(tag: &str, job: &JobReport, started_by: i64, blind: &[String], dates:
         .set_or_undefined("GPUsEnergyUsage", real(job.energy_joules.map(f64::floor), 0))
         .set_or_undefined("GPUsIdleSeconds", real(job.idle_seconds, 0));
     job_base(ad, job.attribution, format!("MY.JobStart <= {started_by}"), dates)
-        .set("SlotName", list(blind))
+        .set("Name", matching::job(job, started_by, blind, dates.valid_until))
 }
 
 /// Makes a job ad, or the ad for unused GPUs, match nothing.
 pub fn retired_job(tag: &str) -> Ad {
-    Ad::new(tag, JOB).set("GPUsJobValidUntil", 0)
+    Ad::new(tag, JOB).set("Name", false)
 }
 
 /// Zeros for every watched job. It precedes the job ads, which override it.
 pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
     let ad = Ad::new(tag, UNUSED)
-        .set("GPUsWatchedSince", watched.since)
-        .set("GPUsRewatchedSince", watched.late_since)
-        .set("Name", list(watched.except.iter().chain(&watched.late)))
+        .set("Name", matching::unused(watched, dates.valid_until))
         .set("GPUsAverageUsage", "0.0")
         .set("GPUsUsage", "0.0")
         .set("RecentGPUsUsage", "0.0")
@@ -184,5 +149,5 @@ pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
         .set("GPUsEnergyUsage", 0)
         .set("GPUsIdleSeconds", format!("max({{0, {} - MY.JobStart}})", dates.made));
     let job_test = format!("MY.JobStart >= {}", watched.since);
-    job_base(ad, Attribution::Job, job_test, dates).set("SlotName", list(&watched.ids))
+    job_base(ad, Attribution::Job, job_test, dates).set("SlotName", list_of_strings(&watched.ids))
 }

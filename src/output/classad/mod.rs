@@ -5,6 +5,7 @@ mod ad;
 mod blocks;
 mod devices;
 mod jobs;
+mod matching;
 mod publisher;
 mod ration;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use super::ad::Ad;
 use super::blocks::{self, Dates};
 use super::devices::{DeviceTag, Round};
 use super::jobs::{JobTag, Send};
+use super::matching;
 use super::ration::{DEFAULT_UPDATE_INTERVAL, Ration, Waits, waited};
 use super::watched::Watched;
 use crate::model::*;
@@ -19,7 +20,7 @@ use std::rc::Rc;
 /// The startd notes a job's start within this long of starting its starter.
 const START_SLACK: i64 = 2;
 /// One burst holds the startd for this many evaluations of an ad against all slots.
-const BURST: usize = 150;
+const BURST: usize = 60;
 const BURST_GAP: Seconds = 0.2;
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +101,7 @@ impl Publisher {
 
     /// A hash of the devices (FNV-1a), so that a monitor without saved tags finds the same one.
     fn generation_now(&self) -> Option<String> {
-        let bytes = self.devices.keys().flat_map(|id| id.bytes());
+        let bytes = self.devices.keys().flat_map(|id| id.bytes().chain([b',']));
         let hash =
             bytes.fold(0x811c_9dc5_u32, |h, byte| (h ^ u32::from(byte)).wrapping_mul(0x0100_0193));
         (!self.devices.is_empty()).then(|| format!("{hash:08x}"))
@@ -249,7 +250,7 @@ impl Publisher {
         // Zeros must never show through for a job that has figures, even between two ads. So
         // they are taken back before the job ads, and extended only after them.
         self.watched.except =
-            jobs.iter().filter(|j| blocks::needs(j) > 0).map(|j| j.slot.clone()).collect();
+            jobs.iter().filter(|j| matching::needs(j).is_some()).map(|j| j.slot.clone()).collect();
         let unused = |watched: &Watched| {
             blocks::unused(
                 &format!("unused-{generation}"),

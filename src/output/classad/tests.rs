@@ -186,14 +186,17 @@ fn a_late_device_precedes_new_tags_and_zeros_never_show_through() {
     let describe =
         |block: &&str| match (tag(block).split('-').next().unwrap(), value(block, "SlotName")) {
             _ if tag(block).ends_with(old) => {
-                Some(format!("retire {}", value(block, "GPUsJobValidUntil").unwrap()))
+                Some(format!("retire {}", value(block, "Name").unwrap()))
             }
             ("MIG", _) => None,
-            ("unused", Some("\"\"")) => Some("no zeros".to_owned()),
+            ("unused", Some("{}")) => Some("no zeros".to_owned()),
             (kind, _) => Some(kind.to_owned()),
         };
     let order: Vec<String> = blocks.iter().filter_map(describe).collect();
-    assert_eq!(order, ["GPU", "machine", "no zeros", "job0", "unused", "retire 0", "retire 0"]);
+    assert_eq!(
+        order,
+        ["GPU", "machine", "no zeros", "job0", "unused", "retire false", "retire false"]
+    );
 }
 
 #[test]
@@ -220,4 +223,27 @@ fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute() {
     bench.run(600 + 7200, |_, _| {});
     let a_minute = bench.blocks("", 600.0).len() / 120;
     assert!((10..=12).contains(&a_minute), "{a_minute}");
+}
+
+#[test]
+fn a_list_too_long_for_a_block_takes_zeros_away_and_never_adds_any() {
+    let names = |count: usize, length: usize| (0..count).map(move |n| format!("{n:0length$}"));
+    for (late, except) in [(61, 111), (62, 112), (500, 500)] {
+        let watched = watched::Watched {
+            ids: names(500, 40).collect(),
+            late: names(late, 40).collect(),
+            except: names(except, 8).collect(),
+            since: 1_800_000_000,
+            late_since: 1_800_000_999,
+        };
+        let dates = blocks::Dates { made: 0, current_until: 0, valid_until: 1_800_001_000 };
+        let blocks = blocks::unused("unused-00000000", &watched, dates).blocks();
+        assert!(blocks.iter().all(|block| block.len() <= PIPE_BUF));
+        let test = blocks.iter().find_map(|block| value(block, "Name")).unwrap();
+        if late == 61 {
+            assert!(watched.late.iter().chain(&watched.except).all(|name| test.contains(name)));
+        } else {
+            assert!(test.ends_with(" && TARGET.JobStart >= 1800000999 && false"), "{test}");
+        }
+    }
 }

@@ -1,0 +1,63 @@
+//! Which slots the ads for jobs reach, and for how long.
+
+use crate::pool::{PATIENCE, User, Version};
+use crate::work::*;
+
+fn unused_gpus_read_zero(version: Version, discovery: &str) {
+    let pool = ours("gpu 0\ngpu 1\ngpu 2\nmig 2 2").version(version).head_start(3);
+    let pool = pool.config(&format!("GPU_DISCOVERY_EXTRA = {discovery}")).start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let jobs = [1, 3, 0].map(|gpus| pool.submit("hold 15", &format!("request_gpus = {gpus}")));
+    let figures = r#"join(" ", {unparse(GPUsUsage), unparse(GPUsMemoryUsage)})"#;
+    let [one, three, none] = jobs.map(|job| pool.wait_finished(job, PATIENCE));
+    assert_eq!([one.get(figures), three.get(figures)], ["0.0 0"; 2]);
+    assert_eq!(none.get("GPUsUsage ?: GPUsMemoryUsage"), "undefined");
+}
+
+#[test]
+fn zeros_reach_idle_jobs_of_one_gpu_or_several_and_no_cpu_job() {
+    unused_gpus_read_zero(Version::V25, "-uuid");
+}
+
+#[test]
+fn zeros_reach_them_on_htcondor_23_9() {
+    unused_gpus_read_zero(Version::V23_9, "");
+}
+
+#[test]
+fn static_slots_may_be_named_like_dynamic_ones() {
+    let config = format!(
+        "{STATIC_SLOTS}
+        SLOT_TYPE_1_NAME_PREFIX = h100_
+        STARTD.STRICT_CLASSAD_EVALUATION = true
+        GPU_DISCOVERY_EXTRA = -repeat 2"
+    );
+    let pool = ours("gpu 0").config(&config).start();
+    let works = [Work::steady(&pool, 0.2, 700, 40, ""), Work::steady(&pool, 0.6, 900, 40, "")];
+    works.iter().for_each(|work| work.assert_own_figures(&pool));
+    // What steers an ad stays out of the slots.
+    let slots = pool.query("condor_status -sort Name");
+    assert_eq!(slots.get("Name"), "h100_1@localhost\nh100_2@localhost");
+    assert_eq!(slots.get("SlotName"), "undefined\nundefined");
+}
+
+#[test]
+fn a_dead_monitors_job_figures_expire_and_get_no_job_held() {
+    let pool = with_arguments(ours("gpu 0\ngpu 1"), "-heartbeat 3s -interval 3s")
+        .config_file("policies/95-hold-idle-gpus.conf")
+        .config("GPU_IDLE_LIMIT = 25\nGPU_IDLE_GRACE = 0")
+        .head_start(3)
+        .start();
+    let jobs = ["gpu 0 0.5 100; hold 2; gpu 0 0 100; hold 300", "hold 300"].map(|script| {
+        let job = pool.submit(script, "");
+        pool.wait_running(job);
+        job
+    });
+    wait_for_slot(&pool, "slot1_1", "GPUsIdleSeconds > 0 && GPUsMemoryUsage == 100");
+    wait_for_slot(&pool, "slot1_2", "GPUsUsage == 0");
+    pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
+    for slot in ["slot1_1", "slot1_2"] {
+        wait_for_slot(&pool, slot, r#"GPUsAttribution == "device" && GPUsUsage =?= undefined"#);
+    }
+    assert_eq!(jobs.map(|job| pool.queued(job).get("JobStatus")), ["2"; 2]);
+}
