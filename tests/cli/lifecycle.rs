@@ -65,8 +65,7 @@ fn the_status_shows_in_the_first_second_though_init_hangs() {
     assert_within(1.0, || {
         let start = now();
         let mut monitor = node.start("");
-        let ad = monitor.until_ad(|ad| ad.has_status("starting"));
-        assert_eq!(ad.get("SlotMergeConstraint"), "true");
+        monitor.until_ad(|ad| ad.has_status("starting"));
         now() - start
     });
 }

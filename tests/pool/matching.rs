@@ -1,4 +1,4 @@
-//! Which slots the ads for jobs reach, and for how long.
+//! Which slots the ads reach, and for how long.
 
 use crate::pool::{PATIENCE, User, Version};
 use crate::work::*;
@@ -60,4 +60,37 @@ fn a_dead_monitors_job_figures_expire_and_get_no_job_held() {
         wait_for_slot(&pool, slot, r#"GPUsAttribution == "device" && GPUsUsage =?= undefined"#);
     }
     assert_eq!(jobs.map(|job| pool.queued(job).get("JobStatus")), ["2"; 2]);
+}
+
+/// A routine status ad is merged only into slots that lack it.
+fn the_status_stays_in_every_slot(version: Version) {
+    let pool = with_arguments(ours("gpu 0"), "-heartbeat 3s -interval 3s").version(version).start();
+    let healthy = r#"GPUsMonitorStatus == "ok" && GPUsMonitorUnhealthy == """#;
+    wait_for_slot(&pool, "slot1", healthy);
+    let first = pool.slot("slot1").number("GPUsMonitorUpdated").unwrap();
+    let renewed = format!("{healthy} && GPUsMonitorUpdated > {first} + 5");
+    wait_for_slot(&pool, "slot1", &renewed);
+
+    // With no further ad, a new slot and a rebuilt one get the stored status.
+    pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
+    pool.submit("hold 300", "request_gpus = 0");
+    wait_for_slot(&pool, "slot1_1", &renewed);
+    pool.write(
+        "/etc/condor/config.d/zzz.conf",
+        "Rebuilt = true\nSTARTD_ATTRS = $(STARTD_ATTRS) Rebuilt",
+    );
+    pool.sh(User::Root, "condor_reconfig");
+    for slot in ["slot1", "slot1_1"] {
+        wait_for_slot(&pool, slot, &format!("Rebuilt && {renewed}"));
+    }
+}
+
+#[test]
+fn the_status_reaches_new_slots_and_outlasts_a_reconfig() {
+    the_status_stays_in_every_slot(Version::V25);
+}
+
+#[test]
+fn the_status_does_so_on_htcondor_23_9() {
+    the_status_stays_in_every_slot(Version::V23_9);
 }

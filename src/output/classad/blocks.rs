@@ -1,14 +1,14 @@
 //! What each kind of ad says.
 
 use super::ad::{Ad, list, list_of_strings, real, string};
-use super::matching::{self, JOB, MACHINE, UNUSED};
+use super::matching::{self, JOB, MACHINE, STATUS, UNUSED};
 use super::watched::Watched;
 use crate::model::*;
 
 /// Unix times: when an ad was made, until when it is current, and until when it applies at all.
 #[derive(Clone, Copy)]
 pub struct Dates {
-    pub made: i64,
+    pub made: f64,
     pub current_until: i64,
     pub valid_until: i64,
 }
@@ -87,14 +87,19 @@ pub fn lists(report: &Report) -> [(&'static str, String); 5] {
 }
 
 /// The status is an expression, so that it turns to "stale" by itself if the monitor dies.
-pub fn status(report: &Report, dates: Dates) -> Ad {
+pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
     let status = string(report.status.name());
-    let ad = Ad::new("status", "true")
+    let ad = Ad::new("status", STATUS)
         .set("GPUsMonitorStatus", format!("time() <= {} ? {status} : \"stale\"", dates.valid_until))
         .set("GPUsMonitorReason", string(report.reason.as_deref().unwrap_or_default()))
         .set_or_undefined("GPUsMonitorLastReading", real(report.last_reading.map(f64::floor), 0))
         .set("GPUsMonitorSimulated", report.simulated);
-    lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids))
+    let ad = lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids));
+    // The stamp follows the values, so that no slot has it before the last block of a long ad.
+    let stamp = format!("{:.6}", dates.made);
+    let mut ad = ad.set("GPUsMonitorUpdated", &stamp).set("Name", matching::status(&stamp, update));
+    ad.update = update;
+    ad
 }
 
 /// The status of a monitor that cannot start. It asks for no update, as the startd repeats it.
@@ -102,14 +107,15 @@ pub fn refusal(reason: &str, now: f64) -> String {
     const LASTS: i64 = 1200;
     let report =
         Report { status: Status::Failed, reason: Some(reason.to_owned()), ..Report::default() };
-    let (made, until) = (now as i64, now as i64 + LASTS);
-    status(&report, Dates { made, current_until: until, valid_until: until }).blocks().concat()
+    let until = now as i64 + LASTS;
+    let dates = Dates { made: now, current_until: until, valid_until: until };
+    status(&report, dates, false).blocks().concat()
 }
 
 /// What the job ad and the ad for unused GPUs share. `job_test` tells policies which job the
 /// figures are for, since they linger in the slot after it.
 fn job_base(ad: Ad, attribution: Attribution, job_test: String, dates: Dates) -> Ad {
-    ad.set("GPUsJobUpdated", dates.made)
+    ad.set("GPUsJobUpdated", dates.made as i64)
         .set("GPUsJobFiguresCurrent", format!("{job_test} && time() <= {}", dates.current_until))
         .set("GPUsAttribution", string(attribution.name()))
         // This keeps the startd from replacing GPUsAverageUsage with the device's quotient.
@@ -147,7 +153,7 @@ pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
         .set("RecentGPUsUsage", "0.0")
         .set("GPUsMemoryUsage", 0)
         .set("GPUsEnergyUsage", 0)
-        .set("GPUsIdleSeconds", format!("max({{0, {} - MY.JobStart}})", dates.made));
+        .set("GPUsIdleSeconds", format!("max({{0, {} - MY.JobStart}})", dates.made as i64));
     let job_test = format!("MY.JobStart >= {}", watched.since);
     job_base(ad, Attribution::Job, job_test, dates).set("SlotName", list_of_strings(&watched.ids))
 }

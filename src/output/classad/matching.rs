@@ -15,6 +15,13 @@ use crate::model::JobReport;
 pub const MACHINE: &str = "TARGET.PartitionableSlot =?= true && Name";
 pub const UNUSED: &str = ".RIGHT.TotalSlotGPUs && Name";
 pub const JOB: &str = "Name";
+pub const STATUS: &str = "Name";
+
+/// Values stay in a slot, so the status need only be merged where its `stamp` is missing. But the
+/// startd looks for the slots to `update` after merging, and then all must still match.
+pub fn status(stamp: &str, update: bool) -> String {
+    if update { "true".to_owned() } else { format!(".RIGHT.GPUsMonitorUpdated =!= {stamp}") }
+}
 
 /// The startd sorts the second list, so that is the short one.
 pub fn device(uuid: &str) -> &'static str {

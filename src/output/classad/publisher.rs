@@ -292,14 +292,12 @@ impl Publisher {
             return;
         }
         // The collector's copy must still be valid when the next regular update replaces it.
-        let mut ad =
-            blocks::status(report, dates(clock, waits.pulse + DEFAULT_UPDATE_INTERVAL, 2.0));
-        ad.update = update;
+        let dates = dates(clock, waits.pulse + DEFAULT_UPDATE_INTERVAL, 2.0);
         if update {
             self.advertised_status = state.clone();
         }
         self.sent_status = Some((clock.now, state, report.reason.clone()));
-        self.push(&ad);
+        self.push(&blocks::status(report, dates, update));
     }
 }
 
@@ -308,7 +306,7 @@ fn dates(clock: &Clock, period: Seconds, periods: f64) -> Dates {
     const SLACK: Seconds = 30.0;
     let made = clock.unix();
     Dates {
-        made: made as i64,
+        made,
         current_until: (made + period + SLACK) as i64,
         valid_until: (made + periods * period + SLACK) as i64,
     }

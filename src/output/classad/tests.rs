@@ -236,7 +236,7 @@ fn a_list_too_long_for_a_block_takes_zeros_away_and_never_adds_any() {
             since: 1_800_000_000,
             late_since: 1_800_000_999,
         };
-        let dates = blocks::Dates { made: 0, current_until: 0, valid_until: 1_800_001_000 };
+        let dates = blocks::Dates { made: 0.0, current_until: 0, valid_until: 1_800_001_000 };
         let blocks = blocks::unused("unused-00000000", &watched, dates).blocks();
         assert!(blocks.iter().all(|block| block.len() <= PIPE_BUF));
         let test = blocks.iter().find_map(|block| value(block, "Name")).unwrap();
