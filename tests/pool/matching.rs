@@ -57,8 +57,11 @@ fn a_dead_monitors_job_figures_expire_and_get_no_job_held() {
     wait_for_slot(&pool, "slot1_2", "GPUsUsage == 0");
     pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
     for slot in ["slot1_1", "slot1_2"] {
-        wait_for_slot(&pool, slot, r#"GPUsAttribution == "device" && GPUsUsage =?= undefined"#);
+        let expired = r#"GPUsAttribution == "device" && GPUsIdleSeconds =?= undefined"#;
+        wait_for_slot(&pool, slot, expired);
     }
+    // The job that worked is not given the zeros of one that never did.
+    assert!(pool.slot("slot1_1").number("GPUsUsage").unwrap() > 0.0);
     assert_eq!(jobs.map(|job| pool.queued(job).get("JobStatus")), ["2"; 2]);
 }
 
