@@ -8,7 +8,7 @@ fn a_sound_node_passes() {
     let outcome = Node::new("gpu 0; load 0 PID 0.5 100").run("-diagnose").expect(0);
     let words = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     let parts = ["PASS driver", "PASS cuda", "PASS tracing", "usage from ring", "slowest call"];
-    for part in parts.into_iter().chain(["not on PATH", "CUDA0", &uuid(0)]) {
+    for part in parts.into_iter().chain(["SKIP htcondor", "CUDA0", &uuid(0)]) {
         assert_has(&words, part);
     }
     assert!(outcome.stdout.lines().all(|line| line.len() <= 80), "{}", outcome.stdout);
@@ -43,6 +43,13 @@ fn each_trouble_gets_its_cause_its_fix_and_an_exit_code() {
 fn switching_attribution_off_is_named_as_the_cause_of_device_figures() {
     let report = Node::new("gpu 0").run("-diagnose -json -per-job off").expect(4).report();
     assert_eq!(report.find("checks", "check", "tracing")["fix"], "leave out -per-job off");
+}
+
+#[test]
+fn a_simulation_passes_no_library() {
+    let report = Node::new("gpu 0").run("-diagnose -json -simulate").expect(4).report();
+    assert_eq!(report.find("checks", "check", "driver")["result"], "warn");
+    assert_eq!(report.find("checks", "check", "cuda")["result"], "skip");
 }
 
 #[test]

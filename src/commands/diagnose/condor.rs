@@ -25,8 +25,7 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
     let version = match tool::run("condor_version", &[]) {
         Ok(text) => parse_version(&text),
         Err(Failure::NotInstalled) => {
-            return checks
-                .pass("htcondor", "its tools are not on PATH, so its setup was not checked");
+            return checks.skip("htcondor", "its tools are not on PATH");
         }
         Err(failure) => {
             return checks.fail("htcondor", &failure.to_string(), "repair HTCondor's installation");

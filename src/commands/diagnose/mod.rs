@@ -19,6 +19,7 @@ const MEASURE: Seconds = 3.5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Verdict {
+    Skip,
     Pass,
     Warn,
     Fail,
@@ -42,6 +43,10 @@ impl Checks {
     fn add(&mut self, check: &'static str, result: Verdict, detail: &str, fix: Option<&str>) {
         self.result = self.result.max(Some(result));
         self.checks.push(Check { check, result, detail: one_line(detail), fix: fix.map(one_line) });
+    }
+
+    fn skip(&mut self, check: &'static str, why: &str) {
+        self.add(check, Verdict::Skip, why, None);
     }
 
     fn pass(&mut self, check: &'static str, detail: &str) {

@@ -29,6 +29,7 @@ pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: S
             checks.warn("cuda", &format!("{fault}; ids like CUDA0 get no figures"), fault.fix());
         }
         Some(fault) => checks.fault("cuda", fault),
+        None if report.simulated => checks.skip("cuda", "not loaded for simulated GPUs"),
         None => checks.pass("cuda", "loaded, and it lists its GPUs"),
     }
     for fault in report.faults.iter().filter(|f| Some(*f) != supervisor.driver_fault.as_ref()) {
