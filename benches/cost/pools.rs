@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 struct Cost {
     monitor: Usage,
     startd_ms: f64,
-    /// During the warm-up, when all the jobs are young.
+    /// While the jobs are young.
     early_startd_ms: f64,
     updates: f64,
     calls: f64,
@@ -29,6 +29,8 @@ struct Stretches {
 /// The startd advertises all slots this often, and within a few seconds of its start.
 const UPDATE_INTERVAL: f64 = 300.0;
 const START_UP: f64 = 15.0;
+/// How long after the last job's start the first one is still young.
+const YOUTH: Duration = Duration::from_secs(270);
 
 type Row<'a> = (&'a str, &'a dyn Fn(&Cost) -> f64);
 
@@ -77,7 +79,7 @@ fn compare(pool: &Builder, jobs: usize, warm_up: Duration, measure: Duration) ->
         ("Both, over no monitor, ms/min", &added),
         ("Startd's longest stretch, ms", &|cost| cost.stretches.otherwise),
         ("The same as it advertises all slots, ms", &|cost| cost.stretches.advertising),
-        ("Warm-up: startd's CPU, ms/min", &|cost| cost.early_startd_ms),
+        ("Young jobs: startd's CPU, ms/min", &|cost| cost.early_startd_ms),
         ("Warm-up: its longest stretch, ms", &|cost| cost.early_stretches.otherwise),
         ("Warm-up: the same as it advertises, ms", &|cost| cost.early_stretches.advertising),
         ("Collector updates/min", &|cost| cost.updates),
@@ -138,9 +140,10 @@ fn run(pool: &Pool, jobs: usize, warm_up: Duration, measure: Duration) -> Cost {
     let settle = Duration::from_secs(15);
     watch(settle, &mut Stretches::default());
     let [mut early_stretches, mut stretches] = [Stretches::default(); 2];
-    let (early, early_before) = (warm_up.saturating_sub(settle), startd());
+    let (early, early_before) = (warm_up.min(YOUTH).saturating_sub(settle), startd());
     watch(early, &mut early_stretches);
     let early_startd_ms = (startd().cpu_ms - early_before.cpu_ms) * 60.0 / early.as_secs_f64();
+    watch(warm_up.saturating_sub(YOUTH), &mut early_stretches);
     let mut meter = Meter::start(&proc, pool.monitor_pid());
     let (start, startd_before, counts_before) = (Instant::now(), startd(), counts());
     while start.elapsed() < measure {
