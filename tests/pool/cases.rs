@@ -3,7 +3,7 @@
 
 use crate::fake::short_id;
 use crate::pool::{Builder, PATIENCE, Pool, User};
-use crate::work::{Outcome, Work};
+use crate::work::{BACKFILL_SLOTS, Outcome, Work};
 
 const SHARED: &str = "GPU_DISCOVERY_EXTRA = -repeat 2";
 
@@ -30,16 +30,7 @@ pub fn shared_by_listing(pool: Builder) -> Vec<Outcome> {
 }
 
 pub fn shared_with_backfill(pool: Builder) -> Vec<Outcome> {
-    let slots = "NUM_SLOTS_TYPE_1 = 1
-        SLOT_TYPE_1 = 100%
-        SLOT_TYPE_1_PARTITIONABLE = true
-        SLOT_TYPE_1_START = TARGET.BackfillJob =!= true
-        NUM_SLOTS_TYPE_2 = 1
-        SLOT_TYPE_2 = 100%
-        SLOT_TYPE_2_PARTITIONABLE = true
-        SLOT_TYPE_2_BACKFILL = true
-        SLOT_TYPE_2_START = TARGET.BackfillJob =?= true";
-    heavy_and_light(&pool.world("gpu 0").config(slots).start(), "+BackfillJob = true")
+    heavy_and_light(&pool.world("gpu 0").config(BACKFILL_SLOTS).start(), "+BackfillJob = true")
 }
 
 pub fn light_after_heavy(pool: Builder) -> Vec<Outcome> {

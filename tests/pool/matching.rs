@@ -1,5 +1,6 @@
 //! Which slots the ads reach, and for how long.
 
+use crate::fake::now;
 use crate::pool::{PATIENCE, User, Version};
 use crate::work::*;
 
@@ -96,4 +97,23 @@ fn the_status_reaches_new_slots_and_outlasts_a_reconfig() {
 #[test]
 fn the_status_does_so_on_htcondor_23_9() {
     the_status_stays_in_every_slot(Version::V23_9);
+}
+
+/// A reconfig empties the `AssignedGPUs` of backfill slots on HTCondor 23.9.
+#[test]
+fn a_slot_that_has_lost_its_ids_gets_no_zeros() {
+    let pool = with_arguments(ours("gpu 0\ngpu 1 lists=denied"), "-heartbeat 3s -interval 3s")
+        .version(Version::V23_9)
+        .config_file("policies/95-hold-idle-gpus.conf")
+        .config(BACKFILL_SLOTS)
+        .config("GPU_IDLE_LIMIT = 5\nGPU_IDLE_GRACE = 0")
+        .head_start(4)
+        .start();
+    let job = pool.submit("gpu 0 0.8 700; hold 300", "+BackfillJob = true");
+    wait_for_slot(&pool, "slot2_1", r#"GPUsAttribution == "device" && GPUsAverageUsage > 0.3"#);
+    pool.sh(User::Root, "condor_reconfig");
+    let later = format!(r#"AssignedGPUs == "" && GPUsMonitorUpdated > {}"#, now() + 15.0);
+    wait_for_slot(&pool, "slot2_1", &later);
+    assert_ne!(pool.slot("slot2_1").get("GPUsAttribution"), "job");
+    assert_eq!(pool.queued(job).get("JobStatus"), "2");
 }

@@ -18,6 +18,17 @@ pub const STATIC_SLOTS: &str = "NUM_SLOTS_TYPE_1 = 2
     SLOT_TYPE_1 = cpus=1, gpus=1
     SLOT_TYPE_1_PARTITIONABLE = false";
 
+/// Two partitionable slots with the same GPUs. The second takes jobs with `+BackfillJob = true`.
+pub const BACKFILL_SLOTS: &str = "NUM_SLOTS_TYPE_1 = 1
+    SLOT_TYPE_1 = 100%
+    SLOT_TYPE_1_PARTITIONABLE = true
+    SLOT_TYPE_1_START = TARGET.BackfillJob =!= true
+    NUM_SLOTS_TYPE_2 = 1
+    SLOT_TYPE_2 = 100%
+    SLOT_TYPE_2_PARTITIONABLE = true
+    SLOT_TYPE_2_BACKFILL = true
+    SLOT_TYPE_2_START = TARGET.BackfillJob =?= true";
+
 pub struct Work {
     pub job: Job,
     busy_seconds: f64,

@@ -39,6 +39,15 @@ impl Ad {
         }
     }
 
+    /// Ends the ad with its `test`. One of several blocks matches nothing until the last is in.
+    pub fn once_whole(self, test: String) -> Self {
+        let mut ad = self.set("Name", test);
+        if ad.blocks().len() > 1 {
+            ad.lines.insert(0, "Name = false\n".to_owned());
+        }
+        ad
+    }
+
     /// The ad as tagged blocks of at most `PIPE_BUF` bytes, nearly always one. The startd joins
     /// the blocks of one tag.
     pub fn blocks(&self) -> Vec<String> {

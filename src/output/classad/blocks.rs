@@ -147,7 +147,6 @@ pub fn retired_job(tag: &str) -> Ad {
 /// Zeros for every watched job. It precedes the job ads, which override it.
 pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
     let ad = Ad::new(tag, UNUSED)
-        .set("Name", matching::unused(watched, dates.valid_until))
         .set("GPUsAverageUsage", "0.0")
         .set("GPUsUsage", "0.0")
         .set("RecentGPUsUsage", "0.0")
@@ -155,5 +154,7 @@ pub fn unused(tag: &str, watched: &Watched, dates: Dates) -> Ad {
         .set("GPUsEnergyUsage", 0)
         .set("GPUsIdleSeconds", format!("max({{0, {} - MY.JobStart}})", dates.made as i64));
     let job_test = format!("MY.JobStart >= {}", watched.since);
-    job_base(ad, Attribution::Job, job_test, dates).set("SlotName", list_of_strings(&watched.ids))
+    job_base(ad, Attribution::Job, job_test, dates)
+        .set("SlotName", list_of_strings(&watched.ids))
+        .once_whole(matching::unused(watched, dates.valid_until))
 }

@@ -8,7 +8,7 @@
 //! that most slots fail. There the slot is called `.RIGHT`, which is what `TARGET` stands for and
 //! is quicker to look up. `TotalSlotGPUs`, unlike `GPUs`, is not 0 on a full partitionable slot.
 
-use super::ad::{list, string, whole_list};
+use super::ad::{string, whole_list};
 use super::watched::Watched;
 use crate::model::JobReport;
 
@@ -16,6 +16,10 @@ pub const MACHINE: &str = "TARGET.PartitionableSlot =?= true && Name";
 pub const UNUSED: &str = ".RIGHT.TotalSlotGPUs && Name";
 pub const JOB: &str = "Name";
 pub const STATUS: &str = "Name";
+
+/// A slot's ids are undefined if GPUs are only counted, and empty in HTCondor 23.9's backfill
+/// slots after a reconfig. Either way it may hold any GPU.
+const HAS_IDS: &str = "size(TARGET.AssignedGPUs) > 0";
 
 /// Values stay in a slot, so the status need only be merged where its `stamp` is missing. But the
 /// startd looks for the slots to `update` after merging, and then all must still match.
@@ -34,9 +38,19 @@ pub fn device(uuid: &str) -> &'static str {
 }
 
 /// How many GPUs a slot must hold for this usage to be possible; `None` if any number will do.
-pub fn needs(job: &JobReport) -> Option<u32> {
+fn needs(job: &JobReport) -> Option<u32> {
     let most = job.average_usage.unwrap_or(0.0).max(job.recent_usage.unwrap_or(0.0));
     (most > 1.0).then_some(most.ceil() as u32)
+}
+
+/// The blind GPUs, if they leave a job ad in one block. Zeros would show between two.
+fn blind_list(blind: &[String]) -> Option<String> {
+    whole_list(blind, 3000)
+}
+
+/// Whether the job's ad may fail to match a slot whose GPUs are all watched.
+pub fn may_miss(job: &JobReport, blind: &[String]) -> bool {
+    needs(job).is_some() || blind_list(blind).is_none()
 }
 
 /// Whether the slot runs this job, and holds enough GPUs and none of the `blind` ones.
@@ -54,7 +68,9 @@ pub fn job(job: &JobReport, started_by: i64, blind: &[String], until: i64) -> St
         }),
     ];
     if !blind.is_empty() {
-        rest.push(format!("stringListsIntersect({}, TARGET.AssignedGPUs) =!= true", list(blind)));
+        rest.push(blind_list(blind).map_or("false".to_owned(), |blind| {
+            format!("{HAS_IDS} && !stringListsIntersect({blind}, TARGET.AssignedGPUs)")
+        }));
     }
     format!("{first} && ({})", rest.join(" && "))
 }
@@ -64,8 +80,9 @@ pub fn job(job: &JobReport, started_by: i64, blind: &[String], until: i64) -> St
 pub fn unused(watched: &Watched, until: i64) -> String {
     let mut tests = vec![
         format!("TARGET.JobStart >= {} && time() <= {until}", watched.since),
+        HAS_IDS.to_owned(),
         // Most slots have one GPU, which `member` finds much sooner.
-        "TARGET.AssignedGPUs =!= undefined && (member(TARGET.AssignedGPUs, SlotName) \
+        "(member(TARGET.AssignedGPUs, SlotName) \
         || stringListSubsetMatch(TARGET.AssignedGPUs, join(\",\", SlotName)))"
             .to_owned(),
     ];

@@ -249,8 +249,8 @@ impl Publisher {
 
         // Zeros must never show through for a job that has figures, even between two ads. So
         // they are taken back before the job ads, and extended only after them.
-        self.watched.except =
-            jobs.iter().filter(|j| matching::needs(j).is_some()).map(|j| j.slot.clone()).collect();
+        let missed = jobs.iter().filter(|job| matching::may_miss(job, &self.blind));
+        self.watched.except = missed.map(|job| job.slot.clone()).collect();
         let unused = |watched: &Watched| {
             blocks::unused(
                 &format!("unused-{generation}"),

@@ -239,11 +239,27 @@ fn a_list_too_long_for_a_block_takes_zeros_away_and_never_adds_any() {
         let dates = blocks::Dates { made: 0.0, current_until: 0, valid_until: 1_800_001_000 };
         let blocks = blocks::unused("unused-00000000", &watched, dates).blocks();
         assert!(blocks.iter().all(|block| block.len() <= PIPE_BUF));
-        let test = blocks.iter().find_map(|block| value(block, "Name")).unwrap();
+        assert_eq!(value(&blocks[0], "Name"), Some("false"));
+        let test = value(blocks.last().unwrap(), "Name").unwrap();
         if late == 61 {
             assert!(watched.late.iter().chain(&watched.except).all(|name| test.contains(name)));
         } else {
             assert!(test.ends_with(" && TARGET.JobStart >= 1800000999 && false"), "{test}");
         }
+    }
+}
+
+#[test]
+fn a_job_ad_is_one_block_and_matches_nothing_if_it_cannot_name_all_blind_gpus() {
+    let far = 1_800_001_000;
+    let dates = blocks::Dates { made: far as f64, current_until: far, valid_until: far };
+    let job = job(1000, 0.0);
+    for (count, fits) in [(73, true), (74, false), (500, false)] {
+        let blind: Vec<String> = (0..count).map(|n| format!("{n:040}")).collect();
+        let blocks = blocks::job("job100-00000000", &job, far, &blind, dates).blocks();
+        assert_eq!(blocks.len(), 1);
+        let test = value(&blocks[0], "Name").unwrap();
+        assert_eq!(blind.iter().all(|id| test.contains(id)), fits);
+        assert_eq!([test.ends_with("&& false)"), matching::may_miss(&job, &blind)], [!fits; 2]);
     }
 }

@@ -14,7 +14,7 @@ pub struct Watched {
     /// The GPUs whose watch began later, as after a fault. That costs only their own jobs.
     pub late: BTreeSet<String>,
     pub late_since: i64,
-    /// Slots whose job ad fails to match if the job uses more GPUs than it holds.
+    /// Slots whose job ad may fail to match, as when the job uses more GPUs than it holds.
     pub except: BTreeSet<String>,
 }
 
