@@ -4,13 +4,14 @@
 //! test, and in its `SlotName`, as ids: the startd updates those two in its stored ad, but never
 //! copies them into a slot.
 //!
-//! The startd tries every ad on every slot again and again, so each test starts with a cheap part
+//! The startd tries every ad on every slot again and again, so most tests start with a cheap part
 //! that most slots fail. There the slot is called `.RIGHT`, which is what `TARGET` stands for and
 //! is quicker to look up. `TotalSlotGPUs`, unlike `GPUs`, is not 0 on a full partitionable slot.
 
 use super::ad::{string, whole_list};
 use super::watched::Watched;
 use crate::model::JobReport;
+use std::collections::BTreeSet;
 
 pub const MACHINE: &str = "TARGET.PartitionableSlot =?= true && Name";
 pub const UNUSED: &str = ".RIGHT.TotalSlotGPUs && Name";
@@ -48,9 +49,10 @@ fn blind_list(blind: &[String]) -> Option<String> {
     whole_list(blind, 3000)
 }
 
-/// Whether the job's ad may fail to match a slot whose GPUs are all watched.
-pub fn may_miss(job: &JobReport, blind: &[String]) -> bool {
-    needs(job).is_some() || blind_list(blind).is_none()
+/// The slots that their job's ad may fail to match, though their GPUs are all watched.
+pub fn may_miss(jobs: &[JobReport], blind: &[String]) -> BTreeSet<String> {
+    let all = blind_list(blind).is_none();
+    jobs.iter().filter(|job| all || needs(job).is_some()).map(|job| job.slot.clone()).collect()
 }
 
 /// Whether the slot runs this job, and holds enough GPUs and none of the `blind` ones.

@@ -249,8 +249,7 @@ impl Publisher {
 
         // Zeros must never show through for a job that has figures, even between two ads. So
         // they are taken back before the job ads, and extended only after them.
-        let missed = jobs.iter().filter(|job| matching::may_miss(job, &self.blind));
-        self.watched.except = missed.map(|job| job.slot.clone()).collect();
+        self.watched.except = matching::may_miss(jobs, &self.blind);
         let unused = |watched: &Watched| {
             blocks::unused(
                 &format!("unused-{generation}"),

@@ -260,6 +260,7 @@ fn a_job_ad_is_one_block_and_matches_nothing_if_it_cannot_name_all_blind_gpus() 
         assert_eq!(blocks.len(), 1);
         let test = value(&blocks[0], "Name").unwrap();
         assert_eq!(blind.iter().all(|id| test.contains(id)), fits);
-        assert_eq!([test.ends_with("&& false)"), matching::may_miss(&job, &blind)], [!fits; 2]);
+        let missed = matching::may_miss(std::slice::from_ref(&job), &blind).contains(&job.slot);
+        assert_eq!([test.ends_with("&& false)"), missed], [!fits; 2]);
     }
 }
