@@ -8,7 +8,7 @@ fn a_sound_node_passes() {
     let outcome = Node::new("gpu 0; load 0 PID 0.5 100").run("-diagnose").expect(0);
     let words = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     let parts = ["PASS driver", "PASS cuda", "PASS tracing", "usage from ring", "slowest call"];
-    for part in parts.into_iter().chain(["SKIP htcondor", "CUDA0", &uuid(0)]) {
+    for part in parts.into_iter().chain(["SKIP htcondor", "not on PATH", "CUDA0", &uuid(0)]) {
         assert_has(&words, part);
     }
     assert!(outcome.stdout.lines().all(|line| line.len() <= 80), "{}", outcome.stdout);

@@ -65,7 +65,10 @@ fn the_status_shows_in_the_first_second_though_init_hangs() {
     assert_within(1.0, || {
         let start = now();
         let mut monitor = node.start("");
-        monitor.until_ad(|ad| ad.has_status("starting"));
+        let ad = monitor.until_ad(|ad| ad.has_status("starting"));
+        assert_eq!(ad.get("SlotMergeConstraint"), "Name");
+        let lacks_it = format!(".RIGHT.GPUsMonitorUpdated =!= {}", ad.get("GPUsMonitorUpdated"));
+        assert_eq!(ad.get("Name"), lacks_it);
         now() - start
     });
 }
