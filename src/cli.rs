@@ -3,6 +3,7 @@
 use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Options take one dash or two. A TIME is like 500ms, 10s or 5min, or bare seconds.
@@ -48,19 +49,24 @@ pub struct Cli {
 
     /// Time between reports
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time("1ms", "1h"), allow_hyphen_values = true)]
-    pub interval: f64,
+    pub interval: Duration,
 
     /// Give each job its own figures, or only those of its devices
     #[arg(long, value_enum, default_value = "on")]
     pub per_job: Switch,
 
+    /// How figures reach a job's record: through its starter's file where that is possible, or
+    /// only by ad
+    #[arg(long, value_enum, default_value = "auto")]
+    pub delivery: DeliveryChoice,
+
     /// Window of RecentGPUsUsage
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
-    pub recent: f64,
+    pub recent: Duration,
 
     /// Under a startd, how long a job's ad with no news waits; longer with very many devices
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
-    pub heartbeat: f64,
+    pub heartbeat: Duration,
 
     /// Library to sample with; cuda gives memory only, and takes some on each GPU
     #[arg(long, value_enum, default_value = "auto")]
@@ -85,23 +91,23 @@ pub struct Cli {
 
     /// First wait before trying a failed driver or GPU again
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
-    pub retry_min: f64,
+    pub retry_min: Duration,
 
     /// Longest wait between tries
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
-    pub retry_max: f64,
+    pub retry_max: Duration,
 
     /// Time after which a driver call counts as hung [default: 20s; 5s with -once or -diagnose]
     #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
-    pub call_timeout: Option<f64>,
+    pub call_timeout: Option<Duration>,
 
     /// Time allowed for the driver to start [default: 2min; 45s with -once or -diagnose]
     #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
-    pub init_timeout: Option<f64>,
+    pub init_timeout: Option<Duration>,
 
     /// Time between looks for new GPUs and drivers, each from a fresh process
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = time("1s", "30days"), allow_hyphen_values = true)]
-    pub rescan: f64,
+    pub rescan: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -111,30 +117,32 @@ pub enum Switch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum DeliveryChoice {
+    Auto,
+    Ad,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum BackendChoice {
     Auto,
     Nvml,
     Cuda,
 }
 
-/// A parser for seconds from `least` to `most`.
-fn time(least: &'static str, most: &'static str) -> impl Fn(&str) -> Result<f64, String> + Clone {
-    let seconds = |text: &str| {
-        let worded = || humantime::parse_duration(text).map(|time| time.as_secs_f64());
-        text.parse::<f64>().or_else(|_| worded()).ok()
+/// A parser for a time from `least` to `most`.
+fn time(
+    least: &'static str,
+    most: &'static str,
+) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    let parse = |text: &str| match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
     };
     move |text| {
-        let in_range = |time: &f64| (seconds(least)..=seconds(most)).contains(&Some(*time));
-        seconds(text)
+        let in_range = |time: &Duration| (parse(least)..=parse(most)).contains(&Some(*time));
+        parse(text)
             .filter(in_range)
             .ok_or_else(|| format!("expected a time from {least} to {most}"))
-    }
-}
-
-impl Cli {
-    /// Whether stdout is something that a startd can read.
-    pub fn writes_classads(&self) -> bool {
-        !(self.json || self.table || self.diagnose)
     }
 }
 

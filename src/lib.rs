@@ -3,14 +3,16 @@
 
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod backend;
 mod cli;
 mod commands;
-#[allow(unsafe_code)]
-mod gpu;
+mod core;
+mod htcondor;
 mod model;
-mod monitor;
-mod output;
-mod slots;
+mod os;
+mod render;
+mod tuning;
 mod worker;
 
 use std::ffi::OsString;
@@ -20,11 +22,11 @@ use std::process::ExitCode;
 /// executable, so that must pass its arguments here unchanged.
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
     let outcome = match &arguments[..] {
-        [_, flag, task] if flag == worker::WORKER_FLAG => {
+        [_, flag, task] if flag == worker::FLAG => {
             worker::serve(&task.to_string_lossy()).map(|()| commands::Exit::Success)
         }
-        _ => cli::parse(arguments)
-            .map_or_else(|error| commands::refuse(&error), |cli| commands::run(&cli)),
+        [_, flag, rest @ ..] if flag == os::successor::FLAG => commands::run_successor(rest),
+        _ => commands::run(&arguments),
     };
     let exit = outcome.unwrap_or_else(|error| {
         commands::complain(&format!("{error:#}"));

@@ -1,7 +1,6 @@
 //! The log: changes of state only, never blocking, and bounded.
 
 use super::files::{refuse_special, with_suffix};
-use super::outbox::is_writable;
 use crate::model::{Report, Status, one_line};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -16,7 +15,7 @@ const LONGEST_LINE: usize = 4000;
 
 /// Writes a line to stderr, unless its reader has stalled.
 pub fn complain(text: &str) {
-    if is_writable(io::stderr()) {
+    if crate::os::stdout::stderr_has_room() {
         let _ = io::stderr()
             .write_all(format!("condor_gpu_monitor: {text:.LONGEST_LINE$}\n").as_bytes());
     }
@@ -27,13 +26,20 @@ pub struct Log {
     file: Option<PathBuf>,
     file_failing: bool,
     status: Status,
-    told: Vec<String>,
+    /// The faults and notes of the last report, which need not be logged again.
+    logged: Vec<String>,
 }
 
 impl Log {
     pub fn new(file: Option<PathBuf>, capped: bool) -> Self {
         let stderr_room = if capped { STDERR_BYTES } else { usize::MAX };
-        Self { stderr_room, file, file_failing: false, status: Status::Starting, told: Vec::new() }
+        Self {
+            stderr_room,
+            file,
+            file_failing: false,
+            status: Status::Starting,
+            logged: Vec::new(),
+        }
     }
 
     /// Whether stderr may take any amount, such as a driver's own output.
@@ -71,11 +77,14 @@ impl Log {
         if std::mem::replace(&mut self.status, report.status) != report.status {
             self.say(&format!("status {}, {} devices", report.status.name(), report.gpus.len()));
         }
-        let faults = report.faults.iter().map(|fault| format!("{fault}. Fix: {}", fault.fix()));
+        let faults = report
+            .faults
+            .iter()
+            .map(|fault| format!("{fault}. Fix: {}", crate::backend::fix(fault)));
         let lines: Vec<String> = faults.chain(report.notes.iter().cloned()).collect();
-        let told = std::mem::take(&mut self.told);
-        lines.iter().filter(|line| !told.contains(line)).for_each(|line| self.write(line));
-        self.told = lines;
+        let logged = std::mem::take(&mut self.logged);
+        lines.iter().filter(|line| !logged.contains(line)).for_each(|line| self.write(line));
+        self.logged = lines;
     }
 }
 

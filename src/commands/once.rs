@@ -1,36 +1,38 @@
 //! `-once`: one short measurement.
 
+use super::Exit;
 use super::files::AtomicFile;
 use super::log::complain;
-use super::sampler::Sampler;
-use super::{Exit, outbox};
+use super::mode::{Format, Mode};
+use super::runtime::Runtime;
+use crate::backend;
 use crate::cli::Cli;
-use crate::model::{Report, Seconds, Status};
-use crate::output::{classad, json, prometheus, table};
+use crate::core::Measurement;
+use crate::htcondor::ads;
+use crate::model::{Report, Status};
+use crate::os::{WaitSet, stdout};
+use crate::render::{json, prometheus, table};
+use crate::tuning::once::MEASURE;
 use anyhow::Result;
+use std::time::Duration;
 
-/// How long a failed NVML waits for CUDA's list of GPUs.
-const LIST_PATIENCE: Seconds = 3.0;
-
-pub fn run(cli: &Cli) -> Result<Exit> {
-    let mut sampler = Sampler::new(cli, None);
-    let report = measure(&mut sampler, 0.95, false);
+pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
+    let mut runtime = Runtime::by_hand(cli, Mode::Once(format));
+    let report = measure(&mut runtime, MEASURE, false);
     for fault in &report.faults {
-        complain(&format!("{fault}\n  fix: {}", fault.fix()));
+        complain(&format!("{fault}\n  fix: {}", backend::fix(fault)));
     }
     let measured = report.usage.is_some() || report.memory_mib.is_some();
     report.notes.iter().filter(|_| !(cli.simulate && measured)).for_each(|note| complain(note));
     let unwritten = cli.prometheus.as_ref().is_some_and(|path| {
-        !AtomicFile::new(path).write(&prometheus::render(&report), &mut sampler.log)
+        !AtomicFile::new(path).write(&prometheus::render(&report), &mut runtime.log)
     });
-    drop(sampler);
+    drop(runtime);
 
-    outbox::print(&if cli.json {
-        json::line(&report)
-    } else if cli.table {
-        table::lines(&report).join("\n") + "\n"
-    } else {
-        classad::once(&report)
+    stdout::print(&match format {
+        Format::Json => json::line(&report),
+        Format::Table => table::lines(&report).join("\n") + "\n",
+        Format::ClassAds => ads::once(&report),
     })?;
     Ok(match report.status {
         _ if !measured => Exit::Failed,
@@ -40,23 +42,15 @@ pub fn run(cli: &Cli) -> Result<Exit> {
     })
 }
 
-/// Samples until each card has been read for `seconds` or has failed. Nothing is retried.
-pub fn measure(sampler: &mut Sampler, seconds: Seconds, await_ordinals: bool) -> Report {
-    let give_up = sampler.clock.now + sampler.monitor.patience();
-    let mut failed_at = None;
+/// Samples until each card has been read for `length` or has failed. Nothing is retried.
+pub fn measure(runtime: &mut Runtime, length: Duration, needs_ordinals: bool) -> Report {
+    let mut measurement =
+        Measurement::new(&runtime.core, runtime.clock.now, length, needs_ordinals);
     loop {
-        sampler.step();
-        let (now, supervisor) = (sampler.clock.now, &sampler.monitor.supervisor);
-        let listing = supervisor.is_listing();
-        let done = if supervisor.driver_fault.is_some() && !supervisor.has_driver() {
-            let waited = now - *failed_at.get_or_insert(now);
-            !listing || !sampler.monitor.lists_through_cuda() || waited > LIST_PATIENCE
-        } else {
-            supervisor.paused || sampler.monitor.has_measured(seconds)
-        };
-        if (done && !(await_ordinals && listing)) || now > give_up {
-            return sampler.report();
+        runtime.step();
+        if measurement.is_over(&runtime.core, runtime.clock.now) {
+            return runtime.take_report();
         }
-        sampler.wait(give_up, Vec::new());
+        runtime.wait(measurement.give_up_at, WaitSet::default());
     }
 }

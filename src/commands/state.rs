@@ -2,10 +2,14 @@
 
 use super::files::{AtomicFile, refuse_special};
 use super::log::Log;
+use super::runtime::Runtime;
 use crate::cli::Cli;
-use crate::monitor::Saved;
-use crate::output::classad::SavedTags;
-use crate::slots::Procfs;
+use crate::core::Saved;
+use crate::htcondor::ads::SavedTags;
+use crate::model::{BootTime, DeviceId, DeviceState, JobKey, JobReport, Report};
+use crate::os::{self, Startd};
+use crate::tuning::polling::YOUNG_JOB;
+use crate::tuning::restart::{SAVE, SAVE_WITH_YOUNG_JOBS};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -24,39 +28,80 @@ pub struct State {
     pub tags: SavedTags,
 }
 
+/// What a monitor that is killed must not lose. Any change in it is saved at once.
+#[derive(Clone, Default, PartialEq)]
+struct Essentials {
+    peaks: Vec<(JobKey, Option<u64>)>,
+    health: Vec<(DeviceId, DeviceState)>,
+    tags: SavedTags,
+}
+
 pub struct StateFile {
-    file: AtomicFile,
+    /// `None` if no file is kept.
+    file: Option<AtomicFile>,
     scope: String,
+    latest: Essentials,
+    has_young_jobs: bool,
+    saved: (BootTime, Essentials),
 }
 
 impl StateFile {
-    pub fn new(cli: &Cli, proc: &Procfs, startd: Option<u32>) -> Option<Self> {
+    pub fn new(cli: &Cli, startd: Option<&Startd>) -> Self {
         let default = (startd.is_some() && !cli.simulate).then_some(Path::new(DEFAULT_PATH));
-        let path = cli.state_file.as_deref().or(default);
-        let file = AtomicFile::new(path.filter(|path| *path != Path::new("none"))?);
-        let boot = proc.text("sys", "kernel/random/boot_id").unwrap_or_default();
-        let started = startd.and_then(|pid| proc.stat(pid)).map_or(0, |stat| stat.started_ms);
+        let path = cli.state_file.as_deref().or(default).filter(|path| *path != Path::new("none"));
+        let pid = startd.map_or(0, |startd| startd.pid);
+        let started = startd.and_then(Startd::started).unwrap_or_default();
+        let started_ms = started.since(BootTime::BOOT).as_millis();
         let kind = if cli.simulate { " simulated" } else { "" };
-        let scope = format!("{} {} {started}{kind}", boot.trim(), startd.unwrap_or(0));
-        Some(Self { file, scope })
+        Self {
+            file: path.map(AtomicFile::new),
+            scope: format!("{} {pid} {started_ms}{kind}", os::boot_id()),
+            latest: Essentials::default(),
+            has_young_jobs: false,
+            saved: (os::boot_time(), Essentials::default()),
+        }
     }
 
     pub fn load(&self, log: &mut Log) -> State {
-        let path = &self.file.path;
-        let state = match path.exists().then(|| read(path)) {
-            Some(Ok(state)) => Some(state),
-            Some(Err(error)) => {
-                log.say(&format!("ignoring {}: {error}", path.display()));
-                None
-            }
-            None => None,
-        };
+        let path = self.file.as_ref().map(|file| &file.path).filter(|path| path.exists());
+        let state = path.and_then(|path| {
+            read(path)
+                .map_err(|error| log.say(&format!("ignoring {}: {error}", path.display())))
+                .ok()
+        });
         state.filter(|state| state.scope == self.scope).unwrap_or_default()
     }
 
-    pub fn save(&mut self, accounts: Saved, tags: SavedTags, log: &mut Log) {
+    pub fn note_jobs(&mut self, jobs: &[JobReport], now: BootTime) {
+        self.latest.peaks = jobs.iter().map(|job| (job.run.key, job.memory_mib)).collect();
+        self.has_young_jobs = jobs.iter().any(|job| now.since(job.run.key.started) < YOUNG_JOB);
+    }
+
+    pub fn note_health(&mut self, report: &Report) {
+        self.latest.health = report.gpus.iter().map(|gpu| (gpu.uuid.clone(), gpu.state)).collect();
+    }
+
+    pub fn save_if_due(&mut self, runtime: &mut Runtime, tags: SavedTags) {
+        self.latest.tags = tags;
+        let (saved_at, saved) = &self.saved;
+        let period = if self.has_young_jobs { SAVE_WITH_YOUNG_JOBS } else { SAVE };
+        if *saved != self.latest || runtime.clock.now.since(*saved_at) >= period {
+            self.save(runtime, self.latest.tags.clone());
+        }
+    }
+
+    pub fn save(&mut self, runtime: &mut Runtime, tags: SavedTags) {
+        self.saved = (runtime.clock.now, self.latest.clone());
+        let text = self.file.is_some().then(|| self.text(runtime, tags));
+        if let (Some(file), Some(text)) = (&mut self.file, text) {
+            file.write(&text, &mut runtime.log);
+        }
+    }
+
+    pub fn text(&self, runtime: &Runtime, tags: SavedTags) -> String {
+        let accounts = runtime.core.save(runtime.clock.now);
         let state = State { version: VERSION, scope: self.scope.clone(), accounts, tags };
-        self.file.write(&serde_json::to_string(&state).unwrap_or_default(), log);
+        serde_json::to_string(&state).unwrap_or_default()
     }
 }
 

@@ -1,215 +1,184 @@
 //! The default mode: a report every interval, until a signal or a closed stdout.
 
 use super::Exit;
-use super::files::AtomicFile;
-use super::outbox::{self, Outbox};
-use super::sampler::{FIRST_POLL, GATHER, Sampler, our_startd, procfs};
-use super::state::StateFile;
-use crate::cli::{Cli, Switch};
-use crate::model::{Report, Seconds, Status};
-use crate::output::classad::{Publisher, Settings};
-use crate::output::{json, prometheus, table};
+use super::log::Log;
+use super::mode::{Format, Mode};
+use super::output::Output;
+use super::runtime::Runtime;
+use super::state::{State, StateFile};
+use crate::cli::{Cli, DeliveryChoice, Switch};
+use crate::core::Event;
+use crate::htcondor::ads::{Publisher, Settings};
+use crate::htcondor::delivery::Delivery;
+use crate::model::{BootTime, JobReport, Report, Status};
+use crate::os::{self, Signal, Signals, Startd, WaitSet};
+use crate::tuning::delivery::UPDATE_DELAY;
+use crate::tuning::restart::LAST_STEP;
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags};
-use rustix::stdio::stdout;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
-use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
-use std::io::ErrorKind;
-use std::os::unix::net::UnixStream;
+use std::ffi::OsString;
 
-/// The startd follows SIGTERM with SIGKILL after a second. The last reading may take this long,
-/// and the last report this long again.
-const FAREWELL: Seconds = 0.12;
-const SAVE_PERIOD: Seconds = 30.0;
-
-struct Stream<'a> {
-    cli: &'a Cli,
-    sampler: Sampler,
-    /// `None` for the formats other than ClassAds.
-    publisher: Option<Publisher>,
-    outbox: Outbox,
-    stdout_failing: bool,
-    prometheus: Option<AtomicFile>,
-    state: Option<StateFile>,
-    saved_at: Seconds,
+struct Stream {
+    runtime: Runtime,
+    output: Output,
+    delivery: Delivery,
+    by_file: bool,
+    under_startd: bool,
+    state: StateFile,
 }
 
-pub fn run(cli: &Cli) -> Result<Exit> {
-    // SIGXFSZ is caught so that a file size limit is an error like a full disk. SIGURG is
-    // how a worker tells of a change.
-    let mut signals = UnixStream::pair()
-        .and_then(|(read, write)| {
-            SignalDelivery::with_pipe(
-                read,
-                write,
-                SignalOnly,
-                [SIGTERM, SIGINT, SIGHUP, SIGURG, SIGXFSZ],
-            )
-        })
-        .context("cannot handle signals")?;
-    let startd = our_startd(&procfs());
-    let mut stream = Stream::new(cli, startd);
-    let mut next_report = stream.sampler.clock.now + (FIRST_POLL + GATHER) * stream.sampler.period;
-    let mut had_figures = true;
-    loop {
-        let read = stream.sampler.step();
-        let now = stream.sampler.clock.now;
-        let due = now >= next_report;
-        if due {
-            next_report += cli.interval * (((now - next_report) / cli.interval).floor() + 1.0);
+/// `options` are those of the command line, for a successor.
+pub fn run(
+    cli: &Cli,
+    format: Format,
+    startd: Option<Startd>,
+    options: &[OsString],
+) -> Result<Exit> {
+    let mut signals = Signals::catch().context("cannot handle signals")?;
+    startd.iter().for_each(|startd| os::successor::dismiss(startd.pid));
+    let mut stream = Stream::new(cli, format, startd.as_ref());
+    let stopped_by = loop {
+        if !stream.step() {
+            break None;
         }
-        // A driver that turns up between two reports is not left waiting for the second, unless
-        // that is so near that it would have no reading of its own.
-        let far = due || next_report - now > stream.sampler.period;
-        let awaited = !had_figures && read && far && stream.sampler.monitor.has_news();
-        // While output is stuck the accounts go on gathering, and the next report has it all.
-        let stuck = !stream.outbox.is_empty()
-            || stream.publisher.as_ref().is_some_and(Publisher::is_backlogged);
-        if (due || awaited) && !stuck {
-            let report = stream.sampler.report();
-            had_figures = awaited || matches!(report.status, Status::Ok | Status::Degraded);
-            stream.publish(&report);
-        } else if let (true, Some(publisher)) =
-            (read && startd.is_some() && !stuck, &mut stream.publisher)
-        {
-            publisher.jobs(&stream.sampler.jobs(), &stream.sampler.clock);
+        let mut set = WaitSet::default();
+        signals.wake_in(&mut set);
+        stream.delivery.wake_in(&mut set);
+        let next_ad = stream.output.wake_in(&mut set);
+        stream.runtime.wait(next_ad, set);
+        if let Some(sender) = take_signals(&mut signals, &mut stream.runtime) {
+            break Some(sender);
         }
-        if !stream.write(false) {
-            return Ok(Exit::Success);
-        }
+    };
+    stream.stop();
+    // A startd that shuts down stops us at once, and lets its jobs run on for days.
+    if let Some(startd) = startd.filter(|startd| Some(startd.pid) == stopped_by) {
+        stream.leave_successor(&startd, options);
+    }
+    stream.flush_for_the_last_time();
+    Ok(Exit::Success)
+}
 
-        stream.sampler.can_wait = stream.publisher.as_ref().is_some_and(Publisher::can_wait);
-        let burst = stream
-            .publisher
-            .as_ref()
-            .filter(|_| stream.outbox.is_empty())
-            .and_then(Publisher::next_burst);
-        let fds = vec![PollFd::new(signals.get_read(), PollFlags::IN), stream.stdout_watch()];
-        stream.sampler.wait(next_report.min(burst.unwrap_or(next_report)), fds);
-        for signal in signals.pending() {
-            match signal {
-                SIGHUP => stream.sampler.monitor.rediscover(),
-                SIGURG => stream.sampler.alert(),
-                SIGTERM | SIGINT => {
-                    stream.finish();
-                    return Ok(Exit::Success);
-                }
-                _ => {}
-            }
+/// Passes signals on to the core. Returns the sender of one that asks us to stop.
+pub fn take_signals(signals: &mut Signals, runtime: &mut Runtime) -> Option<u32> {
+    os::read_clock(&mut runtime.clock);
+    for signal in signals.pending() {
+        match signal {
+            Signal::Stop { sender } => return Some(sender),
+            Signal::Rediscover => runtime.handle(Event::Rediscover),
+            Signal::Change => runtime.handle(Event::ChangeNoticed),
         }
+    }
+    None
+}
+
+/// Writes the jobs' figures into their starters' files.
+pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtime) {
+    delivery.deliver(jobs, |job| runtime.finder()?.folder_of(job), runtime.clock.now);
+    delivery.take_complaints().iter().for_each(|complaint| runtime.log.say(complaint));
+}
+
+/// The jobs will run on unmeasured, so their last figures must not pass for their whole run.
+pub fn mark_as_cut_short(jobs: &mut [JobReport]) {
+    for job in jobs {
+        (job.run.is_whole, job.idle_seconds) = (false, None);
     }
 }
 
-impl<'a> Stream<'a> {
-    fn new(cli: &'a Cli, startd: Option<u32>) -> Self {
-        let mut sampler = Sampler::new(cli, startd);
-        let state = StateFile::new(cli, &procfs(), startd);
-        let saved = state.as_ref().map(|file| file.load(&mut sampler.log)).unwrap_or_default();
-        sampler.monitor.accounts.restore(saved.accounts);
+impl Stream {
+    fn new(cli: &Cli, format: Format, startd: Option<&Startd>) -> Self {
+        let mut log = Log::new(cli.log.clone(), startd.is_some() || !cli.verbose);
+        let state = StateFile::new(cli, startd);
+        let State { accounts, tags, .. } = state.load(&mut log);
+        let runtime =
+            Runtime::new(cli, Mode::Stream(format), startd, (accounts, log), BootTime::NEVER);
         let settings = Settings {
             paced: startd.is_some(),
-            per_job: cli.per_job == Switch::On && sampler.tracer.obstacle().is_none(),
+            per_job: cli.per_job == Switch::On,
             interval: cli.interval,
             heartbeat: cli.heartbeat,
         };
+        let publisher = Publisher::new(settings, &runtime.clock, tags);
         Self {
-            cli,
-            publisher: cli
-                .writes_classads()
-                .then(|| Publisher::new(settings, &sampler.clock, saved.tags)),
-            outbox: Outbox::default(),
-            stdout_failing: false,
-            prometheus: cli.prometheus.as_deref().map(AtomicFile::new),
+            output: Output::new(format, publisher, cli.prometheus.as_deref()),
+            runtime,
+            delivery: Delivery::default(),
+            by_file: cli.delivery == DeliveryChoice::Auto && format == Format::ClassAds,
+            under_startd: startd.is_some(),
             state,
-            saved_at: sampler.clock.now,
-            sampler,
         }
+    }
+
+    /// Does whatever is due. Returns false if stdout is closed.
+    fn step(&mut self) -> bool {
+        self.delivery.repair(self.runtime.clock.now);
+        let due = self.runtime.step();
+        // While output is stuck the interval goes on, and the next report has it all.
+        if due.report && !self.output.is_stuck() {
+            let report = self.runtime.take_report();
+            self.publish(&report);
+            self.publish_jobs(&report.jobs);
+        } else if due.jobs && self.under_startd {
+            self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
+        }
+        self.output.collect_ads(&self.runtime.clock, false);
+        // A monitor that takes over must know of every tag that the startd has been sent.
+        self.state.save_if_due(&mut self.runtime, self.output.saved_tags());
+        self.output.flush(&mut self.runtime.log)
     }
 
     fn publish(&mut self, report: &Report) {
-        self.sampler.log.changes(report);
-        match &mut self.publisher {
-            Some(publisher) => publisher.report(report, &self.sampler.clock),
-            None if self.cli.json => self.outbox.push(json::line(report)),
-            None => self.outbox.push(screen(table::lines(report))),
+        self.runtime.log.changes(report);
+        self.state.note_health(report);
+        self.output.publish(report, &self.runtime.clock, &mut self.runtime.log);
+    }
+
+    fn publish_jobs(&mut self, jobs: &[JobReport]) {
+        self.state.note_jobs(jobs, self.runtime.clock.now);
+        if self.by_file {
+            deliver(&mut self.delivery, jobs, &mut self.runtime);
         }
-        if let Some(file) = &mut self.prometheus {
-            file.write(&prometheus::render(report), &mut self.sampler.log);
+        if let Some(publisher) = &mut self.output.publisher {
+            let ad_delay =
+                self.runtime.finder().map_or(UPDATE_DELAY, |finder| finder.config.ad_delay);
+            publisher.set_jobs(
+                jobs,
+                |job| self.delivery.route(job),
+                ad_delay,
+                self.runtime.clock.now,
+            );
         }
     }
 
-    /// Writes what is waiting, after saving the state behind it. False if stdout is closed.
-    fn write(&mut self, last: bool) -> bool {
-        let now = self.sampler.clock.now;
-        let unsaved = self.publisher.as_mut().is_some_and(|p| std::mem::take(&mut p.unsaved));
-        if let (true, Some(state)) =
-            (unsaved || last || now - self.saved_at > SAVE_PERIOD, &mut self.state)
-        {
-            let tags = self.publisher.as_ref().map(Publisher::save).unwrap_or_default();
-            state.save(self.sampler.monitor.accounts.save(), tags, &mut self.sampler.log);
-            self.saved_at = now;
-        }
-        if let (true, Some(publisher)) = (last || self.outbox.is_empty(), &mut self.publisher) {
-            publisher.take_burst(now, last).into_iter().for_each(|block| self.outbox.push(block));
-        }
-        let result = self.outbox.flush();
-        match (std::mem::replace(&mut self.stdout_failing, result.is_err()), result) {
-            (_, Err(error)) if error.kind() == ErrorKind::BrokenPipe => return false,
-            (false, Err(error)) => {
-                self.sampler.log.say(&format!("cannot write to stdout: {error}"))
-            }
-            _ => {}
-        }
-        !outbox::is_closed()
-    }
-
-    /// Wakes us when stdout closes, or has room again. A full disk always claims to have room.
-    fn stdout_watch(&self) -> PollFd<'static> {
-        let stalled = !self.outbox.is_empty() && !self.stdout_failing;
-        PollFd::from_borrowed_fd(
-            stdout(),
-            if stalled { PollFlags::OUT } else { PollFlags::empty() },
-        )
-    }
-
-    /// Writes the usage that has not been reported yet.
-    fn finish(&mut self) {
-        self.sampler.step();
-        self.sampler.last_poll(self.sampler.clock.now + FAREWELL);
-        let mut report = self.sampler.report();
+    /// Publishes the usage that has not been reported yet.
+    fn stop(&mut self) {
+        self.runtime.last_poll(LAST_STEP);
+        let mut report = self.runtime.take_report();
         (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
-        // Nobody will be watching the jobs that start from now on.
-        report.gpus.iter_mut().for_each(|gpu| gpu.watched_since = None);
         self.publish(&report);
-        let deadline = self.sampler.clock.now + FAREWELL;
-        let mut last = true;
-        while self.write(std::mem::take(&mut last))
-            && !self.outbox.is_empty()
-            && self.sampler.clock.now < deadline
-        {
-            let fds = vec![self.stdout_watch()];
-            self.sampler.wait(deadline, fds);
-            self.sampler.step();
-        }
+        mark_as_cut_short(&mut report.jobs);
+        self.publish_jobs(&report.jobs);
+        self.output.collect_ads(&self.runtime.clock, true);
+        self.state.save(&mut self.runtime, self.output.saved_tags());
     }
-}
 
-/// On a terminal the table replaces the one before it, cut to the window's height.
-fn screen(mut lines: Vec<String>) -> String {
-    if !rustix::termios::isatty(stdout())
-        || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
-    {
-        return lines.join("\n") + "\n\n";
-    }
-    let rows = rustix::termios::tcgetwinsize(stdout()).map_or(0, |size| usize::from(size.ws_row));
-    if rows > 2 && lines.len() >= rows {
-        let all = lines.len();
-        while lines.len() > rows - 2 {
-            // The users' rows, which are indented, give way before any device's does.
-            let user = lines.iter().rposition(|line| line.starts_with("  "));
-            lines.remove(user.unwrap_or(lines.len() - 1));
+    fn leave_successor(&mut self, startd: &Startd, options: &[OsString]) {
+        if self.by_file && self.runtime.finder().is_some_and(|finder| finder.may_have_file_jobs()) {
+            let state = self.state.text(&self.runtime, self.output.saved_tags());
+            if let Err(error) = os::successor::start(startd.pid, options, &state) {
+                self.runtime.log.say(&format!("cannot stay behind for the running jobs: {error}"));
+            }
         }
-        lines.push(format!("... and {} more lines", all - lines.len()));
     }
-    format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
+
+    fn flush_for_the_last_time(&mut self) {
+        let deadline = os::boot_time() + LAST_STEP;
+        while self.output.flush(&mut self.runtime.log)
+            && self.output.is_stuck()
+            && os::boot_time() < deadline
+        {
+            let mut set = WaitSet::default();
+            self.output.wake_in(&mut set);
+            set.wait(deadline.since(os::boot_time()));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Why a reading is missing, and what an admin can do about it.
+//! Why a reading is missing.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -43,28 +43,6 @@ impl Fault {
     /// Whether this is how the device is, rather than something gone wrong.
     pub fn is_limitation(&self) -> bool {
         matches!(self.kind, FaultKind::Unsupported | FaultKind::NoPermission)
-    }
-
-    pub fn fix(&self) -> &'static str {
-        match self.kind {
-            FaultKind::NoLibrary => {
-                "install the NVIDIA driver's libraries, or add their folder to LD_LIBRARY_PATH"
-            }
-            FaultKind::NoDriver => "load the kernel module (modprobe nvidia), and check dmesg",
-            FaultKind::Mismatch => {
-                "the driver was upgraded under a loaded module: reload the nvidia modules or reboot"
-            }
-            FaultKind::NoGpus => "check that lspci and nvidia-smi -L show a GPU",
-            FaultKind::NoPermission => {
-                "let this user open /dev/nvidia*, in its file modes and in its cgroup or container"
-            }
-            FaultKind::Unsupported => "a newer driver may offer this; the other figures hold",
-            FaultKind::Lost => "look for Xid errors in dmesg, then reset the GPU or reboot",
-            FaultKind::NeedsReset => "drain the GPU, pause the monitor and run nvidia-smi -r",
-            FaultKind::Hung | FaultKind::Crashed | FaultKind::Other => {
-                "see whether nvidia-smi works, and look for Xid errors in dmesg"
-            }
-        }
     }
 }
 

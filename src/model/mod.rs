@@ -18,19 +18,21 @@ macro_rules! words {
     };
 }
 
-mod clock;
 mod fault;
-mod owner;
+mod ids;
+mod job;
 mod protocol;
 mod reading;
 mod report;
+mod time;
 
-pub use clock::{Clock, Seconds};
 pub use fault::{Fault, FaultKind, Probe};
-pub use owner::{Job, Owner};
-pub use protocol::{Ask, Backend, Identity, Reply, Request, Task, WorkerId};
+pub use ids::DeviceId;
+pub use job::{JobEvent, JobInfo, JobKey, Whose};
+pub use protocol::{Identity, Reply, Request, SlowCalls, WorkerId};
 pub use reading::*;
 pub use report::*;
+pub use time::{BootTime, Clock, FOR_EVER, UnixTime, as_seconds};
 
 /// Bytes as MiB, rounded up.
 pub fn mib(bytes: u64) -> u64 {
@@ -48,20 +50,9 @@ pub fn one_line(text: &str) -> String {
     text.chars().take(LIMIT).map(printable).collect()
 }
 
-/// Whether `id` has the form of a GPU or MIG UUID, and so can go into tags and lists.
-pub fn is_device_id(id: &str) -> bool {
-    let plain = |b: u8| b.is_ascii_alphanumeric() || b == b'-' || b == b'/';
-    (id.starts_with("GPU-") || id.starts_with("MIG-"))
-        && (12..=96).contains(&id.len())
-        && id.bytes().all(plain)
-}
-
-/// The id that `condor_gpu_discovery` gives by default. MIG ids are never shortened.
-pub fn short_id(id: &str) -> &str {
-    match id.get(..12) {
-        Some(short) if id.starts_with("GPU-") => short,
-        _ => id,
-    }
+/// A hash that is the same in every run and release (FNV-1a).
+pub fn stable_hash(bytes: impl Iterator<Item = u8>) -> u32 {
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 /// The sum of the known values, or `None` if there are none.

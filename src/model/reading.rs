@@ -1,13 +1,14 @@
 //! What a driver said, before any checking or arithmetic.
 
-use super::{Probe, Seconds};
+use super::{BootTime, DeviceId, Probe};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// One poll of one physical GPU.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CardReading {
-    pub at: Seconds,
+    pub at: BootTime,
     /// The whole GPU, or its MIG instances.
     pub devices: Vec<DeviceReading>,
     /// `None` between the polls that read it; likewise `health`.
@@ -17,17 +18,17 @@ pub struct CardReading {
     pub health: Option<Health>,
     /// Whether a process has come or gone. It stays in the worker.
     #[serde(skip)]
-    pub turnover: bool,
+    pub processes_changed: bool,
     /// Each driver call and its duration, when tracing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub calls: Vec<(String, Seconds)>,
+    pub calls: Vec<(String, Duration)>,
 }
 
 /// One poll of something that a job can be assigned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceReading {
     /// Its UUID, then those of any other MIG compute instances that share its hardware.
-    pub ids: Vec<String>,
+    pub ids: Vec<DeviceId>,
     pub activity: Probe<Activity>,
     pub memory: Probe<Memory>,
     /// `None` if unchanged since this worker's last poll.
@@ -59,7 +60,7 @@ pub type Sample = (u64, u32);
 pub struct Rate {
     pub percent: f64,
     /// The most time that this figure may stand for.
-    pub seconds: Seconds,
+    pub covers: Duration,
     pub source: Source,
 }
 

@@ -1,19 +1,17 @@
 //! The figures for one interval. The serialized field names are the JSON output.
 
-use super::{Fault, Job, Seconds, Source, short_id};
+use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, UnixTime};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
-    /// Unix time, like `last_reading`.
-    pub time: f64,
-    pub interval_seconds: Seconds,
+    pub time: UnixTime,
+    pub interval_seconds: f64,
     pub simulated: bool,
     pub status: Status,
     pub reason: Option<String>,
-    pub last_reading: Option<f64>,
+    pub last_reading: Option<UnixTime>,
     /// Busy fractions, summed over the devices that have one.
     pub usage: Option<f64>,
     /// The highest on one device.
@@ -73,20 +71,20 @@ impl DeviceState {
 }
 
 /// A whole GPU or a MIG instance. Power and energy are those of the whole card.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct DeviceReport {
     pub id: String,
-    pub uuid: String,
+    pub uuid: DeviceId,
     /// Other MIG compute instances that share this one's hardware.
-    pub aliases: Vec<String>,
-    pub card_uuid: String,
+    pub aliases: Vec<DeviceId>,
+    pub card_uuid: DeviceId,
     pub cuda_ordinal: Option<u32>,
     pub name: String,
     pub state: DeviceState,
     pub reason: Option<String>,
     pub usage: Option<f64>,
-    pub busy_seconds: Option<Seconds>,
-    pub busy_seconds_total: Option<Seconds>,
+    pub busy_seconds: Option<f64>,
+    pub busy_seconds_total: Option<f64>,
     pub usage_source: Option<Source>,
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
@@ -97,25 +95,11 @@ pub struct DeviceReport {
     /// Why a figure is absent, by the figure's name.
     pub missing: BTreeMap<&'static str, String>,
     pub users: Vec<UserReport>,
-    /// Since when any job that used this device would have been seen, and measured.
-    #[serde(skip)]
-    pub watched_since: Option<Seconds>,
-    /// Whether it has, or may have, processes that cannot be traced to their slots.
-    #[serde(skip)]
-    pub blind: bool,
-    /// Whether jobs are unlikely to need this device's own figures.
-    #[serde(skip)]
-    pub trusted: bool,
 }
 
 impl DeviceReport {
-    /// Every id by which a slot's `AssignedGPUs` can name this device.
-    pub fn ids(&self) -> Vec<String> {
-        let mut ids = vec![short_id(&self.uuid).to_owned(), self.uuid.clone()];
-        ids.dedup();
-        ids.extend(self.aliases.iter().cloned());
-        ids.extend(self.cuda_ordinal.map(|n| format!("CUDA{n}")));
-        ids
+    pub fn names(&self) -> Vec<String> {
+        self.uuid.names(&self.aliases, self.cuda_ordinal)
     }
 }
 
@@ -148,20 +132,33 @@ pub struct UserReport {
 /// A job's figures over its whole run so far.
 #[derive(Clone, Debug, Serialize)]
 pub struct JobReport {
-    #[serde(skip)]
-    pub job: Rc<Job>,
     pub slot: String,
-    pub gpus: Vec<String>,
+    pub gpus: Vec<DeviceId>,
     pub attribution: Attribution,
     pub average_usage: Option<f64>,
     pub recent_usage: Option<f64>,
-    pub busy_seconds: Option<Seconds>,
-    pub idle_seconds: Option<Seconds>,
+    pub busy_seconds: Option<f64>,
+    pub idle_seconds: Option<f64>,
     /// The highest on one of its devices.
     pub memory_mib: Option<u64>,
     pub energy_joules: Option<f64>,
     /// Whether it has a process on a GPU now.
     pub active: bool,
     #[serde(skip)]
-    pub first_seen: Seconds,
+    pub run: Run,
+}
+
+/// What decides how, and whether, a job's figures go into its record.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub key: JobKey,
+    /// `None` until HTCondor has described the job.
+    pub info: Option<JobInfo>,
+    pub program_started: Option<BootTime>,
+    /// When a process of the job was first seen on a GPU.
+    pub first_process: Option<BootTime>,
+    /// The figures cover the run up to here.
+    pub measured_until: BootTime,
+    /// Whether enough of the run was measured for the figures to stand for all of it.
+    pub is_whole: bool,
 }

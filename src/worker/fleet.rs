@@ -1,16 +1,14 @@
 //! The monitor's side: spawn workers, talk to them and reap them, never blocking on any.
 
-use super::WORKER_FLAG;
-use crate::gpu::HIDING_VARIABLES;
-use crate::model::{Reply, Request, Task, WorkerId};
+use super::{FLAG, Task};
+use crate::backend::HIDING_VARIABLES;
+use crate::model::{Reply, Request, WorkerId};
+use crate::os::{self, WaitSet, worker::Channel};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
-/// More than this in one reply means that the worker has gone mad.
+/// More than this in one reply means that the worker is broken.
 const LONGEST_REPLY: usize = 16 << 20;
 
 pub enum Heard {
@@ -23,7 +21,7 @@ pub enum Heard {
 
 struct Worker {
     child: Child,
-    socket: UnixStream,
+    channel: Channel,
     unread: Vec<u8>,
 }
 
@@ -35,26 +33,16 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Starts a worker from this very binary, even if an upgrade has replaced the file. What a
-    /// driver prints goes to our stderr if `verbose`, and never to our stdout.
+    /// What a driver prints goes to our stderr if `verbose`, and never to our stdout.
     pub fn spawn(&mut self, id: WorkerId, task: Task, verbose: bool) -> io::Result<()> {
-        let (socket, theirs) = UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
+        let (mut command, channel) = os::worker::command()?;
         let chatter = || if verbose { Stdio::from(io::stderr()) } else { Stdio::null() };
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("condor_gpu_monitor")
-            .args([WORKER_FLAG, &serde_json::to_string(&task)?])
-            .stdin(OwnedFd::from(theirs))
-            .stdout(chatter())
-            .stderr(chatter())
-            // A Ctrl-C is for the monitor, which takes a last reading first.
-            .process_group(0);
+        command.args([FLAG, &serde_json::to_string(&task)?]).stdout(chatter()).stderr(chatter());
         for variable in HIDING_VARIABLES {
             command.env_remove(variable);
         }
         let child = command.spawn()?;
-        self.workers.insert(id, Worker { child, socket, unread: Vec::new() });
+        self.workers.insert(id, Worker { child, channel, unread: Vec::new() });
         Ok(())
     }
 
@@ -64,7 +52,7 @@ impl Fleet {
             (self.workers.get_mut(&id), serde_json::to_vec(request))
         {
             line.push(b'\n');
-            let _ = worker.socket.write_all(&line);
+            let _ = worker.channel.write_all(&line);
         }
     }
 
@@ -76,8 +64,8 @@ impl Fleet {
         true
     }
 
-    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.workers.values().map(|worker| worker.socket.as_fd())
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>) {
+        self.workers.values().for_each(|worker| os::worker::wake_on_message(&worker.channel, set));
     }
 
     /// Everything that has happened since the last call.
@@ -101,7 +89,7 @@ impl Worker {
     /// Returns false once the worker has ended.
     fn read(&mut self, mut deliver: impl FnMut(Reply)) -> bool {
         let room = LONGEST_REPLY.saturating_sub(self.unread.len()) as u64;
-        let result = (&self.socket).take(room).read_to_end(&mut self.unread);
+        let result = (&self.channel).take(room).read_to_end(&mut self.unread);
         let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         for reply in serde_json::Deserializer::from_slice(&self.unread[..whole]).into_iter() {
             match reply {

@@ -6,14 +6,24 @@ mod fleet;
 pub use child::serve;
 pub use fleet::{Fleet, Heard};
 
-use crate::model::Seconds;
-use rustix::time::{ClockId, clock_gettime};
+use crate::backend::Backend;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// The first argument of a worker. It is no part of the command line that users see.
-pub const WORKER_FLAG: &str = "--worker";
+pub const FLAG: &str = "--worker";
 
-/// Seconds since boot: the clock that the monitor, its workers and `/proc` share.
-pub fn boot_time() -> Seconds {
-    let time = clock_gettime(ClockId::Boottime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+/// What a worker is started for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    /// Load the back end, then answer each `Request`.
+    Sample {
+        backend: Backend,
+        /// The time between reports.
+        interval: Duration,
+        /// Whether readings carry the time that each driver call took.
+        trace: bool,
+    },
+    /// List the GPUs in the order of their ordinals.
+    ListOrdinals(Backend),
 }

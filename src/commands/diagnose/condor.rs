@@ -1,16 +1,15 @@
 //! The checks of HTCondor's configuration and of this node's startd.
 
-use super::Checks;
-use super::tool::{self, Failure};
-use crate::cli;
-use crate::commands::sampler::procfs;
+use super::{Checks, delivery};
+use crate::cli::{self, Cli};
+use crate::commands::mode::{Format, Mode};
+use crate::htcondor::config::Version;
+use crate::htcondor::{items, tool};
 use crate::model::{DeviceReport, Fault, Report};
-use crate::slots::{STARTD, Stat};
+use crate::os;
 use std::collections::BTreeSet;
 
 const RESTART: &str = "condor_restart -peaceful -startd";
-
-type Version = (u32, u32, u32);
 
 /// What the startd says of its slots.
 #[derive(Default)]
@@ -19,12 +18,14 @@ struct Slots {
     total_gpus: usize,
     /// The monitor's status and reason, if it has reached them.
     monitor: Option<(String, String)>,
+    /// The `GPUsJobDelivery` of each running GPU job.
+    deliveries: Vec<String>,
 }
 
 pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
     let version = match tool::run("condor_version", &[]) {
-        Ok(text) => parse_version(&text),
-        Err(Failure::NotInstalled) => {
+        Ok(text) => text.split_whitespace().nth(1).and_then(Version::parse),
+        Err(failure) if failure.not_installed => {
             return checks.skip("htcondor", "its tools are not on PATH");
         }
         Err(failure) => {
@@ -40,6 +41,8 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
         Ok(slots) => {
             if let Some(program) = program {
                 running(checks, &slots, &program);
+                let options = configured_options().and_then(|(_, cli)| cli.ok());
+                delivery::check(checks, version, options.as_ref(), &slots.deliveries);
             }
             ids(checks, &slots, report, cuda_fault);
             count(checks, &slots, version);
@@ -51,31 +54,14 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
 }
 
 /// A value as the startd sees it.
-fn setting(name: &str) -> Option<String> {
+pub fn setting(name: &str) -> Option<String> {
     tool::run("condor_config_val", &["-subsystem", "STARTD", name])
         .ok()
         .filter(|value| !value.is_empty())
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', ' ', '"']).filter(|item| !item.is_empty())
-}
-
-fn parse_version(text: &str) -> Option<Version> {
-    let mut parts = text.split_whitespace().nth(1)?.split('.').map(str::parse);
-    Some((parts.next()?.ok()?, parts.next()?.ok()?, parts.next()?.ok()?))
-}
-
-fn honours_updates(version: Version) -> bool {
-    match version {
-        (24, 0 | 12, patch) => patch >= 18,
-        (25, 0, patch) => patch >= 8,
-        _ => version >= (25, 7, 2),
-    }
-}
-
 fn updates(checks: &mut Checks, version: Option<Version>) {
-    let Some(version @ (major, minor, patch)) = version else {
+    let Some(version @ Version(major, minor, patch)) = version else {
         return checks.warn(
             "updates",
             "condor_version gave no version",
@@ -83,25 +69,31 @@ fn updates(checks: &mut Checks, version: Option<Version>) {
         );
     };
     let name = format!("HTCondor {major}.{minor}.{patch}");
-    if honours_updates(version) {
+    if version.honours_updates() {
         return checks.pass("updates", &format!("{name} honours update:true"));
     }
     let interval = setting("UPDATE_INTERVAL").unwrap_or_default();
     let detail = format!(
-        "{name} ignores update:true, so job figures lag by up to UPDATE_INTERVAL = {interval} seconds"
+        "{name} ignores update:true, so figures that go by ad lag by up to UPDATE_INTERVAL = {interval} seconds"
     );
     checks.warn("updates", &detail, "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later");
 }
 
-fn bad_arguments() -> Option<String> {
+/// The options that the startd gives the monitor, if they can be told.
+fn configured_options() -> Option<(String, Result<Cli, clap::Error>)> {
     let arguments = setting("STARTD_CRON_GPUs_MONITOR_ARGS")?;
     // Arguments in HTCondor's quoted syntax cannot be split at spaces.
     let words = Some(&arguments).filter(|text| !text.contains('"'))?.split_whitespace();
-    match cli::parse(["condor_gpu_monitor"].into_iter().chain(words).map(Into::into).collect()) {
-        Err(error) => {
+    let cli = cli::parse(["condor_gpu_monitor"].into_iter().chain(words).map(Into::into).collect());
+    Some((arguments, cli))
+}
+
+fn bad_arguments() -> Option<String> {
+    match configured_options()? {
+        (arguments, Err(error)) => {
             Some(format!("with '{arguments}' it cannot start: {}", cli::complaint(&error)))
         }
-        Ok(cli) => (cli.once || !cli.writes_classads())
+        (arguments, Ok(cli)) => (Mode::of(&cli) != Mode::Stream(Format::ClassAds))
             .then(|| format!("with '{arguments}' it sends no stream of ads")),
     }
 }
@@ -131,7 +123,7 @@ fn config(checks: &mut Checks) -> Option<String> {
         checks.fail("config", &detail, fix);
     } else if program.ends_with("condor_gpu_utilization") {
         checks.fail("config", &format!("the stock monitor is configured: {program}"), &fix);
-    } else if rustix::fs::access(&program, rustix::fs::Access::EXEC_OK).is_err() {
+    } else if !os::can_run(&program) {
         checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
     } else {
         let detail = format!("the startd is set to run {program}");
@@ -162,6 +154,7 @@ fn query_startd() -> Result<Slots, String> {
         "-af:t",
         "TotalGPUs",
         "AssignedGPUs",
+        "GPUsJobDelivery",
         "GPUsMonitorStatus",
         "GPUsMonitorReason",
     ];
@@ -173,26 +166,16 @@ fn query_startd() -> Result<Slots, String> {
     for row in rows.lines() {
         let mut fields =
             row.split('\t').map(|field| Some(field.trim()).filter(|field| *field != "undefined"));
-        let [total, assigned, status, reason] = [(); 4].map(|()| fields.next().flatten());
+        let [total, assigned, delivery, status, reason] = [(); 5].map(|()| fields.next().flatten());
         slots.total_gpus =
             total.and_then(|total| total.parse::<f64>().ok()).unwrap_or(0.0) as usize;
         slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
+        slots.deliveries.extend(delivery.map(str::to_owned));
         let monitor =
             status.map(|status| (status.to_owned(), reason.unwrap_or_default().to_owned()));
         slots.monitor = monitor.or(slots.monitor);
     }
     Ok(slots)
-}
-
-/// Whether a startd has a child by the name of `program`, or by ours. True if we cannot tell.
-fn has_process(program: &str) -> bool {
-    let proc = procfs();
-    let names = [program.rsplit('/').next().unwrap_or_default(), "condor_gpu_monitor"];
-    // The kernel keeps the first 15 bytes of a name.
-    let named = |process: &Stat| names.iter().any(|name| format!("{name:.15}") == process.name);
-    let under_startd = |process: &Stat| proc.stat(process.parent).is_some_and(|p| p.name == STARTD);
-    proc.stat(1).is_none()
-        || proc.all().iter().any(|process| named(process) && under_startd(process))
 }
 
 fn running(checks: &mut Checks, slots: &Slots, program: &str) {
@@ -212,7 +195,11 @@ fn running(checks: &mut Checks, slots: &Slots, program: &str) {
     };
     let detail = format!("the slot ads show the status '{status}' {reason}");
     match status.as_str() {
-        _ if !has_process(program) => {
+        _ if !os::startd_runs(&[
+            program.rsplit('/').next().unwrap_or_default(),
+            "condor_gpu_monitor",
+        ]) =>
+        {
             checks.fail("monitor", &format!("it is not running, though {detail}"), see_log)
         }
         "ok" => checks.pass("monitor", detail.trim_end()),
@@ -230,7 +217,7 @@ fn running(checks: &mut Checks, slots: &Slots, program: &str) {
 }
 
 fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&Fault>) {
-    let seen: BTreeSet<String> = report.gpus.iter().flat_map(DeviceReport::ids).collect();
+    let seen: BTreeSet<String> = report.gpus.iter().flat_map(DeviceReport::names).collect();
     let strangers = slots.assigned.difference(&seen).map(String::as_str);
     let (by_index, others): (Vec<&str>, Vec<&str>) =
         strangers.partition(|id| cuda_fault.is_some() && id.starts_with("CUDA"));
@@ -284,27 +271,12 @@ fn count(checks: &mut Checks, slots: &Slots, version: Option<Version>) {
     );
     if slots.total_gpus >= listed {
         checks.pass("count", &detail);
-    } else if version.is_some_and(|version| ((23, 8, 1)..=(24, 0, 0)).contains(&version)) {
+    } else if version
+        .is_some_and(|version| (Version(23, 8, 1)..=Version(24, 0, 0)).contains(&version))
+    {
         let fix = "HTCondor 23.8.1 to 24.0.0 counts a shared GPU once (HTCONDOR-2678): upgrade to 24.0.1 or later";
         checks.fail("count", &detail, fix);
     } else {
         checks.fail("count", &detail, &format!("the list is read only at start: {RESTART}"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn knows_which_versions_honour_updates() {
-        let honours =
-            |v| parse_version(&format!("$CondorVersion: {v} 2026-01-01 $")).map(honours_updates);
-        for version in ["24.0.18", "24.12.18", "25.0.8", "25.7.2", "25.14.1", "26.0.0"] {
-            assert_eq!(honours(version), Some(true), "{version}");
-        }
-        for version in ["23.9.6", "24.0.17", "24.11.20", "24.12.17", "25.0.7", "25.6.9", "25.7.1"] {
-            assert_eq!(honours(version), Some(false), "{version}");
-        }
     }
 }

@@ -1,20 +1,20 @@
 //! `-diagnose`: checks a node in one go. Every step has a deadline.
 
 mod condor;
+mod delivery;
 mod node;
-mod tool;
 
+use super::Exit;
+use super::mode::Mode;
 use super::once::measure;
-use super::sampler::Sampler;
-use super::{Exit, outbox};
+use super::runtime::Runtime;
 use crate::cli::Cli;
-use crate::model::{Fault, Seconds, one_line};
-use crate::output::{json, table};
+use crate::model::{Fault, one_line};
+use crate::render::{json, table};
+use crate::tuning::once::DIAGNOSE;
+use crate::{backend, os};
 use anyhow::Result;
 use serde::Serialize;
-
-/// Long enough to notice a GPU that is busy with processes that the driver does not list.
-const MEASURE: Seconds = 3.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,7 +62,7 @@ impl Checks {
     }
 
     fn fault(&mut self, check: &'static str, fault: &Fault) {
-        self.fail(check, &fault.text, fault.fix());
+        self.fail(check, &fault.text, backend::fix(fault));
     }
 
     fn text(&self) -> String {
@@ -78,15 +78,15 @@ impl Checks {
     }
 }
 
-pub fn run(cli: &Cli) -> Result<Exit> {
+pub fn run(cli: &Cli, as_json: bool) -> Result<Exit> {
     let mut checks = Checks::default();
-    let mut sampler = Sampler::new(cli, None);
-    let report = measure(&mut sampler, MEASURE, true);
-    node::check(&mut checks, &sampler, &report, cli.per_job);
-    let cuda_fault = sampler.monitor.supervisor.ordinals_fault.clone();
-    drop(sampler);
+    let mut runtime = Runtime::by_hand(cli, Mode::Diagnose { json: as_json });
+    let report = measure(&mut runtime, DIAGNOSE, true);
+    node::check(&mut checks, &runtime, &report, cli.per_job);
+    let cuda_fault = runtime.core.driver().ordinals_fault;
+    drop(runtime);
     condor::check(&mut checks, &report, cuda_fault.as_ref());
-    outbox::print(&if cli.json { json::line(&checks) } else { checks.text() })?;
+    os::stdout::print(&if as_json { json::line(&checks) } else { checks.text() })?;
     Ok(match checks.result {
         Some(Verdict::Fail) => Exit::Failed,
         Some(Verdict::Warn) => Exit::Partial,

@@ -2,46 +2,49 @@
 
 use super::Checks;
 use crate::cli::Switch;
-use crate::commands::sampler::{Sampler, procfs};
+use crate::commands::runtime::Runtime;
 use crate::model::*;
+use crate::tuning::once::SLOW_CALL;
+use crate::{backend, os};
 
-/// A driver call that takes longer than this is worth a warning.
-const SLOW_CALL: Seconds = 0.5;
-
-pub fn check(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: Switch) {
-    let supervisor = &sampler.monitor.supervisor;
-    if supervisor.paused {
+pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Switch) {
+    let driver = runtime.core.driver();
+    if report.status == Status::Paused {
         return checks.fail(
             "driver",
             "not checked, as the pause file exists",
             "remove the pause file",
         );
     }
-    match &supervisor.driver_fault {
+    match &driver.fault {
         Some(fault) => checks.fault("driver", fault),
         None if report.simulated => {
             checks.warn("driver", "the GPUs are simulated", "leave out -simulate")
         }
-        None => checks.pass("driver", &format!("loaded; GPUs: {}", supervisor.cards.len())),
+        None => checks.pass("driver", &format!("loaded; GPUs: {}", driver.cards)),
     }
-    match &supervisor.ordinals_fault {
-        Some(fault) if fault.kind == FaultKind::NoLibrary && supervisor.driver_fault.is_none() => {
-            checks.warn("cuda", &format!("{fault}; ids like CUDA0 get no figures"), fault.fix());
+    match &driver.ordinals_fault {
+        Some(fault) if fault.kind == FaultKind::NoLibrary && driver.fault.is_none() => {
+            checks.warn(
+                "cuda",
+                &format!("{fault}; ids like CUDA0 get no figures"),
+                backend::fix(fault),
+            );
         }
         Some(fault) => checks.fault("cuda", fault),
         None if report.simulated => checks.skip("cuda", "not loaded for simulated GPUs"),
         None => checks.pass("cuda", "loaded, and it lists its GPUs"),
     }
-    for fault in report.faults.iter().filter(|f| Some(*f) != supervisor.driver_fault.as_ref()) {
+    for fault in report.faults.iter().filter(|f| Some(*f) != driver.fault.as_ref()) {
         checks.fault("gpu", fault);
     }
     for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
-        device(checks, sampler, gpu);
+        device(checks, runtime, gpu);
     }
-    tracing(checks, sampler, report, per_job);
+    tracing(checks, runtime, report, per_job);
 }
 
-fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
+fn device(checks: &mut Checks, runtime: &Runtime, gpu: &DeviceReport) {
     let sources = [
         ("usage", gpu.usage_source),
         ("memory", gpu.memory_source),
@@ -51,11 +54,11 @@ fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
         Some(source) => format!("{figure} from {}", source.name()),
         None => format!("no {figure}"),
     });
-    let mut detail = format!("{} ({}): {}", gpu.ids().join(", "), gpu.name, sources.join(", "));
-    let times = sampler.call_times.get(&gpu.uuid).into_iter().flatten();
-    let slowest = times.max_by(|a, b| a.1.total_cmp(b.1));
+    let mut detail = format!("{} ({}): {}", gpu.names().join(", "), gpu.name, sources.join(", "));
+    let times = runtime.call_times.get(&gpu.uuid).into_iter().flatten();
+    let slowest = times.max_by_key(|(_, took)| **took);
     if let Some((call, took)) = slowest {
-        detail += &format!("; slowest call {call}, {:.2} ms", took * 1e3);
+        detail += &format!("; slowest call {call}, {:.2} ms", took.as_secs_f64() * 1e3);
     }
     let missing = gpu.missing.iter().filter(|(figure, _)| **figure != "attribution");
     let missing: Vec<String> = missing.map(|(figure, why)| format!("; {figure}: {why}")).collect();
@@ -79,18 +82,13 @@ fn device(checks: &mut Checks, sampler: &Sampler, gpu: &DeviceReport) {
     }
 }
 
-fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: Switch) {
-    let proc = procfs();
-    let uid = rustix::process::getuid().as_raw();
-    let mounts = proc.text("self", "mounts").unwrap_or_default();
-    let options = mounts.lines().rfind(|line| line.contains(" /proc proc ")).unwrap_or_default();
-    let hiding = options.contains("hidepid=");
-    let blind = report.gpus.iter().find_map(|gpu| Some((&gpu.id, gpu.missing.get("attribution")?)));
-    // Root sees through hidepid, but the monitor does not run as root.
-    if hiding && (proc.stat(1).is_none() || (uid == 0 && !options.contains("gid="))) {
+fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Switch) {
+    let untraceable =
+        report.gpus.iter().find_map(|gpu| Some((&gpu.id, gpu.missing.get("attribution")?)));
+    if os::hides_processes() {
         let fix = "add the condor user to the group named by the gid= option of /proc";
         checks.warn("tracing", "/proc is mounted with hidepid, so jobs get device figures", fix);
-    } else if let Some((id, why)) = blind {
+    } else if let Some((id, why)) = untraceable {
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",
             Switch::On => {
@@ -102,10 +100,11 @@ fn tracing(checks: &mut Checks, sampler: &Sampler, report: &Report, per_job: Swi
         let users = || report.gpus.iter().flat_map(|gpu| &gpu.users);
         let jobs = users().filter(|user| user.slot.is_some()).count();
         let others = users().count() - jobs;
-        let caveat = match sampler.tracer.is_proven() {
+        let caveat = match runtime.tracer.as_ref().is_some_and(os::Tracer::is_proven) {
             true => "",
             false => "; in this pid namespace only a running GPU job can prove it",
         };
+        let uid = os::user_id();
         let found = format!("on GPUs now: {jobs} in slots, {others} outside");
         checks.pass("tracing", &format!("uid {uid} can trace processes to slots; {found}{caveat}"));
     }

@@ -1,0 +1,124 @@
+//! The seam for vendors. A back end reads GPUs and computes nothing, and runs only in a worker.
+
+mod nvidia;
+mod simulated;
+
+pub use nvidia::{HIDING_VARIABLES, fix};
+
+use crate::model::*;
+use crate::tuning::{polling, workers};
+use nvidia::{cuda, nvml};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backend {
+    Nvml,
+    Cuda,
+    Simulated,
+}
+
+unsafe extern "C" {
+    fn fflush(stream: *mut std::ffi::c_void) -> std::ffi::c_int;
+}
+
+pub trait Driver {
+    fn count(&mut self, calls: &mut Calls) -> Probe<u32>;
+    fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity>;
+    /// Reads a card that has been identified.
+    fn read(&mut self, index: u32, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading>;
+    /// Whether a card's memory, processes and utilization are known to be as at its last reading.
+    fn is_unchanged(&mut self, _index: u32, _calls: &mut Calls) -> bool {
+        false
+    }
+}
+
+/// `interval` is the time between reports. No query waits much longer than that.
+pub fn load(backend: Backend, interval: Duration) -> Probe<Box<dyn Driver>> {
+    Ok(match backend {
+        Backend::Nvml => Box::new(nvml::NvmlDriver::load(interval)?),
+        Backend::Cuda => Box::new(cuda::CudaDriver::load()?),
+        Backend::Simulated => Box::new(simulated::Simulated),
+    })
+}
+
+/// The GPUs in CUDA's order. Makes no context.
+pub fn ordinals(backend: Backend, calls: &mut Calls) -> Probe<Vec<Identity>> {
+    let lister = match backend {
+        Backend::Simulated => backend,
+        _ => Backend::Cuda,
+    };
+    let mut driver = load(lister, Duration::ZERO)?;
+    (0..driver.count(calls)?).map(|index| driver.identify(index, calls)).collect()
+}
+
+fn device_id(text: String) -> Probe<DeviceId> {
+    text.try_into().map_err(|why| Fault::new(FaultKind::Other, format!("the driver's id {why}")))
+}
+
+/// The string that a driver wrote into `buffer`, made safe to show.
+fn c_text(buffer: &[u8]) -> String {
+    one_line(&String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()))
+}
+
+/// Times driver calls, and shows the monitor that a slow driver is not a hung one.
+pub struct Calls {
+    clock: fn() -> BootTime,
+    send: Box<dyn FnMut(&Reply)>,
+    trace: Option<Vec<(String, Duration)>>,
+    /// Time spent in calls since the last reply.
+    silent: Duration,
+}
+
+impl Calls {
+    pub fn new(clock: fn() -> BootTime, send: Box<dyn FnMut(&Reply)>, trace: bool) -> Self {
+        let trace = trace.then(Vec::new);
+        Self { clock, send, trace, silent: Duration::ZERO }
+    }
+
+    pub fn now(&self) -> BootTime {
+        (self.clock)()
+    }
+
+    pub fn reply(&mut self, reply: &Reply) {
+        // A worker ends by SIGKILL, which would lose what a driver has printed for `-verbose`.
+        // SAFETY: a null stream means all of C's output streams.
+        unsafe { fflush(std::ptr::null_mut()) };
+        self.silent = Duration::ZERO;
+        (self.send)(reply);
+    }
+
+    pub fn take_trace(&mut self) -> Vec<(String, Duration)> {
+        self.trace.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    fn timed<T>(&mut self, name: &str, call: impl FnOnce() -> T) -> T {
+        let start = self.now();
+        let result = call();
+        let took = self.now().since(start);
+        if let Some(trace) = &mut self.trace {
+            trace.push((name.to_owned(), took));
+        }
+        self.silent += took;
+        if self.silent > workers::PROGRESS_AFTER {
+            self.reply(&Reply::Alive);
+        }
+        result
+    }
+}
+
+/// Says when a query that is not made on every poll is due.
+#[derive(Default)]
+struct Cadence(Option<BootTime>);
+
+impl Cadence {
+    fn due(&mut self, now: BootTime, period: Duration) -> bool {
+        // The slack keeps a poll that comes a moment early from costing a whole poll more.
+        let slack = period.min(polling::NORMAL) / 2;
+        let due = self.0.is_none_or(|last| now.since(last) >= period - slack);
+        if due {
+            self.0 = Some(now);
+        }
+        due
+    }
+}

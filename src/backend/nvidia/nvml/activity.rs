@@ -1,0 +1,193 @@
+//! How busy a device is: the sample ring, the utilization rate, or GPM for a MIG instance.
+
+use super::call::{raw, until_it_fits};
+use crate::backend::Calls;
+use crate::model::*;
+use crate::tuning::{
+    polling,
+    samples::{RATE_COVERS, SILENCE},
+};
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper_sys::bindings as sys;
+use std::mem::zeroed;
+use std::time::Duration;
+
+/// GPM rejects samples that are 100 ms apart or closer.
+const GPM_GAP: Duration = Duration::from_millis(150);
+
+pub enum Meter<'a> {
+    Whole,
+    /// The parent card, and the GPU instance's id if known.
+    Instance(&'a Device<'static>, Option<u32>),
+}
+
+#[derive(Default)]
+pub struct ActivityReader {
+    capacity: u32,
+    /// The ring as last read, sorted.
+    previous: Vec<Sample>,
+    last_news: Option<BootTime>,
+    /// The newest sample, in percent.
+    latest: u32,
+    failing: bool,
+    gpm: Option<(GpmSample, BootTime)>,
+}
+
+impl ActivityReader {
+    pub fn read(&mut self, device: &Device, meter: Meter, calls: &mut Calls) -> Probe<Activity> {
+        if let Meter::Instance(parent, id) = meter {
+            return Ok(Activity { ring: None, rate: self.gpm(parent, id, calls)? });
+        }
+        let ring = self.ring(device, calls);
+        let now = calls.now();
+        let last_news = self.last_news.get_or_insert(now);
+        if ring.as_ref().is_ok_and(|ring| !ring.samples.is_empty()) {
+            *last_news = now;
+        }
+        // A ring that fails for a moment keeps its samples, which are better than a rate.
+        let first_failure = !std::mem::replace(&mut self.failing, ring.is_err()) && ring.is_err();
+        let no_ring = ring.as_ref().is_err_and(Fault::is_limitation);
+        let never_worked = ring.is_err() && self.capacity == 0;
+        if !no_ring && !never_worked && (first_failure || now.since(*last_news) < SILENCE) {
+            return ring.map(|ring| Activity { ring: Some(ring), rate: None });
+        }
+        let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
+        let rate = rate.map(|rate| Rate {
+            percent: rate.gpu.into(),
+            covers: RATE_COVERS,
+            source: Source::Rates,
+        });
+        match (ring, rate) {
+            (Err(ring), Err(rate)) => Err(if no_ring { rate } else { ring }),
+            (ring, rate) => Ok(Activity { ring: ring.ok(), rate: rate.ok() }),
+        }
+    }
+
+    /// Whether the utilization is near that of the last reading. A device that gives no rate is
+    /// taken to be steady, as its ring loses nothing.
+    pub fn is_as_busy_as_before(&self, device: &Device, calls: &mut Calls) -> bool {
+        let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
+        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.latest) < polling::NOTABLE_PERCENT)
+    }
+
+    /// Reads the whole ring. Asking only for what is newer than the last timestamp would go
+    /// blind after the driver's clock steps back.
+    fn ring(&mut self, device: &Device, calls: &mut Calls) -> Probe<Ring> {
+        if self.capacity == 0 {
+            let mut count = 0;
+            calls.nvml_or_none("nvmlDeviceGetSamples", || samples(device, &mut count, false))?;
+            self.capacity = count.min(4096);
+        }
+        let mut room = self.capacity.max(128);
+        let found = calls.nvml_or_none("nvmlDeviceGetSamples", || {
+            until_it_fits(&mut room, |count| samples(device, count, true))
+        })?;
+        let mut samples = Vec::new();
+        if let Some(mut found) = found {
+            self.capacity = self.capacity.max(found.len() as u32);
+            found.sort_unstable();
+            samples.extend(found.iter().filter(|s| self.previous.binary_search(s).is_err()));
+            self.latest = samples.last().map_or(self.latest, |(_, percent)| *percent);
+            self.previous = found;
+        }
+        Ok(Ring { capacity: self.capacity, samples })
+    }
+
+    fn gpm(
+        &mut self,
+        parent: &Device<'static>,
+        id: Option<u32>,
+        calls: &mut Calls,
+    ) -> Probe<Option<Rate>> {
+        if self.gpm.as_ref().is_some_and(|(_, at)| calls.now().since(*at) < GPM_GAP) {
+            return Ok(None);
+        }
+        let older = self.gpm.take();
+        let unsupported = |text: &str| Fault::new(FaultKind::Unsupported, text);
+        let id = id.ok_or_else(|| unsupported("the driver does not name this GPU instance"))?;
+        let newer = calls.nvml("nvmlGpmMigSampleGet", || GpmSample::take(parent, id));
+        let newer = newer.map_err(|fault| match fault.kind {
+            FaultKind::Unsupported => unsupported("MIG usage needs GPM, on Hopper or later"),
+            _ => fault,
+        })?;
+        let (newer, now) = &*self.gpm.insert((newer, calls.now()));
+        let Some((older, then)) = older else { return Ok(None) };
+        let percent = calls.nvml("nvmlGpmMetricsGet", || older.percent_until(newer))?;
+        if !percent.is_finite() {
+            return Err(Fault::new(FaultKind::Other, "nvmlGpmMetricsGet: not a number"));
+        }
+        Ok(Some(Rate { percent, covers: now.since(then), source: Source::Gpm }))
+    }
+}
+
+/// Fetches up to `count` samples, or with `fetch` false sets `count` to the ring's capacity.
+fn samples(device: &Device, count: &mut u32, fetch: bool) -> Result<Vec<Sample>, NvmlError> {
+    let empty = sys::nvmlSample_t { timeStamp: 0, sampleValue: sys::nvmlValue_t { ullVal: 0 } };
+    let mut buffer = vec![empty; *count as usize];
+    let pointer = if fetch { buffer.as_mut_ptr() } else { std::ptr::null_mut() };
+    let (which, mut kind) = (sys::nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, 0);
+    // SAFETY: the handle is live, and the pointer is null or has room for `count` entries.
+    unsafe {
+        raw!(device, nvmlDeviceGetSamples(device.handle(), which, 0, &mut kind, count, pointer))
+    }?;
+    buffer.truncate(*count as usize);
+    let percent = |value| integer(kind, value).and_then(|n| n.try_into().ok()).unwrap_or(u32::MAX);
+    Ok(buffer.iter().map(|sample| (sample.timeStamp, percent(sample.sampleValue))).collect())
+}
+
+/// Reads the member of the union that `kind` names; the other bytes can hold anything.
+pub fn integer(kind: sys::nvmlValueType_t, value: sys::nvmlValue_t) -> Option<u64> {
+    // SAFETY: every member is a plain number, and callers zero the whole union first.
+    unsafe {
+        match kind {
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => Some(value.uiVal.into()),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG
+            | sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG => Some(value.ullVal),
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => value.siVal.try_into().ok(),
+            _ => None,
+        }
+    }
+}
+
+/// A snapshot of a GPU instance's counters, in memory that NVML owns.
+struct GpmSample {
+    nvml: &'static nvml_wrapper::Nvml,
+    sample: sys::nvmlGpmSample_t,
+}
+
+impl GpmSample {
+    fn nvml(&self) -> &nvml_wrapper::Nvml {
+        self.nvml
+    }
+
+    fn take(parent: &Device<'static>, instance: u32) -> Result<Self, NvmlError> {
+        let mut sample = std::ptr::null_mut();
+        // SAFETY: `sample` outlives the call.
+        unsafe { raw!(parent, nvmlGpmSampleAlloc(&mut sample)) }?;
+        let owned = Self { nvml: parent.nvml(), sample };
+        // SAFETY: the handle is live, and the sample was just allocated.
+        unsafe { raw!(parent, nvmlGpmMigSampleGet(parent.handle(), instance, sample)) }?;
+        Ok(owned)
+    }
+
+    fn percent_until(&self, newer: &Self) -> Result<f64, NvmlError> {
+        // SAFETY: the struct holds only numbers and raw pointers, for which zero is valid.
+        let mut query: sys::nvmlGpmMetricsGet_t = unsafe { zeroed() };
+        query.version = sys::NVML_GPM_METRICS_GET_VERSION;
+        query.numMetrics = 1;
+        (query.sample1, query.sample2) = (self.sample, newer.sample);
+        query.metrics[0].metricId = sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL;
+        // SAFETY: both samples are allocated and filled, and one metric is asked for.
+        unsafe { raw!(self, nvmlGpmMetricsGet(&mut query)) }?;
+        nvml_try(query.metrics[0].nvmlReturn)?;
+        Ok(query.metrics[0].value)
+    }
+}
+
+impl Drop for GpmSample {
+    fn drop(&mut self) {
+        // SAFETY: NVML allocated the sample, and nothing else frees it.
+        let _ = unsafe { raw!(self, nvmlGpmSampleFree(self.sample)) };
+    }
+}

@@ -1,0 +1,233 @@
+//! NVML: finding cards and their MIG instances, and polling them.
+
+mod activity;
+mod call;
+mod device;
+mod health;
+mod processes;
+
+use crate::backend::{Cadence, Calls, Driver, c_text, device_id};
+use crate::model::*;
+use crate::tuning::polling;
+use activity::Meter;
+use call::raw;
+use device::Reader;
+use nvml_wrapper::{Device, Nvml};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The library is never shut down, since that call can block; the worker is killed instead.
+pub struct NvmlDriver {
+    nvml: &'static Nvml,
+    layout: processes::Layout,
+    interval: Duration,
+    cards: BTreeMap<u32, Card>,
+}
+
+struct Card {
+    handle: Device<'static>,
+    uuid: DeviceId,
+    mig: Option<bool>,
+    /// By the first id of each device.
+    readers: BTreeMap<DeviceId, Reader>,
+    events: health::Events,
+    has_counter: bool,
+    periodic_due: Cadence,
+    energy_due: Cadence,
+    health_due: Cadence,
+}
+
+/// A whole GPU or a MIG GPU instance. An instance's handle is good for one poll only: handles
+/// are reused when MIG is reconfigured.
+struct Target {
+    ids: Vec<DeviceId>,
+    instance: Option<(Device<'static>, Option<u32>)>,
+}
+
+impl NvmlDriver {
+    pub fn load(interval: Duration) -> Probe<Self> {
+        let nvml = Nvml::init().map_err(|error| call::fault("nvmlInit", &error))?;
+        let nvml = Box::leak(Box::new(nvml));
+        let layout = processes::Layout::of(&nvml.sys_driver_version().unwrap_or_default());
+        Ok(Self { nvml, layout, interval, cards: BTreeMap::new() })
+    }
+}
+
+fn uuid_of(handle: &Device, calls: &mut Calls) -> Probe<DeviceId> {
+    let uuid = calls.nvml("nvmlDeviceGetUUID", || handle.uuid())?;
+    device_id(uuid)
+}
+
+/// The wrapper would refuse the whole name for one byte that is not UTF-8.
+fn name_of(handle: &Device, calls: &mut Calls) -> Probe<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the handle is live, and the length given is within the buffer.
+    calls.nvml("nvmlDeviceGetName", || unsafe {
+        raw!(handle, nvmlDeviceGetName(handle.handle(), name.as_mut_ptr().cast(), 255))
+    })?;
+    Ok(c_text(&name))
+}
+
+impl Driver for NvmlDriver {
+    fn count(&mut self, calls: &mut Calls) -> Probe<u32> {
+        calls.nvml("nvmlDeviceGetCount", || self.nvml.device_count())
+    }
+
+    fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity> {
+        let nvml = self.nvml;
+        let handle = calls.nvml("nvmlDeviceGetHandleByIndex", || nvml.device_by_index(index))?;
+        let uuid = uuid_of(&handle, calls)?;
+        let name = name_of(&handle, calls);
+        let card = Card {
+            handle,
+            uuid: uuid.clone(),
+            mig: None,
+            readers: BTreeMap::new(),
+            events: health::Events::default(),
+            has_counter: false,
+            periodic_due: Cadence::default(),
+            energy_due: Cadence::default(),
+            health_due: Cadence::default(),
+        };
+        self.cards.insert(index, card);
+        Ok(Identity { uuid, name: name.unwrap_or_default() })
+    }
+
+    fn read(&mut self, index: u32, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
+        let card = self.cards.get_mut(&index);
+        let card = card.ok_or_else(|| Fault::new(FaultKind::Other, "the GPU is not open"))?;
+        // Events die with this worker, which a fault may end, so they are sent first and last.
+        card.events.forward(&card.handle, calls);
+        let reading = card.read(slow, self.layout, self.interval, calls);
+        if reading.is_err() {
+            card.events.forward(&card.handle, calls);
+        }
+        reading
+    }
+
+    fn is_unchanged(&mut self, index: u32, calls: &mut Calls) -> bool {
+        let Some(card) = self.cards.get_mut(&index) else { return false };
+        card.events.forward(&card.handle, calls);
+        card.readers
+            .get(&card.uuid)
+            .is_some_and(|reader| reader.is_unchanged(&card.handle, self.layout, calls))
+    }
+}
+
+impl Card {
+    fn read(
+        &mut self,
+        slow: SlowCalls,
+        layout: processes::Layout,
+        interval: Duration,
+        calls: &mut Calls,
+    ) -> Probe<CardReading> {
+        if uuid_of(&self.handle, calls)? != self.uuid {
+            return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
+        }
+        let periodic = self.periodic_due.due(calls.now(), polling::ENERGY.min(interval));
+        if periodic || self.mig.is_none() {
+            self.check_mig_mode(calls);
+        }
+        let weights_period = slow.weights.map(|period| period.min(interval));
+        let devices = self.read_devices(layout, weights_period, calls)?;
+        let at = calls.now();
+        // Energy is also read when processes come or go, so that it goes to those who drew it.
+        // Without a counter it is summed from the power, which is then read at every poll.
+        let processes_changed = self.readers.values().any(|reader| reader.processes_changed);
+        let energy_due = self.energy_due.due(at, slow.energy.min(interval));
+        let power = (energy_due || processes_changed || !self.has_counter).then(|| {
+            let power = health::power(&self.handle, periodic || self.has_counter, calls);
+            self.has_counter = power.millijoules.is_some();
+            power
+        });
+        let health_due = self.health_due.due(at, polling::HEALTH.min(3 * interval));
+        let health = health_due.then(|| health::health(&self.handle, calls));
+        Ok(CardReading { at, devices, power, health, processes_changed, calls: Vec::new() })
+    }
+
+    fn check_mig_mode(&mut self, calls: &mut Calls) {
+        match calls.nvml("nvmlDeviceGetMigMode", || self.handle.mig_mode()) {
+            Ok(mode) => self.mig = Some(mode.current == 1),
+            Err(fault) if fault.is_limitation() => self.mig = Some(false),
+            Err(_) => {}
+        }
+    }
+
+    fn read_devices(
+        &mut self,
+        layout: processes::Layout,
+        weights_period: Option<Duration>,
+        calls: &mut Calls,
+    ) -> Probe<Vec<DeviceReading>> {
+        let targets = self.targets(calls)?;
+        self.readers.retain(|id, _| targets.iter().any(|target| target.ids[0] == *id));
+        let mut devices = Vec::new();
+        for Target { ids, instance } in targets {
+            let (handle, meter) = match &instance {
+                Some((handle, id)) => (handle, Meter::Instance(&self.handle, *id)),
+                None => (&self.handle, Meter::Whole),
+            };
+            let reader = self.readers.entry(ids[0].clone()).or_default();
+            devices.push(reader.read(ids, handle, meter, layout, weights_period, calls));
+        }
+        card_fault(&devices).map_or(Ok(devices), Err)
+    }
+
+    fn targets(&self, calls: &mut Calls) -> Probe<Vec<Target>> {
+        if self.mig != Some(true) {
+            return Ok(vec![Target { ids: vec![self.uuid.clone()], instance: None }]);
+        }
+        let mut targets: Vec<Target> = Vec::new();
+        let most =
+            calls.nvml("nvmlDeviceGetMaxMigDeviceCount", || self.handle.mig_device_count())?;
+        for index in 0..most.min(64) {
+            let found = calls.nvml_or_none("nvmlDeviceGetMigDeviceHandleByIndex", || {
+                self.handle.mig_device_by_index(index)
+            });
+            let named = found.and_then(|handle| match handle {
+                Some(handle) => Ok(Some((uuid_of(&handle, calls)?, handle))),
+                None => Ok(None),
+            });
+            let (uuid, handle) = match named {
+                Ok(Some(named)) => named,
+                Err(fault) if is_fatal(&fault) => return Err(fault),
+                _ => continue,
+            };
+            let mut id = 0;
+            // SAFETY: the handle is live, and `id` outlives the call.
+            let instance = calls.nvml("nvmlDeviceGetGpuInstanceId", || unsafe {
+                raw!(handle, nvmlDeviceGetGpuInstanceId(handle.handle(), &mut id))
+            });
+            let id = instance.ok().map(|()| id);
+            // Compute instances of one GPU instance share its memory and activity.
+            let sibling = |target: &&mut Target| {
+                id.is_some() && target.instance.as_ref().is_some_and(|other| other.1 == id)
+            };
+            match targets.iter_mut().find(sibling) {
+                Some(target) => target.ids.push(uuid),
+                None => targets.push(Target { ids: vec![uuid], instance: Some((handle, id)) }),
+            }
+        }
+        Ok(targets)
+    }
+}
+
+fn is_fatal(fault: &Fault) -> bool {
+    fault.ends_driver() || matches!(fault.kind, FaultKind::Lost | FaultKind::NeedsReset)
+}
+
+/// The card as a whole is at fault if both main queries fail on every device, and not just for
+/// want of support. A lone failing query costs only its own figure.
+fn card_fault(devices: &[DeviceReading]) -> Option<Fault> {
+    let mut worst = None;
+    for device in devices {
+        let (Err(activity), Err(memory)) = (&device.activity, &device.memory) else {
+            return None;
+        };
+        let fatal = [activity, memory].into_iter().find(|fault| is_fatal(fault));
+        let broken = !activity.is_limitation() && !memory.is_limitation();
+        worst = Some(fatal.or(broken.then_some(memory))?);
+    }
+    worst.cloned()
+}

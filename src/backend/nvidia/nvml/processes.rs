@@ -1,0 +1,118 @@
+//! The processes on a device, and their utilization, across driver versions.
+
+use super::call::{raw, until_it_fits};
+use crate::backend::Calls;
+use crate::model::{Probe, Process};
+use nvml_wrapper::Device;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper_sys::bindings as sys;
+
+/// The size of an entry of the `_v3` lists, in 8-byte words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Layout(usize);
+
+/// No driver's entries are larger. Buffers always have this much room.
+const WIDEST: usize = 4;
+
+impl Layout {
+    /// Drivers 535.43 to 535.86 added a field to the entry without renaming the call.
+    pub fn of(driver_version: &str) -> Self {
+        let mut parts = driver_version.split('.').map(str::parse::<u32>);
+        match (parts.next(), parts.next()) {
+            (Some(Ok(535)), Some(Ok(43..=86))) => Self(WIDEST),
+            _ => Self(3),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum List {
+    Compute,
+    Graphics,
+    Mps,
+}
+
+pub fn list(device: &Device, list: List, layout: Layout, calls: &mut Calls) -> Probe<Vec<Process>> {
+    /// Tries each version of a call that the library has, giving its entry size.
+    macro_rules! first_of {
+        ($buffer:ident, $count:ident; $($name:ident => $words:expr),+) => {{
+            let mut result = Err(NvmlError::FunctionNotFound);
+            $(if matches!(result, Err(NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_))) {
+                // SAFETY: the handle is live, and the buffer is 8-byte aligned with room for
+                // `count` entries of the largest size that any driver writes.
+                result = unsafe { raw!(device, $name(device.handle(), $count, $buffer.as_mut_ptr().cast())) }
+                    .map(|()| $words);
+            })+
+            result
+        }};
+    }
+    let fetch = |count: &mut u32| {
+        let mut buffer = vec![0_u64; *count as usize * WIDEST];
+        let words = match list {
+            List::Compute => first_of!(buffer, count;
+                nvmlDeviceGetComputeRunningProcesses_v2 => 3,
+                nvmlDeviceGetComputeRunningProcesses_v3 => layout.0,
+                nvmlDeviceGetComputeRunningProcesses => 2),
+            List::Graphics => first_of!(buffer, count;
+                nvmlDeviceGetGraphicsRunningProcesses_v2 => 3,
+                nvmlDeviceGetGraphicsRunningProcesses_v3 => layout.0,
+                nvmlDeviceGetGraphicsRunningProcesses => 2),
+            List::Mps => first_of!(buffer, count;
+                nvmlDeviceGetMPSComputeRunningProcesses_v2 => 3,
+                nvmlDeviceGetMPSComputeRunningProcesses_v3 => layout.0,
+                nvmlDeviceGetMPSComputeRunningProcesses => 2),
+        }?;
+        // Every version starts with a 32-bit pid, padding, and the bytes used.
+        let process = |entry: &[u64]| {
+            let [a, b, c, d, ..] = entry[0].to_ne_bytes();
+            Process {
+                pid: u32::from_ne_bytes([a, b, c, d]),
+                bytes: Some(entry[1]).filter(|&bytes| bytes != u64::MAX),
+                proxied: list == List::Mps,
+            }
+        };
+        Ok(buffer.chunks_exact(words).take(*count as usize).map(process).collect())
+    };
+    let name = match list {
+        List::Compute => "nvmlDeviceGetComputeRunningProcesses",
+        List::Graphics => "nvmlDeviceGetGraphicsRunningProcesses",
+        List::Mps => "nvmlDeviceGetMPSComputeRunningProcesses",
+    };
+    calls.nvml(name, || until_it_fits(&mut 32, fetch))
+}
+
+/// Each pid's utilization since `cursor`, which moves on.
+pub fn utilization(device: &Device, cursor: &mut u64, calls: &mut Calls) -> Probe<Vec<(u32, u32)>> {
+    let fetch = |count: &mut u32| {
+        let empty = sys::nvmlProcessUtilizationSample_t {
+            pid: 0,
+            timeStamp: 0,
+            smUtil: 0,
+            memUtil: 0,
+            encUtil: 0,
+            decUtil: 0,
+        };
+        let mut buffer = vec![empty; *count as usize];
+        // SAFETY: the handle is live, and the buffer has room for `count` entries.
+        unsafe {
+            raw!(
+                device,
+                nvmlDeviceGetProcessUtilization(
+                    device.handle(),
+                    buffer.as_mut_ptr(),
+                    count,
+                    *cursor
+                )
+            )
+        }?;
+        buffer.truncate(*count as usize);
+        Ok(buffer)
+    };
+    // The driver wants room for at least 100 entries.
+    let found =
+        calls.nvml_or_none("nvmlDeviceGetProcessUtilization", || until_it_fits(&mut 128, fetch))?;
+    let found = found.unwrap_or_default();
+    // With nothing found the cursor starts over, in case the driver's clock has stepped back.
+    *cursor = found.iter().map(|sample| sample.timeStamp).max().unwrap_or(0);
+    Ok(found.iter().map(|sample| (sample.pid, sample.smUtil)).collect())
+}

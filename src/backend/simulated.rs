@@ -1,0 +1,64 @@
+//! Built-in GPUs for `-simulate`, with the ids of `condor_gpu_discovery -simulate:1,2`.
+
+use super::{Calls, Driver, device_id};
+use crate::model::*;
+
+const MIB: u64 = 1 << 20;
+const RING: u32 = 72;
+const PERIOD_MICROS: u64 = 166_667;
+
+pub struct Simulated;
+
+fn uuid(index: u32) -> Probe<DeviceId> {
+    let first = 0xa0 + 0x11 * index;
+    device_id(format!("GPU-{first:02x}223334-4445-5667-899a-abbccddeeff0"))
+}
+
+/// The first GPU is steady; the second works for 20 s, then rests for 10 s.
+fn percent(index: u32, micros: u64) -> u32 {
+    match index {
+        0 => 75,
+        _ if micros / 1_000_000 % 30 < 20 => 40,
+        _ => 10,
+    }
+}
+
+impl Driver for Simulated {
+    fn count(&mut self, _: &mut Calls) -> Probe<u32> {
+        Ok(2)
+    }
+
+    fn identify(&mut self, index: u32, _: &mut Calls) -> Probe<Identity> {
+        let name = "SIMULATED GPU".to_owned();
+        Ok(Identity { uuid: uuid(index)?, name })
+    }
+
+    fn read(&mut self, index: u32, _: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
+        let at = calls.now();
+        let micros = at.since(BootTime::BOOT).as_micros() as u64;
+        let newest = micros / PERIOD_MICROS;
+        let samples = (newest.saturating_sub(u64::from(RING) - 1)..=newest)
+            .map(|n| (n * PERIOD_MICROS, percent(index, n * PERIOD_MICROS)))
+            .collect();
+        let ring = Some(Ring { capacity: RING, samples });
+        let no_processes = Fault::new(FaultKind::Unsupported, "simulated GPUs run no processes");
+        let device = DeviceReading {
+            ids: vec![uuid(index)?],
+            activity: Ok(Activity { ring, rate: None }),
+            memory: Ok(Memory {
+                used: (768 >> index) * MIB,
+                total: 1024 * MIB,
+                source: Source::Simulated,
+            }),
+            processes: Some(Err(no_processes)),
+            weights: None,
+        };
+        let milliwatts = Some(50_000 + 2_000 * percent(index, micros));
+        Ok(CardReading {
+            at,
+            devices: vec![device],
+            power: Some(Power { milliwatts, millijoules: None }),
+            ..CardReading::default()
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! The check of how figures reach the jobs' records.
+
+use super::Checks;
+use super::condor::setting;
+use crate::cli::{Cli, DeliveryChoice, Switch};
+use crate::htcondor::config::Version;
+
+const NESTING_SINCE: Version = Version(24, 9, 0);
+
+/// `options` are the configured monitor's, and `deliveries` what it says of each running job.
+pub fn check(
+    checks: &mut Checks,
+    version: Option<Version>,
+    options: Option<&Cli>,
+    deliveries: &[String],
+) {
+    if options.is_some_and(|cli| cli.per_job == Switch::Off) {
+        return checks.skip("delivery", "with -per-job off the startd derives the jobs' figures");
+    }
+    let by_file = deliveries.iter().filter(|way| *way == "file").count();
+    let by_ad = deliveries.len() - by_file;
+    let can_nest = version.is_none_or(|version| version >= NESTING_SINCE);
+    let is_true =
+        |value: String| ["true", "t", "yes", "1"].contains(&value.to_lowercase().as_str());
+    let nested = can_nest && setting("STARTER_NESTED_SCRATCH").is_some_and(is_true);
+    let switched_off = options.is_some_and(|cli| cli.delivery == DeliveryChoice::Ad);
+
+    // What the running jobs show outranks the configuration: a startd that runs as the jobs' own
+    // user needs no nested folder, and a folder on a volume of its own can be hidden from us.
+    if by_ad == 0 && (by_file > 0 || (nested && !switched_off)) {
+        return checks
+            .pass("delivery", "jobs get their figures by file, at most a second or so late");
+    }
+    let fix = if switched_off {
+        "leave out -delivery ad"
+    } else if !can_nest {
+        "upgrade to HTCondor 24.9 or later, and set STARTER_NESTED_SCRATCH = true"
+    } else if !nested {
+        "set STARTER_NESTED_SCRATCH = true and run condor_reconfig; it applies to new jobs"
+    } else {
+        "jobs that began before STARTER_NESTED_SCRATCH was on keep this way; for others, run the monitor with -log"
+    };
+    let who = if by_file > 0 {
+        format!("{by_ad} of {} jobs", deliveries.len())
+    } else {
+        "jobs".to_owned()
+    };
+    let detail =
+        format!("{who} get their figures by ad, which is later and costs collector updates");
+    checks.warn("delivery", &detail, fix);
+}

@@ -1,0 +1,84 @@
+//! What the command line asks for, decided once.
+
+use crate::backend::Backend;
+use crate::cli::{BackendChoice, Cli, Switch};
+use crate::core::{Limits, Settings, Timing, Tracing};
+use crate::model::FOR_EVER;
+use crate::os::Startd;
+use crate::tuning::{once, workers};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    ClassAds,
+    Json,
+    Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Stream(Format),
+    Once(Format),
+    Diagnose { json: bool },
+}
+
+impl Mode {
+    pub fn of(cli: &Cli) -> Self {
+        let format = match (cli.json, cli.table) {
+            (true, _) => Format::Json,
+            (_, true) => Format::Table,
+            _ => Format::ClassAds,
+        };
+        match (cli.diagnose, cli.once) {
+            (true, _) => Mode::Diagnose { json: cli.json },
+            (_, true) => Mode::Once(format),
+            _ => Mode::Stream(format),
+        }
+    }
+
+    /// Whether stdout is something that a startd can read.
+    pub fn writes_classads(self) -> bool {
+        matches!(self, Mode::Stream(Format::ClassAds) | Mode::Once(Format::ClassAds))
+    }
+
+    pub fn core_settings(self, cli: &Cli, startd: Option<&Startd>) -> Settings {
+        let streams = matches!(self, Mode::Stream(_));
+        let (retry, call_timeout, init_timeout) = match streams {
+            true => (
+                Limits { min: cli.retry_min, max: cli.retry_max },
+                workers::CALL_TIMEOUT,
+                workers::INIT_TIMEOUT,
+            ),
+            false => {
+                (Limits { min: FOR_EVER, max: FOR_EVER }, once::CALL_TIMEOUT, once::INIT_TIMEOUT)
+            }
+        };
+        Settings {
+            timing: Timing {
+                retry,
+                call_timeout: cli.call_timeout.unwrap_or(call_timeout),
+                init_timeout: cli.init_timeout.unwrap_or(init_timeout),
+                rescan: cli.rescan,
+            },
+            interval: if streams { cli.interval } else { once::POLL },
+            recent: cli.recent,
+            tracing: match cli.per_job {
+                Switch::Off => Tracing::Off,
+                Switch::On if startd.is_some_and(Startd::is_hidden) => {
+                    Tracing::Impossible("/proc hides other users' processes (hidepid)")
+                }
+                Switch::On => Tracing::On,
+            },
+            may_rest: startd.is_some() && self.writes_classads(),
+            list_users: !self.writes_classads(),
+            list_without_driver: !cli.simulate && cli.backend == BackendChoice::Auto,
+        }
+    }
+}
+
+pub fn backend(cli: &Cli) -> Backend {
+    match cli.backend {
+        _ if cli.simulate => Backend::Simulated,
+        BackendChoice::Cuda => Backend::Cuda,
+        BackendChoice::Auto | BackendChoice::Nvml => Backend::Nvml,
+    }
+}

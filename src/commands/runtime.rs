@@ -1,0 +1,257 @@
+//! Connects the pure core to the clock, the workers and the node's jobs. Every mode runs on it.
+
+use super::log::Log;
+use super::mode::{self, Mode};
+use crate::backend::Backend;
+use crate::cli::Cli;
+use crate::core::{Action, Core, Event, Saved, Tracing};
+use crate::htcondor::{self, jobs::Finder};
+use crate::model::*;
+use crate::os::{self, Startd, Tracer, WaitSet};
+use crate::tuning::polling;
+use crate::worker::{Fleet, Heard, Task};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// What the core has for the mode to publish.
+#[derive(Clone, Copy, Default)]
+pub struct ToPublish {
+    pub jobs: bool,
+    pub report: bool,
+}
+
+/// Where news of jobs comes from.
+enum Jobs {
+    /// Under a startd: from its starters and its slots.
+    OfStartd(Box<Finder>),
+    /// By hand: from the processes on the GPUs alone. These are the jobs found so far.
+    OnGpus(BTreeSet<JobKey>),
+}
+
+pub struct Runtime {
+    pub core: Core,
+    pub clock: Clock,
+    pub log: Log,
+    /// `None` if processes are not traced.
+    pub tracer: Option<Tracer>,
+    /// The longest that each driver call has taken, by card, if calls are traced.
+    pub call_times: BTreeMap<DeviceId, BTreeMap<String, Duration>>,
+    jobs: Jobs,
+    fleet: Fleet,
+    backend: Backend,
+    task: Task,
+    verbose: bool,
+    pause_file: Option<PathBuf>,
+    to_publish: ToPublish,
+}
+
+impl Runtime {
+    /// Jobs that start after `last_job_start` are passed over.
+    pub fn new(
+        cli: &Cli,
+        mode: Mode,
+        startd: Option<&Startd>,
+        (saved, log): (Saved, Log),
+        last_job_start: BootTime,
+    ) -> Self {
+        let (settings, backend) = (mode.core_settings(cli, startd), mode::backend(cli));
+        let mut clock = Clock::default();
+        os::read_clock(&mut clock);
+        let jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
+            Some(startd) => {
+                let own = htcondor::daemon_above().filter(|(pid, _)| *pid == startd.pid);
+                let address = own.map(|(_, address)| address).unwrap_or_default();
+                Jobs::OfStartd(Box::new(Finder::new(startd.clone(), address, last_job_start)))
+            }
+            None => Jobs::OnGpus(BTreeSet::new()),
+        };
+        let trace = cli.verbose || matches!(mode, Mode::Diagnose { .. });
+        Self {
+            tracer: (settings.tracing == Tracing::On)
+                .then(|| Tracer::new(startd.map(|startd| startd.pid))),
+            task: Task::Sample { backend, interval: settings.interval, trace },
+            core: Core::new(settings, saved, clock.now, fastrand::u64(..)),
+            clock,
+            log,
+            call_times: BTreeMap::new(),
+            jobs,
+            fleet: Fleet::default(),
+            backend,
+            verbose: cli.verbose,
+            pause_file: cli.pause_file.clone(),
+            to_publish: ToPublish::default(),
+        }
+    }
+
+    /// For the modes that measure once, which keep no state and answer to no startd.
+    pub fn by_hand(cli: &Cli, mode: Mode) -> Self {
+        let log = Log::new(cli.log.clone(), !cli.verbose);
+        Self::new(cli, mode, None, (Saved::default(), log), BootTime::NEVER)
+    }
+
+    pub fn finder(&self) -> Option<&Finder> {
+        match &self.jobs {
+            Jobs::OfStartd(finder) => Some(finder),
+            Jobs::OnGpus(_) => None,
+        }
+    }
+
+    /// Tells the core of all that has happened, and does what it asks.
+    pub fn step(&mut self) -> ToPublish {
+        // Replies are collected first. Any job that was running when they were made is then known
+        // before the core sees them.
+        let heard = self.fleet.listen();
+        os::read_clock(&mut self.clock);
+        let paused = self.pause_file.as_ref().is_some_and(|path| path.symlink_metadata().is_ok());
+        self.handle(Event::Paused(paused));
+        self.tracer.iter_mut().for_each(Tracer::next_poll);
+        self.follow_jobs();
+        let mut relisted = false;
+        for (worker, heard) in heard {
+            let event = match heard {
+                Heard::Reaped => Event::WorkerGone(worker),
+                Heard::Ended => {
+                    let fault = Fault::new(FaultKind::Crashed, "the worker crashed or was killed");
+                    Event::WorkerFailed(worker, fault)
+                }
+                Heard::Reply(reply) => {
+                    self.trace(worker, &reply);
+                    let owners = self.owners(&reply);
+                    relisted |= !owners.is_empty();
+                    Event::Reply { worker, reply, owners }
+                }
+            };
+            self.handle(event);
+        }
+        if let (true, Some(tracer)) = (relisted, &mut self.tracer) {
+            tracer.retain(&self.core.listed_pids().collect());
+        }
+        self.handle(Event::Tick);
+        std::mem::take(&mut self.to_publish)
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        for action in self.core.handle(self.clock.now, event) {
+            match action {
+                Action::StartSampler(worker) => self.spawn(worker, self.task),
+                Action::StartLister(worker) => self.spawn(worker, Task::ListOrdinals(self.backend)),
+                Action::Ask(worker, request) => self.fleet.ask(worker, &request),
+                Action::Kill(worker) if !self.fleet.kill(worker) => {
+                    self.handle(Event::WorkerGone(worker))
+                }
+                Action::Kill(_) => {}
+                Action::Log(text) => self.log.say(&text),
+                Action::PublishJobs => self.to_publish.jobs = true,
+                Action::PublishReport => self.to_publish.report = true,
+            }
+        }
+    }
+
+    fn spawn(&mut self, worker: WorkerId, task: Task) {
+        if let Err(error) = self.fleet.spawn(worker, task, self.verbose && self.log.is_uncapped()) {
+            let fault = Fault::new(FaultKind::Other, format!("cannot start a worker: {error}"));
+            self.handle(Event::WorkerFailed(worker, fault));
+        }
+    }
+
+    fn follow_jobs(&mut self) {
+        let events = match (&mut self.jobs, &mut self.tracer) {
+            (Jobs::OfStartd(finder), _) => {
+                finder.refresh(&self.clock);
+                finder.take_events()
+            }
+            (Jobs::OnGpus(jobs), Some(tracer)) => {
+                let (running, ended) = jobs.iter().partition(|job| tracer.is_running(**job));
+                *jobs = running;
+                BTreeSet::into_iter(ended).map(JobEvent::Ended).collect()
+            }
+            (Jobs::OnGpus(_), None) => Vec::new(),
+        };
+        self.tell_of_jobs(events);
+    }
+
+    fn tell_of_jobs(&mut self, events: Vec<JobEvent>) {
+        for event in events {
+            if self.verbose {
+                self.log.say(&format!("{event:?}"));
+            }
+            // A job of a few seconds cannot wait for the next poll to get its first figures.
+            self.to_publish.jobs |= matches!(event, JobEvent::ProgramStarted(..));
+            self.handle(Event::Job(event));
+        }
+    }
+
+    /// Traces the processes that a reply lists, and tells the core of any job that is new.
+    fn owners(&mut self, reply: &Reply) -> BTreeMap<u32, Whose> {
+        let (Reply::Card(Ok(reading)), Some(tracer)) = (reply, &mut self.tracer) else {
+            return BTreeMap::new();
+        };
+        let lists =
+            reading.devices.iter().filter_map(|device| device.processes.as_ref()?.as_ref().ok());
+        let pids = lists.flatten().map(|process| process.pid);
+        let owners = pids.map(|pid| (pid, tracer.owner(pid, reading.at))).collect();
+        let mut found = tracer.take_found();
+        found.retain(|starter| tracer.is_running(starter.key));
+        let events = match &mut self.jobs {
+            Jobs::OfStartd(finder) => {
+                found.into_iter().for_each(|starter| finder.saw_on_gpu(starter, self.clock.now));
+                finder.take_events()
+            }
+            Jobs::OnGpus(jobs) => {
+                let new = found.into_iter().filter(|starter| jobs.insert(starter.key));
+                new.map(|new| JobEvent::Started { job: new.key, slot: Some(new.slot) }).collect()
+            }
+        };
+        self.tell_of_jobs(events);
+        owners
+    }
+
+    fn trace(&mut self, worker: WorkerId, reply: &Reply) {
+        if self.verbose && !matches!(reply, Reply::Alive) {
+            let text = serde_json::to_string(reply).unwrap_or_default();
+            self.log.write(&format!("worker {worker}: {text}"));
+        }
+        let Reply::Card(Ok(reading)) = reply else { return };
+        if let (Some(device), false) = (reading.devices.first(), reading.calls.is_empty()) {
+            let times = self.call_times.entry(device.ids[0].clone()).or_default();
+            for (call, took) in &reading.calls {
+                let longest = times.entry(call.clone()).or_default();
+                *longest = (*longest).max(*took);
+            }
+        }
+    }
+
+    /// Sleeps until `until`, until something is due, or until something in `set` is ready.
+    pub fn wait<'a>(&'a self, until: BootTime, mut set: WaitSet<'a>) {
+        let (now, wake) = (os::boot_time(), self.core.next_wake());
+        if wake.on_reply {
+            self.fleet.wake_in(&mut set);
+        }
+        let for_jobs =
+            self.finder().map_or(BootTime::NEVER, |finder| finder.wake_in(&mut set, now));
+        // Nothing wakes us for the pause file.
+        let for_pause =
+            if self.pause_file.is_some() { now + polling::NORMAL } else { BootTime::NEVER };
+        set.wait(until.min(wake.at).min(for_jobs).min(for_pause).since(now));
+    }
+
+    /// Takes one more reading, waiting for it for `longest` at the most.
+    pub fn last_poll(&mut self, longest: Duration) {
+        self.step();
+        let deadline = self.clock.now + longest;
+        self.handle(Event::Stopping);
+        self.step();
+        while self.core.is_reading() && self.clock.now < deadline {
+            self.wait(deadline, WaitSet::default());
+            self.step();
+        }
+    }
+
+    /// The interval's report. A new interval then begins.
+    pub fn take_report(&mut self) -> Report {
+        let report = self.core.report(&self.clock);
+        self.handle(Event::Reported);
+        Report { simulated: self.backend == Backend::Simulated, ..report }
+    }
+}

@@ -1,0 +1,72 @@
+//! A card's energy, and its split among the card's users.
+
+use crate::model::{BootTime, JobKey, Power, Source};
+use crate::tuning::samples::{MOST_WATTS, WIDEST_ENERGY_GAP};
+use crate::tuning::sharing::WAIT_FOR_BUSY_TIME;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Meter {
+    pub watts: Option<f64>,
+    pub joules: Option<f64>,
+    pub source: Option<Source>,
+    /// The last usable reading's time and counter.
+    last: Option<(BootTime, Option<u64>)>,
+    /// The time of the first reading since the last split, and the joules found since that split.
+    unsplit: Option<(BootTime, f64)>,
+    /// Each job's weight since the last split. `None` stands for other processes, and for time in
+    /// which the card had none.
+    weights: BTreeMap<Option<JobKey>, f64>,
+}
+
+impl Meter {
+    pub fn weigh(&mut self, job: Option<JobKey>, weight: f64) {
+        // A card that gives neither power nor energy would never clear its weights.
+        if self.last.is_some() {
+            *self.weights.entry(job).or_default() += weight;
+        }
+    }
+
+    pub fn read(&mut self, at: BootTime, power: Power, limit_watts: Option<f64>) {
+        let most_watts = limit_watts.map_or(MOST_WATTS, |limit| 2.0 * limit);
+        let watts = power.milliwatts.map(|mw| f64::from(mw) / 1e3);
+        let watts = watts.filter(|watts| *watts > 0.0 && *watts <= most_watts);
+        let watts_before = std::mem::replace(&mut self.watts, watts);
+        let (_, unsplit) = self.unsplit.get_or_insert((at, 0.0));
+        let usable = watts.is_some() || power.millijoules.is_some();
+        let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));
+        let Some((then, counter)) = last.filter(|(then, _)| *then < at) else { return };
+        let (seconds, unbroken) =
+            (at.since(then).as_secs_f64(), at.since(then) <= WIDEST_ENERGY_GAP);
+
+        // Counters have been seen stuck and absurd, and they restart with the driver.
+        let counted = power.millijoules.zip(counter).and_then(|(new, old)| new.checked_sub(old));
+        let counted = counted.map(|millijoules| millijoules as f64 / 1e3);
+        let counted = counted.filter(|joules| *joules > 0.0 && *joules <= most_watts * seconds);
+        let (joules, source) = match (counted, watts) {
+            (Some(joules), _) => (joules, Source::Counter),
+            (None, Some(watts)) if unbroken => {
+                ((watts + watts_before.unwrap_or(watts)) / 2.0 * seconds, Source::Power)
+            }
+            _ => return,
+        };
+        *self.joules.get_or_insert(0.0) += joules;
+        self.source = Some(source);
+        if unbroken {
+            *unsplit += joules;
+        }
+    }
+
+    /// Each job's part of the energy read since the last split. `all_weighed` says whether all
+    /// busy time so far is in the weights; if not, the split waits a while.
+    pub fn split(&mut self, at: BootTime, all_weighed: bool) -> Vec<(JobKey, f64)> {
+        let due = |(since, _): &mut (BootTime, f64)| {
+            all_weighed || at.since(*since) >= WAIT_FOR_BUSY_TIME
+        };
+        let Some((_, joules)) = self.unsplit.take_if(due) else { return Vec::new() };
+        let weights = std::mem::take(&mut self.weights);
+        let total: f64 = weights.values().sum();
+        let part = |(job, weight): (Option<JobKey>, f64)| Some((job?, joules * weight / total));
+        weights.into_iter().filter(|_| joules > 0.0 && total > 0.0).filter_map(part).collect()
+    }
+}

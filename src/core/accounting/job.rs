@@ -1,0 +1,186 @@
+//! One job's account, and the figures that follow from it.
+
+use super::device::{Device, Step};
+use super::share::Share;
+use crate::model::*;
+use crate::tuning::polling::{QUICK_FOR, RESTING};
+use crate::tuning::sharing::{SHORTEST_IDLE, SHORTEST_UNREAD, STALE_JOB};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// HTCondor describes a job a moment after it has started. Until its GPUs are known it has a
+/// share of every device, so that its account is complete from its first second.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub key: JobKey,
+    pub slot: Option<String>,
+    pub info: Option<JobInfo>,
+    /// The devices that its slot names, and the names that match no device so far.
+    held: BTreeSet<DeviceId>,
+    unmatched: BTreeSet<String>,
+    pub program_started: Option<BootTime>,
+    pub first_process: Option<BootTime>,
+    pub joules: Option<f64>,
+    pub shares: BTreeMap<DeviceId, Share>,
+}
+
+impl Account {
+    pub fn new(key: JobKey, slot: Option<String>) -> Self {
+        Self {
+            key,
+            slot,
+            info: None,
+            held: BTreeSet::new(),
+            unmatched: BTreeSet::new(),
+            program_started: None,
+            first_process: None,
+            joules: None,
+            shares: BTreeMap::new(),
+        }
+    }
+
+    pub fn describe(&mut self, info: JobInfo) {
+        self.slot = Some(info.slot.clone());
+        self.unmatched = info.gpus.iter().cloned().collect();
+        self.info = Some(info);
+        self.drop_needless_shares();
+    }
+
+    pub fn has_unmatched_names(&self) -> bool {
+        !self.unmatched.is_empty()
+    }
+
+    /// A match stands for the rest of the run, even if the name later comes to mean another GPU.
+    pub fn match_names(&mut self, devices: &BTreeMap<String, DeviceId>) {
+        self.held.extend(self.unmatched.iter().filter_map(|name| devices.get(name)).cloned());
+        self.unmatched.retain(|name| !devices.contains_key(name));
+        self.drop_needless_shares();
+    }
+
+    fn drop_needless_shares(&mut self) {
+        if self.knows_its_gpus() {
+            self.shares.retain(|device, share| share.opened || self.held.contains(device));
+        }
+    }
+
+    fn knows_its_gpus(&self) -> bool {
+        let has_all_names = |info: &JobInfo| info.gpu_count == 0 || !info.gpus.is_empty();
+        self.info.as_ref().is_some_and(has_all_names) && self.unmatched.is_empty()
+    }
+
+    fn gpu_count(&self) -> u32 {
+        self.info.as_ref().map_or(0, |info| info.gpu_count)
+    }
+
+    pub fn is_gpu_job(&self) -> bool {
+        self.gpu_count() > 0 || self.first_process.is_some()
+    }
+
+    /// Whether the job is known to hold the device, or has been on it.
+    pub fn uses(&self, device: &DeviceId) -> bool {
+        self.held.contains(device) || self.shares.get(device).is_some_and(|share| share.opened)
+    }
+
+    /// Whether its program has only just started, and has not been seen to work.
+    pub fn awaits_first_work(&self, now: BootTime) -> bool {
+        self.is_gpu_job()
+            && self.program_started.is_some_and(|started| now.since(started) < QUICK_FOR)
+            && self.shares.iter().all(|(id, share)| !self.uses(id) || share.total.busy.is_zero())
+    }
+
+    /// The device's share, which is opened if the job may hold the device or is on it.
+    pub fn share_for(&mut self, device: &Device, step: &Step) -> Option<&mut Share> {
+        let id = device.id();
+        if !self.shares.contains_key(id) {
+            let is_on_it = device.users.all().any(|whose| whose.job() == Some(self.key));
+            if !is_on_it && !self.may_hold(id) {
+                return None;
+            }
+            let mut share = Share::new(self.key, step.unlisted_bytes_before);
+            // Any earlier process of the job would have opened this share.
+            if let Some(since) = step.traced_since.filter(|_| is_on_it) {
+                let settled =
+                    step.settlement.as_ref().map(|settled| settled.timeline.total().known);
+                let still_to_add = settled.unwrap_or_else(|| device.sharing.waiting());
+                share.add_absence(since, step.at - still_to_add);
+            }
+            self.shares.insert(id.clone(), share);
+        }
+        self.shares.get_mut(id)
+    }
+
+    pub fn may_hold(&self, device: &DeviceId) -> bool {
+        !self.knows_its_gpus() || self.held.contains(device)
+    }
+
+    /// `None` for a job that neither holds a GPU nor has used one.
+    pub fn report(&self, now: BootTime, paused: bool, window: Duration) -> Option<JobReport> {
+        let slot = self.slot.clone().filter(|_| self.is_gpu_job())?;
+        let (gpus, own) = self.devices_to_count();
+        // A sum that lacks one device would be too low, so it is unknown.
+        let shares: Vec<&Share> = gpus.iter().filter_map(|id| self.shares.get(id)).collect();
+        let has_all = !shares.is_empty() && shares.len() == gpus.len();
+        let sum = |figure: &dyn Fn(&Share) -> Option<f64>| {
+            shares.iter().map(|share| figure(share)).sum::<Option<f64>>().filter(|_| has_all)
+        };
+        let read_until = shares.iter().map(|share| share.read_until).min().filter(|_| has_all);
+        let measured_until = read_until.unwrap_or(self.key.started);
+        let silence = now.since(measured_until);
+        let average = sum(&|share| share.total.fraction());
+        let is_fresh = average.is_some() && silence < STALE_JOB;
+        let idle = shares.iter().map(|share| share.idle).min().filter(|_| is_fresh);
+
+        let mut report = JobReport {
+            slot,
+            attribution: if own { Attribution::Job } else { Attribution::Device },
+            average_usage: average,
+            recent_usage: sum(&|share| share.recent(now, window)).filter(|_| is_fresh),
+            busy_seconds: average.and(sum(&|share| Some(share.total.busy.as_secs_f64()))),
+            idle_seconds: idle
+                .map(|idle| if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() }),
+            memory_mib: shares.iter().filter_map(|share| share.peak()).max().map(mib),
+            energy_joules: self.joules,
+            active: false,
+            run: Run {
+                key: self.key,
+                info: self.info.clone(),
+                program_started: self.program_started,
+                first_process: self.first_process,
+                measured_until,
+                is_whole: has_all && shares.iter().all(|share| share.covers_run(self.key, now)),
+            },
+            gpus,
+        };
+        if own && self.first_process.is_none() {
+            // Nothing of the job has been seen, which proves zeros only if nothing was missed.
+            let missed_nothing = average.is_some()
+                && !paused
+                && silence <= RESTING + SHORTEST_UNREAD
+                && shares.iter().all(|share| share.unread.is_zero());
+            if missed_nothing {
+                (report.memory_mib, report.energy_joules) = (Some(0), Some(0.0));
+            } else {
+                (report.average_usage, report.busy_seconds, report.memory_mib) = (None, None, None);
+            }
+        }
+        Some(report)
+    }
+
+    /// The devices whose shares make up the job's figures, and whether those are all its own.
+    fn devices_to_count(&self) -> (Vec<DeviceId>, bool) {
+        let opened = self.shares.iter().filter(|(_, share)| share.opened).map(|(id, _)| id);
+        let devices: BTreeSet<&DeviceId> = self.held.iter().chain(opened).collect();
+        let shares = devices.iter().filter_map(|id| self.shares.get(id));
+        let usage: f64 = shares.filter_map(|share| share.total.fraction()).sum();
+        // A job that takes GPUs that it does not hold must not read above the number it has.
+        if self.gpu_count() > 0 && usage > f64::from(self.gpu_count()) {
+            return (self.held.iter().cloned().collect(), false);
+        }
+        // A name that matches no device may stand for one that has never been read, unless the
+        // job has been seen on enough others.
+        let all_found = self.unmatched.len() <= devices.len() - self.held.len();
+        // While its GPUs are not known, this looks at every device that it may hold.
+        let own = all_found && !self.shares.values().any(Share::is_doubtful);
+        (devices.into_iter().cloned().collect(), own)
+    }
+}

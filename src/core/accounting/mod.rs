@@ -1,0 +1,289 @@
+//! All cards, their devices and the jobs on them. These totals outlive every worker.
+//!
+//! A reading flows from `busy` (samples to busy time) through `sharing` (whose time it is) into a
+//! `share` for each job, and from the shares into the `job`'s figures.
+
+mod busy;
+mod coverage;
+mod device;
+mod energy;
+mod job;
+mod saved;
+mod share;
+mod sharing;
+mod span;
+mod users;
+
+pub use saved::{Saved, SavedJob};
+
+use super::Settings;
+use super::health::CardHealth;
+use super::ordinals::Ordinals;
+use crate::model::*;
+use crate::tuning::restart::KEEP_SAVED_JOBS;
+use crate::tuning::samples::INSTANCE_ABSENCE;
+use crate::tuning::{polling, sharing::PRESENCE_WEIGHT};
+use device::{Device, Step};
+use energy::Meter;
+use job::Account;
+use saved::{SavedAccount, SavedCard};
+use share::Share;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// One physical GPU.
+#[derive(Default)]
+pub struct Card {
+    /// Whether an earlier monitor has read it, so that it is missed if it does not turn up.
+    pub inherited: bool,
+    pub name: String,
+    pub devices: Vec<Device>,
+    pub energy: Meter,
+    pub health: CardHealth,
+    pub first_read_at: Option<BootTime>,
+    pub read_at: Option<BootTime>,
+}
+
+pub struct Accounts {
+    pub cards: BTreeMap<DeviceId, Card>,
+    pub ordinals: Ordinals,
+    jobs: BTreeMap<JobKey, Account>,
+    /// What an earlier monitor saved of jobs that have not been found again yet.
+    inherited: Saved,
+    inherited_at: BootTime,
+}
+
+impl Accounts {
+    pub fn restore(mut saved: Saved, now: BootTime) -> Self {
+        let card = |SavedCard { name, device_ids, errors }| {
+            let named = device_ids.into_iter().filter(|ids: &Vec<DeviceId>| !ids.is_empty());
+            let devices = named.map(|ids| Device::new(ids, now)).collect();
+            let mut card =
+                Card { inherited: true, name: one_line(&name), devices, ..Card::default() };
+            card.health.past = errors;
+            card
+        };
+        let cards = std::mem::take(&mut saved.cards);
+        let mut ordinals = Ordinals::default();
+        ordinals.first = std::mem::take(&mut saved.ordinals);
+        Self {
+            cards: cards.into_iter().map(|(uuid, saved)| (uuid, card(saved))).collect(),
+            ordinals,
+            jobs: BTreeMap::new(),
+            inherited: saved,
+            inherited_at: now,
+        }
+    }
+
+    pub fn save(&self, now: BootTime) -> Saved {
+        let job = |account: &Account| {
+            Some((SavedJob::new(account.key, account.slot.clone()?), SavedAccount::of(account)))
+        };
+        let running = self.jobs.values().filter(|account| account.is_gpu_job()).filter_map(job);
+        let may_turn_up = now.since(self.inherited_at) < KEEP_SAVED_JOBS;
+        let not_found = self.inherited.jobs.iter().filter(|_| may_turn_up).cloned();
+        let card = |card: &Card| SavedCard {
+            name: card.name.clone(),
+            device_ids: card.devices.iter().map(|device| device.ids.clone()).collect(),
+            errors: card.health.past,
+        };
+        let read = self.cards.iter().filter(|(_, card)| card.inherited || card.read_at.is_some());
+        Saved {
+            jobs: running.chain(not_found).collect(),
+            watches: BTreeMap::new(),
+            ordinals: self.ordinals.first.clone(),
+            cards: read.map(|(uuid, own)| (uuid.clone(), card(own))).collect(),
+        }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.cards.values().flat_map(|card| &card.devices)
+    }
+
+    /// A card counts as one whole GPU until a reading says otherwise.
+    pub fn found(&mut self, identity: Identity, since: BootTime) {
+        self.cards.entry(identity.uuid.clone()).or_insert_with(|| Card {
+            name: identity.name,
+            devices: vec![Device::new(vec![identity.uuid], since)],
+            ..Card::default()
+        });
+    }
+
+    pub fn job_event(&mut self, event: JobEvent) {
+        match event {
+            JobEvent::Started { job, slot } if !self.jobs.contains_key(&job) => {
+                let account = self.open_account(job, slot);
+                self.jobs.insert(job, account);
+            }
+            JobEvent::Described(job, info) => {
+                self.jobs.entry(job).and_modify(|account| account.describe(info));
+                self.match_held_gpus();
+            }
+            JobEvent::ProgramStarted(job, at) => {
+                self.jobs.entry(job).and_modify(|account| account.program_started = Some(at));
+            }
+            JobEvent::Ended(job) => drop(self.jobs.remove(&job)),
+            JobEvent::Started { .. } | JobEvent::LookupFault(_) => {}
+        }
+    }
+
+    /// A new account, with whatever an earlier monitor knew of the job.
+    fn open_account(&mut self, job: JobKey, slot: Option<String>) -> Account {
+        let mut account = Account::new(job, slot);
+        let jobs = &mut self.inherited.jobs;
+        if let Some(index) = jobs.iter().position(|(saved, _)| job.is_same_run(saved.key())) {
+            let (name, totals) = jobs.swap_remove(index);
+            account.slot.get_or_insert(name.slot);
+            totals.restore_into(&mut account);
+        }
+        for (device, &(from, to)) in &self.inherited.watches {
+            if job.started < to && !account.shares.contains_key(device) {
+                let mut share = Share::new(job, None);
+                share.add_absence(from, to);
+                account.shares.insert(device.clone(), share);
+            }
+        }
+        account
+    }
+
+    /// Joins the names in the jobs' slots to the devices that are known by now.
+    pub fn match_held_gpus(&mut self) {
+        if !self.jobs.values().any(Account::has_unmatched_names) {
+            return;
+        }
+        let mut by_name = BTreeMap::new();
+        for device in self.devices() {
+            let names = device.id().names(&device.ids[1..], self.ordinals.of(device.id()));
+            by_name.extend(names.into_iter().map(|name| (name, device.id().clone())));
+        }
+        self.jobs.values_mut().for_each(|account| account.match_names(&by_name));
+    }
+
+    /// `since` is when the monitor began to answer for the GPUs.
+    pub fn read(
+        &mut self,
+        uuid: &DeviceId,
+        mut reading: CardReading,
+        owners: &BTreeMap<u32, Whose>,
+        since: BootTime,
+        settings: &Settings,
+    ) {
+        let Some(card) = self.cards.get_mut(uuid) else { return };
+        let at = reading.at;
+        let last_read_at = card.read_at.replace(at);
+        card.first_read_at.get_or_insert(at);
+        card.health.read(&reading);
+        // Before its first reading a card's devices are only a guess.
+        let mut before = std::mem::take(&mut card.devices);
+        before.retain(|_| last_read_at.is_some());
+        for device_reading in reading.devices.drain(..) {
+            let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
+            let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
+                Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
+            });
+            let step = device.read(at, device_reading, owners, settings.list_users);
+            bill_jobs(&mut self.jobs, &device, &step, settings.recent);
+            weigh_energy(&mut card.energy, &device, &step);
+            if settings.list_users {
+                device.list_users(&step, |job| self.jobs.get(&job)?.slot.clone());
+            }
+            card.devices.push(device);
+        }
+        before
+            .retain(|device| device.read_at.is_some_and(|last| at.since(last) < INSTANCE_ABSENCE));
+        card.devices.append(&mut before);
+
+        // What an empty card draws goes to nobody, and not to the next job that comes.
+        if card.devices.iter().all(|device| device.users.count() == 0) {
+            let seconds = at.since(last_read_at.unwrap_or(at)).as_secs_f64();
+            let size: f64 = card.devices.iter().map(Device::size).sum();
+            card.energy.weigh(None, PRESENCE_WEIGHT * seconds * size);
+        }
+        if let Some(power) = reading.power {
+            let [_, default_limit] = card.health.limits();
+            card.energy.read(at, power, default_limit);
+        }
+        let all_weighed = card.devices.iter().all(|device| device.sharing.waiting().is_zero());
+        for (job, joules) in card.energy.split(at, all_weighed) {
+            self.jobs.entry(job).and_modify(|job| *job.joules.get_or_insert(0.0) += joules);
+        }
+    }
+
+    pub fn end_interval(&mut self, now: BootTime) {
+        let devices = self.cards.values_mut().flat_map(|card| &mut card.devices);
+        devices.for_each(|device| device.end_interval(now));
+    }
+
+    pub fn jobs(&self, now: BootTime, paused: bool, window: Duration) -> Vec<JobReport> {
+        let users = self.devices().flat_map(|device| device.users.all());
+        let active: BTreeSet<JobKey> = users.filter_map(Whose::job).collect();
+        let report = |account: &Account| {
+            let report = account.report(now, paused, window)?;
+            Some(JobReport { active: active.contains(&account.key), ..report })
+        };
+        let mut reports: Vec<JobReport> = self.jobs.values().filter_map(report).collect();
+        reports.sort_by(|a, b| a.slot.cmp(&b.slot));
+        reports
+    }
+
+    pub fn has_young_job(&self, now: BootTime) -> bool {
+        let is_young = |job: &Account| now.since(job.key.started) < polling::YOUNG_JOB;
+        self.jobs.values().any(|job| job.is_gpu_job() && is_young(job))
+    }
+
+    fn jobs_on<'a>(&'a self, card: &DeviceId) -> impl Iterator<Item = &'a Account> + use<'a> {
+        let devices = self.cards.get(card).map_or(&[][..], |card| &card.devices);
+        self.jobs.values().filter(|job| devices.iter().any(|device| job.uses(device.id())))
+    }
+
+    /// Whether a job on this card, or on any, has just started and has not worked yet.
+    pub fn awaits_first_work(&self, now: BootTime, card: Option<&DeviceId>) -> bool {
+        match card {
+            Some(card) => self.jobs_on(card).any(|job| job.awaits_first_work(now)),
+            None => self.jobs.values().any(|job| job.awaits_first_work(now)),
+        }
+    }
+
+    pub fn slow_calls(
+        &self,
+        card: Option<&DeviceId>,
+        now: BootTime,
+        list_users: bool,
+    ) -> SlowCalls {
+        let newest = card.and_then(|card| self.jobs_on(card).map(|job| job.key.started).max());
+        let age = newest.map_or(FOR_EVER, |started| now.since(started));
+        let by_age = polling::ENERGY_BY_AGE.iter().find(|(below, _)| age < *below);
+        let devices =
+            card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
+        let is_shared = devices.iter().any(|device| {
+            device.users.count() > 1 && (list_users || sharing::matters_to_jobs(device.users.all()))
+        });
+        let eager = age < polling::EAGER_WEIGHTS_FOR;
+        SlowCalls {
+            energy: by_age.map_or(polling::ENERGY, |(_, period)| *period),
+            weights: is_shared.then_some(if eager { polling::NORMAL } else { polling::WEIGHTS }),
+        }
+    }
+}
+
+fn bill_jobs(jobs: &mut BTreeMap<JobKey, Account>, device: &Device, step: &Step, recent: Duration) {
+    // A reading from before a job's start shows the job before it.
+    for account in jobs.values_mut().filter(|account| account.key.started < step.at) {
+        let (job, may_hold) = (account.key, account.may_hold(device.id()));
+        let Some(share) = account.share_for(device, step) else { continue };
+        share.read(job, may_hold, (device, step), recent);
+        if share.opened {
+            account.first_process.get_or_insert(step.at);
+        }
+    }
+}
+
+fn weigh_energy(meter: &mut Meter, device: &Device, step: &Step) {
+    for job in device.users.all().map(Whose::job) {
+        let present = job.map_or(step.elapsed, |job| step.elapsed.min(step.at.since(job.started)));
+        meter.weigh(job, PRESENCE_WEIGHT * present.as_secs_f64() * device.size());
+    }
+    for (whose, busy) in step.settlement.iter().flat_map(|settlement| settlement.charges()) {
+        meter.weigh(whose.job(), busy.as_secs_f64() * device.size());
+    }
+}

@@ -1,0 +1,51 @@
+//! When a single measurement, as for `-once` and `-diagnose`, is over.
+
+use super::Core;
+use crate::model::{BootTime, DeviceId};
+use crate::tuning::once;
+use std::time::Duration;
+
+pub struct Measurement {
+    length: Duration,
+    needs_ordinals: bool,
+    pub give_up_at: BootTime,
+    driver_failed_at: Option<BootTime>,
+}
+
+impl Measurement {
+    pub fn new(core: &Core, now: BootTime, length: Duration, needs_ordinals: bool) -> Self {
+        // The worst case is a start, a card that hangs, and the same again for the other cards.
+        let timing = core.settings.timing;
+        let worst = 2 * (timing.init_timeout + timing.call_timeout);
+        let give_up_at = now + worst + length + once::SILENT_RING_EXTRA + once::WAIT_FOR_LIST;
+        Self { length, needs_ordinals, give_up_at, driver_failed_at: None }
+    }
+
+    pub fn is_over(&mut self, core: &Core, now: BootTime) -> bool {
+        let supervisor = &core.supervisor;
+        let listing = supervisor.is_listing();
+        let done = if supervisor.driver_fault.is_some() && !supervisor.has_driver() {
+            let waited = now.since(*self.driver_failed_at.get_or_insert(now));
+            !listing || !core.settings.list_without_driver || waited > once::WAIT_FOR_LIST
+        } else {
+            supervisor.paused || self.has_every_card(core)
+        };
+        (done && !(self.needs_ordinals && listing)) || now >= self.give_up_at
+    }
+
+    /// Whether every card has failed, or has been read for long enough.
+    fn has_every_card(&self, core: &Core) -> bool {
+        let is_measured = |uuid: &DeviceId| {
+            let card = core.accounts.cards.get(uuid)?;
+            let read_for = card.read_at?.since(card.first_read_at?);
+            let complete = card.devices.iter().all(|device| device.is_measured());
+            let extra = if complete { Duration::ZERO } else { once::SILENT_RING_EXTRA };
+            Some(read_for >= self.length + extra)
+        };
+        let cards = &core.supervisor.cards;
+        !cards.is_empty()
+            && cards.iter().all(|card| {
+                card.fault.is_some() || card.uuid.as_ref().and_then(is_measured) == Some(true)
+            })
+    }
+}

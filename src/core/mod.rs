@@ -1,0 +1,325 @@
+//! The pure core: events in, actions and reports out. It reads no clock and no file, so its tests
+//! run on virtual time.
+
+mod accounting;
+mod backoff;
+mod health;
+mod measurement;
+mod ordinals;
+mod schedule;
+mod summary;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+
+pub use accounting::{Saved, SavedJob};
+pub use backoff::Limits;
+pub use measurement::Measurement;
+pub use supervisor::Timing;
+
+use crate::model::*;
+use crate::tuning::polling;
+use accounting::Accounts;
+use schedule::{Needs, Poll, Schedule};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use supervisor::{News, Supervisor};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub timing: Timing,
+    /// The time between reports.
+    pub interval: Duration,
+    /// The window of a job's recent usage.
+    pub recent: Duration,
+    pub tracing: Tracing,
+    /// Whether polls may slow down while nothing changes, because no person is watching.
+    pub may_rest: bool,
+    /// Whether reports list each device's users, jobs or not.
+    pub list_users: bool,
+    /// Whether the list of ordinals names the GPUs while the back end does not work.
+    pub list_without_driver: bool,
+}
+
+/// Whether GPU processes are traced to their jobs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tracing {
+    On,
+    /// By the admin's choice, so that it is not worth a remark.
+    Off,
+    Impossible(&'static str),
+}
+
+impl Tracing {
+    pub fn why_not(self) -> Option<&'static str> {
+        match self {
+            Tracing::On => None,
+            Tracing::Off => Some("-per-job is off"),
+            Tracing::Impossible(why) => Some(why),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Time has passed. One follows every batch of other events, and every wake.
+    Tick,
+    /// `owners` has an entry for each process that the reply lists.
+    Reply {
+        worker: WorkerId,
+        reply: Reply,
+        owners: BTreeMap<u32, Whose>,
+    },
+    /// The worker could not be started, or has ended or spoken nonsense.
+    WorkerFailed(WorkerId, Fault),
+    /// The process of a killed worker is gone.
+    WorkerGone(WorkerId),
+    /// A worker has seen memory, processes or utilization change between two polls.
+    ChangeNoticed,
+    /// A job must be known before the first reading that lists its processes.
+    Job(JobEvent),
+    Paused(bool),
+    /// Look for GPUs afresh, and forget those that have gone.
+    Rediscover,
+    /// The report for this instant has been published, and a new interval begins.
+    Reported,
+    /// Take one last reading.
+    Stopping,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    StartSampler(WorkerId),
+    StartLister(WorkerId),
+    Ask(WorkerId, Request),
+    Kill(WorkerId),
+    Log(String),
+    /// The jobs' figures may have changed.
+    PublishJobs,
+    /// A report is due. If it cannot be published now, the next one has its figures too.
+    PublishReport,
+}
+
+/// When the core next needs a `Tick`.
+#[derive(Clone, Copy, Debug)]
+pub struct Wake {
+    pub at: BootTime,
+    /// Whether a worker's reply is worth waking earlier for.
+    pub on_reply: bool,
+}
+
+/// What `-diagnose` says of the driver.
+#[derive(Clone, Debug)]
+pub struct DriverState {
+    pub cards: usize,
+    pub fault: Option<Fault>,
+    pub ordinals_fault: Option<Fault>,
+}
+
+pub struct Core {
+    settings: Settings,
+    schedule: Schedule,
+    supervisor: Supervisor,
+    accounts: Accounts,
+    wake: Wake,
+    reported_at: BootTime,
+    /// Whether the last regular report had no GPU to tell of.
+    awaits_figures: bool,
+    /// Whether a worker has finished its round since the last poll.
+    round_finished: bool,
+    lookup_fault: Option<String>,
+}
+
+impl Core {
+    pub fn new(settings: Settings, saved: Saved, now: BootTime, seed: u64) -> Self {
+        Self {
+            schedule: Schedule::new(now, settings.interval),
+            supervisor: Supervisor::new(settings.timing, seed),
+            accounts: Accounts::restore(saved, now),
+            settings,
+            wake: Wake { at: now, on_reply: true },
+            reported_at: now,
+            awaits_figures: false,
+            round_finished: true,
+            lookup_fault: None,
+        }
+    }
+
+    pub fn handle(&mut self, now: BootTime, event: Event) -> Vec<Action> {
+        if now.since(self.wake.at) > polling::STALL {
+            self.supervisor.extend_deadlines(now.since(self.wake.at));
+            self.wake.at = now;
+        }
+        let mut publish = Vec::new();
+        match event {
+            Event::Tick => self.tick(now, &mut publish),
+            Event::Reply { worker, reply, owners } => {
+                let is_reading = matches!(reply, Reply::Card(_));
+                self.reply(now, worker, reply, &owners);
+                if is_reading && self.supervisor.has_finished_round(worker) {
+                    self.round_finished = true;
+                    publish.push(Action::PublishJobs);
+                }
+            }
+            Event::WorkerFailed(worker, fault) => self.supervisor.fail(worker, now, fault),
+            Event::WorkerGone(worker) => self.supervisor.reaped(worker),
+            Event::ChangeNoticed => self.schedule.note_change(now),
+            Event::Job(JobEvent::LookupFault(why)) => self.lookup_fault = why,
+            Event::Job(event) => self.accounts.job_event(event),
+            Event::Paused(paused) if paused == self.supervisor.paused => {}
+            Event::Paused(paused) => {
+                self.start_over(paused);
+                publish.push(Action::PublishJobs);
+            }
+            Event::Rediscover => {
+                self.forget_lost_cards();
+                self.start_over(self.supervisor.paused);
+            }
+            Event::Reported => {
+                self.awaits_figures = !summary::has_readable_card(self, now);
+                self.accounts.end_interval(now);
+                self.reported_at = now;
+            }
+            Event::Stopping => {
+                self.poll(now, Poll::Normal);
+                self.schedule.end(now);
+            }
+        }
+        let mut actions = std::mem::take(&mut self.supervisor.actions);
+        actions.append(&mut publish);
+        actions
+    }
+
+    pub fn next_wake(&self) -> Wake {
+        self.wake
+    }
+
+    /// The figures since the last `Event::Reported`.
+    pub fn report(&self, clock: &Clock) -> Report {
+        summary::report(self, clock)
+    }
+
+    /// The jobs that hold a GPU or have used one.
+    pub fn jobs(&self, now: BootTime) -> Vec<JobReport> {
+        self.accounts.jobs(now, self.supervisor.paused, self.settings.recent)
+    }
+
+    /// What a later monitor needs to carry on.
+    pub fn save(&self, now: BootTime) -> Saved {
+        self.accounts.save(now)
+    }
+
+    /// The processes that are on a GPU now.
+    pub fn listed_pids(&self) -> impl Iterator<Item = u32> {
+        self.accounts.devices().flat_map(|device| device.users.pids())
+    }
+
+    /// Whether any worker still owes a reading.
+    pub fn is_reading(&self) -> bool {
+        self.supervisor.is_reading()
+    }
+
+    pub fn driver(&self) -> DriverState {
+        DriverState {
+            cards: self.supervisor.cards.len(),
+            fault: self.supervisor.driver_fault.clone(),
+            ordinals_fault: self.supervisor.ordinals_fault.clone(),
+        }
+    }
+
+    fn tick(&mut self, now: BootTime, publish: &mut Vec<Action>) {
+        let needs = self.needs(now);
+        if let Some(poll) = self.schedule.take_poll(now, needs) {
+            // Jobs age even if no reading comes, and their records must then say so.
+            if !std::mem::take(&mut self.round_finished) {
+                publish.push(Action::PublishJobs);
+            }
+            self.poll(now, poll);
+        }
+        let deadline = self.supervisor.tick(now);
+
+        // A driver that turns up between two reports is not left waiting for the second.
+        let turned_up = self.awaits_figures
+            && self.schedule.has_room_for_report(now)
+            && self.accounts.devices().any(|device| device.has_figures_after(self.reported_at));
+        if self.schedule.take_report(now) || turned_up {
+            publish.push(Action::PublishReport);
+        }
+
+        let gathering = self.schedule.is_gathering(now) && !self.supervisor.is_starting();
+        // A resting worker only says which card it is checking, and signals if it finds a change.
+        let only_checking = self.schedule.is_resting() && !self.supervisor.is_reading();
+        self.wake = Wake {
+            at: deadline.min(self.schedule.next_wake(now, needs)),
+            on_reply: !gathering && !only_checking,
+        };
+    }
+
+    fn needs(&self, now: BootTime) -> Needs {
+        let clocks = || self.accounts.devices().map(|device| &device.busy);
+        let half_rings = clocks().filter_map(|clock| Some(clock.ring_length()? / 2));
+        let periods = half_rings.map(|half| half.max(polling::FASTEST));
+        Needs {
+            period: periods.fold(self.schedule.longest_period(), Duration::min),
+            // The rings must outlast a resting poll and another card's hang as well.
+            may_rest: self.settings.may_rest
+                && self.supervisor.has_one_worker()
+                && clocks().all(|clock| clock.has_ring_of(2 * polling::RESTING))
+                && !self.accounts.has_young_job(now),
+            quick: self.accounts.awaits_first_work(now, None),
+        }
+    }
+
+    fn poll(&mut self, now: BootTime, poll: Poll) {
+        self.accounts.match_held_gpus();
+        let plan = |card: Option<&DeviceId>| {
+            let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
+            wanted.then(|| self.accounts.slow_calls(card, now, self.settings.list_users))
+        };
+        self.supervisor.poll(now, poll == Poll::Resting, &plan);
+    }
+
+    fn reply(&mut self, now: BootTime, id: WorkerId, reply: Reply, owners: &BTreeMap<u32, Whose>) {
+        // A new worker checks for changes only once a poll has told it to.
+        if matches!(reply, Reply::Ready(_)) && self.schedule.is_resting() {
+            self.schedule.note_change(now);
+        }
+        let was_lost = self.supervisor.lost_card_at(id);
+        let news = self.supervisor.reply(id, now, reply);
+        let since = self.supervisor.first_ready.unwrap_or(now);
+        match news {
+            Some(News::Found(identity)) => self.accounts.found(identity, since),
+            Some(News::Reading(uuid, reading)) => {
+                if let (true, Some(card)) = (was_lost, self.accounts.cards.get_mut(&uuid)) {
+                    card.health.was_reset();
+                }
+                self.accounts.read(&uuid, *reading, owners, since, &self.settings);
+            }
+            Some(News::HardwareError(uuid, xid)) => {
+                self.accounts.cards.entry(uuid).and_modify(|card| card.health.past.xid = Some(xid));
+            }
+            Some(News::Ordinals(list)) => {
+                self.accounts.ordinals.learn(&list);
+                if self.settings.list_without_driver && self.supervisor.first_ready.is_none() {
+                    list.into_iter().for_each(|identity| self.accounts.found(identity, since));
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn forget_lost_cards(&mut self) {
+        let present = || self.supervisor.cards.iter().filter(|card| !card.is_lost());
+        if !self.supervisor.cards.is_empty() {
+            self.accounts
+                .cards
+                .retain(|id, _| present().any(|card| card.uuid.as_ref() == Some(id)));
+        }
+    }
+
+    /// Replaces all workers. The admin may have reset a GPU, so past Xids are forgotten.
+    fn start_over(&mut self, paused: bool) {
+        self.accounts.cards.values_mut().for_each(|card| card.health.was_reset());
+        self.supervisor.set_paused(paused);
+    }
+}

@@ -1,0 +1,123 @@
+//! When to poll, when to report, and when to listen to the workers.
+//!
+//! Polls and reports keep to one grid, so that they never drift and a poll comes just before each
+//! report.
+
+use crate::model::BootTime;
+use crate::tuning::polling::*;
+use std::time::Duration;
+
+/// What the rest of the core knows that bears on the pace of polls.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// The longest time between polls that loses no sample.
+    pub period: Duration,
+    /// Whether nothing would be lost or late if polls were `RESTING` apart.
+    pub may_rest: bool,
+    /// Whether some GPU's job has just started, and has not worked yet.
+    pub quick: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Poll {
+    Normal,
+    /// The next poll is some seconds off.
+    Resting,
+    /// An extra poll between two normal ones, of the cards whose jobs have just started.
+    Quick,
+}
+
+pub struct Schedule {
+    interval: Duration,
+    first_poll: BootTime,
+    last_poll: (BootTime, Poll),
+    next_poll: BootTime,
+    /// Until then the last poll's replies are left to gather.
+    gathering_until: BootTime,
+    no_rest_until: BootTime,
+    next_report: BootTime,
+}
+
+impl Schedule {
+    pub fn new(now: BootTime, interval: Duration) -> Self {
+        let period = interval.min(NORMAL);
+        let first_poll = now + period.mul_f64(FIRST_AFTER);
+        Self {
+            interval,
+            first_poll,
+            last_poll: (now, Poll::Normal),
+            next_poll: first_poll,
+            gathering_until: now,
+            no_rest_until: now,
+            next_report: first_poll + period.mul_f64(GATHER),
+        }
+    }
+
+    pub fn longest_period(&self) -> Duration {
+        self.interval.min(NORMAL)
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.last_poll.1 == Poll::Resting
+    }
+
+    pub fn note_change(&mut self, now: BootTime) {
+        self.no_rest_until = now + NO_REST_AFTER_CHANGE;
+    }
+
+    /// The poll that is due, if any. It is then taken as made.
+    pub fn take_poll(&mut self, now: BootTime, needs: Needs) -> Option<Poll> {
+        // Only then does a resting poll fall just before each report.
+        let fits_interval = self.interval.as_nanos().is_multiple_of(RESTING.as_nanos());
+        let rest = needs.may_rest && fits_interval && now >= self.no_rest_until;
+        let (poll, period) = if now >= self.next_poll || (self.is_resting() && !rest) {
+            let (poll, step) =
+                if rest { (Poll::Resting, RESTING) } else { (Poll::Normal, needs.period) };
+            self.next_poll = now.next_on_grid(self.first_poll, step);
+            (poll, needs.period)
+        } else if now >= self.next_quick_poll(needs) {
+            (Poll::Quick, QUICK)
+        } else {
+            return None;
+        };
+        self.last_poll = (now, poll);
+        self.gathering_until = now + period.mul_f64(GATHER);
+        Some(poll)
+    }
+
+    fn next_quick_poll(&self, needs: Needs) -> BootTime {
+        match needs.quick && needs.period > QUICK {
+            true => self.last_poll.0.next_on_grid(self.first_poll, QUICK),
+            false => BootTime::NEVER,
+        }
+    }
+
+    /// After the last poll no other is made, and its replies are read as they come.
+    pub fn end(&mut self, now: BootTime) {
+        (self.last_poll, self.gathering_until) = ((now, Poll::Normal), now);
+        (self.next_poll, self.next_report) = (BootTime::NEVER, BootTime::NEVER);
+    }
+
+    /// Whether a report is due. It is then taken as made.
+    pub fn take_report(&mut self, now: BootTime) -> bool {
+        let due = now >= self.next_report;
+        if due {
+            self.next_report = now.next_on_grid(self.next_report, self.interval);
+        }
+        due
+    }
+
+    /// Whether an extra report now would leave the next regular one a reading of its own.
+    pub fn has_room_for_report(&self, now: BootTime) -> bool {
+        self.next_report.since(now) > self.longest_period()
+    }
+
+    pub fn is_gathering(&self, now: BootTime) -> bool {
+        now < self.gathering_until
+    }
+
+    pub fn next_wake(&self, now: BootTime, needs: Needs) -> BootTime {
+        let gathered = if self.is_gathering(now) { self.gathering_until } else { BootTime::NEVER };
+        gathered.min(self.next_poll).min(self.next_quick_poll(needs)).min(self.next_report)
+    }
+}

@@ -1,0 +1,189 @@
+//! Joins the accounts and the supervisor's knowledge into one report, with a status and a reason.
+
+use super::accounting::Card;
+use super::supervisor::Supervisor;
+use super::{Core, Tracing};
+use crate::model::*;
+use crate::tuning::samples::STALE_CARD;
+
+/// Whether a card's figures are being read.
+enum Readability {
+    Readable,
+    Faulty(Fault),
+    /// It has no known fault, but has been silent for too long.
+    Overdue,
+    /// The monitor is paused, or has not got to it yet.
+    Waiting,
+}
+
+fn readability(core: &Core, uuid: &DeviceId, card: &Card, now: BootTime) -> Readability {
+    let supervisor = &core.supervisor;
+    match (card_fault(uuid, card, supervisor), card.read_at) {
+        (Some(fault), _) => Readability::Faulty(fault),
+        _ if supervisor.paused => Readability::Waiting,
+        (None, Some(at)) if now.since(at) < STALE_CARD => Readability::Readable,
+        (None, Some(_)) if !supervisor.is_starting() => Readability::Overdue,
+        (None, _) => Readability::Waiting,
+    }
+}
+
+pub fn has_readable_card(core: &Core, now: BootTime) -> bool {
+    let mut cards = core.accounts.cards.iter();
+    cards.any(|(uuid, card)| matches!(readability(core, uuid, card, now), Readability::Readable))
+}
+
+pub fn report(core: &Core, clock: &Clock) -> Report {
+    let (supervisor, cards) = (&core.supervisor, &core.accounts.cards);
+    let read_at = cards.values().filter_map(|card| card.read_at).max();
+    let mut report = Report {
+        time: clock.unix(),
+        interval_seconds: clock.now.since(core.reported_at).as_secs_f64(),
+        last_reading: read_at.map(|at| clock.unix_at(at)),
+        jobs: core.jobs(clock.now),
+        faults: supervisor.driver_fault.iter().cloned().collect(),
+        ..Report::default()
+    };
+    let mut overdue = false;
+    for (uuid, card) in cards {
+        let readability = readability(core, uuid, card, clock.now);
+        overdue |= matches!(readability, Readability::Overdue);
+        add_card(&mut report, core, (uuid, card), readability, clock.now);
+    }
+    let any_readable = has_readable_card(core, clock.now);
+    add_nameless_cards(&mut report, supervisor, any_readable);
+    report.usage = sum_known(report.gpus.iter().map(|gpu| gpu.usage));
+    report.memory_mib = report.gpus.iter().filter_map(|gpu| gpu.memory_mib).max();
+
+    report.status = match (any_readable, report.faults.is_empty()) {
+        _ if supervisor.paused => Status::Paused,
+        (_, true) if overdue => Status::Degraded,
+        (true, true) => Status::Ok,
+        (true, false) => Status::Degraded,
+        (false, false) => Status::Failed,
+        (false, true) => Status::Starting,
+    };
+    let listed_without_driver = supervisor.first_ready.is_none()
+        && cards.values().any(|card| card.read_at.is_none() && !card.inherited);
+    match report.status {
+        Status::Paused => report.notes = vec!["the pause file exists".to_owned()],
+        Status::Starting => report.notes = vec!["waiting for the driver".to_owned()],
+        Status::Failed if listed_without_driver => {
+            let note = "the GPUs are listed through CUDA, without figures; \
+                -backend cuda would give their memory but not their usage";
+            report.notes = vec![note.to_owned()];
+        }
+        _ if any_readable => {
+            report.notes.extend(missing_figures(&report.gpus, core.settings.tracing));
+            let ordinals = supervisor.ordinals_fault.as_ref();
+            report
+                .notes
+                .extend(ordinals.map(|why| format!("ids like CUDA0 get no figures: {why}")));
+            let lookup = core.lookup_fault.as_ref();
+            report.notes.extend(lookup.map(|why| match core.settings.tracing {
+                Tracing::On => format!("jobs are found only by their processes: {why}"),
+                _ => format!("jobs cannot be found: {why}"),
+            }));
+        }
+        _ => {}
+    }
+    let faults = report.faults.iter().map(Fault::to_string);
+    let reasons: Vec<String> = faults.chain(report.notes.iter().cloned()).collect();
+    report.reason = Some(one_line(&reasons.join("; "))).filter(|reason| !reason.is_empty());
+    report
+}
+
+fn add_card(
+    report: &mut Report,
+    core: &Core,
+    (uuid, card): (&DeviceId, &Card),
+    readability: Readability,
+    now: BootTime,
+) {
+    let name = uuid.short();
+    let readable = matches!(readability, Readability::Readable);
+    if matches!(readability, Readability::Overdue) {
+        report
+            .notes
+            .push(format!("{name} has given no reading for over {} s", STALE_CARD.as_secs()));
+    }
+    if card.devices.is_empty() {
+        report.notes.push(format!("{name} is in MIG mode with no instance"));
+    }
+    let fault = match readability {
+        Readability::Faulty(fault) => Some(fault),
+        _ => card.health.fault(),
+    };
+    let state = match fault.as_ref().map(|fault| fault.kind) {
+        Some(FaultKind::Lost) => DeviceState::Lost,
+        Some(FaultKind::NeedsReset) => DeviceState::NeedsReset,
+        Some(_) => DeviceState::Unresponsive,
+        None if readable => DeviceState::Ok,
+        None => DeviceState::Unknown,
+    };
+    let [limit, default] = card.health.limits().map(|watts| watts.filter(|_| readable));
+    let power = PowerReport {
+        power_watts: card.energy.watts.filter(|_| readable),
+        power_limit_watts: limit,
+        power_default_limit_watts: default,
+        energy_joules_total: card.energy.joules,
+        energy_source: card.energy.source,
+    };
+    report.power_watts = sum_known([report.power_watts, power.power_watts]);
+    report.gpus.extend(card.devices.iter().map(|device| DeviceReport {
+        cuda_ordinal: core.accounts.ordinals.of(device.id()),
+        name: card.name.clone(),
+        state,
+        reason: fault.as_ref().map(|fault| fault.text.clone()),
+        power,
+        ..device.report(uuid, now, core.settings.tracing)
+    }));
+    report.faults.extend(fault.map(|fault| Fault::new(fault.kind, format!("{name}: {fault}"))));
+}
+
+/// The cards that failed before they gave their UUID.
+fn add_nameless_cards(report: &mut Report, supervisor: &Supervisor, any_readable: bool) {
+    for (index, card) in supervisor.cards.iter().enumerate() {
+        let (None, Some(fault)) = (&card.uuid, &card.fault) else { continue };
+        let fault = Fault::new(fault.kind, format!("GPU at index {index}: {fault}"));
+        // A container or glidein that is given only some of the GPUs is working as intended.
+        if fault.kind == FaultKind::NoPermission && any_readable {
+            report.notes.push(fault.text);
+        } else {
+            report.faults.push(fault);
+        }
+    }
+}
+
+fn card_fault(uuid: &DeviceId, card: &Card, supervisor: &Supervisor) -> Option<Fault> {
+    let cards = &supervisor.cards;
+    if let Some(listed) = cards.iter().find(|card| card.uuid.as_ref() == Some(uuid)) {
+        return listed.fault.clone();
+    }
+    // Once every index has a name or a fault, a card that is not among them has gone.
+    let all_tried = cards.iter().all(|card| card.uuid.is_some() || card.fault.is_some());
+    if cards.is_empty() || !all_tried || (card.read_at.is_none() && !card.inherited) {
+        return None;
+    }
+    let nameless =
+        cards.iter().find(|card| card.uuid.is_none()).and_then(|card| card.fault.clone());
+    nameless.or_else(|| Some(Fault::new(FaultKind::Lost, "the driver no longer lists this GPU")))
+}
+
+/// One note for each cause, naming the first device and counting the rest.
+fn missing_figures(gpus: &[DeviceReport], tracing: Tracing) -> Vec<String> {
+    let mut causes: Vec<(&str, &str, &str, usize)> = Vec::new();
+    for gpu in gpus.iter().filter(|gpu| gpu.reason.is_none()) {
+        for (&figure, why) in &gpu.missing {
+            match causes.iter_mut().find(|cause| cause.0 == figure && cause.1 == why) {
+                _ if figure == "attribution" && tracing == Tracing::Off => {}
+                Some(cause) => cause.3 += 1,
+                None => causes.push((figure, why, &gpu.id, 0)),
+            }
+        }
+    }
+    let note = |(figure, why, first, more)| match more {
+        0 => format!("no {figure} for {first}: {why}"),
+        _ => format!("no {figure} for {first} and {more} more: {why}"),
+    };
+    causes.into_iter().map(note).collect()
+}

@@ -1,0 +1,469 @@
+//! Which worker reads which card, and when to start and kill workers.
+//!
+//! One shared worker reads all healthy cards. A card that fails or is slow is isolated in a
+//! worker of its own, so that it cannot hold up the others; once it has behaved for a while it
+//! joins the next shared worker. A shared worker is killed only when its replacement is ready,
+//! since an old process can keep working where a new one cannot start.
+
+use super::Action;
+use super::backoff::{Backoff, Limits};
+use crate::model::*;
+use crate::tuning::{polling, workers::*};
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+/// Says whether to read a card, and how. A card has no id until its first reading.
+pub type Plan<'a> = &'a dyn Fn(Option<&DeviceId>) -> Option<SlowCalls>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub retry: Limits,
+    pub call_timeout: Duration,
+    pub init_timeout: Duration,
+    pub rescan: Duration,
+}
+
+/// What a reply means for the accounts.
+pub enum News {
+    Found(Identity),
+    Reading(DeviceId, Box<CardReading>),
+    HardwareError(DeviceId, u64),
+    Ordinals(Vec<Identity>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Shared,
+    /// Becomes the shared worker once it is ready.
+    Replacement,
+    Isolated(u32),
+    Lister,
+}
+
+struct Worker {
+    role: Role,
+    ready: bool,
+    has_read: bool,
+    /// The cards asked for and not yet answered, in order.
+    pending: VecDeque<u32>,
+    /// Whether the first of `pending` is being checked for changes, and was not asked for.
+    checking: bool,
+    round_since: BootTime,
+    card_since: BootTime,
+    heard: BootTime,
+}
+
+/// A card at one of the driver's indices.
+#[derive(Default)]
+pub struct ListedCard {
+    pub uuid: Option<DeviceId>,
+    pub fault: Option<Fault>,
+    isolated: bool,
+    /// How many quick readings in a row it has given since it was isolated.
+    good_readings: u32,
+    backoff: Backoff,
+}
+
+impl ListedCard {
+    pub fn is_lost(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Lost)
+    }
+}
+
+pub struct Supervisor {
+    timing: Timing,
+    rng: fastrand::Rng,
+    next_id: WorkerId,
+    workers: BTreeMap<WorkerId, Worker>,
+    dying: BTreeMap<WorkerId, Role>,
+    backoff: Backoff,
+    renew_at: BootTime,
+    /// When to list the GPUs' ordinals, if they are wanted.
+    list: Option<Backoff>,
+    pub actions: Vec<Action>,
+    pub cards: Vec<ListedCard>,
+    pub paused: bool,
+    /// Why the last shared worker or replacement failed.
+    pub driver_fault: Option<Fault>,
+    pub ordinals_fault: Option<Fault>,
+    /// When the driver first answered.
+    pub first_ready: Option<BootTime>,
+}
+
+impl Supervisor {
+    pub fn new(timing: Timing, seed: u64) -> Self {
+        Self {
+            timing,
+            rng: fastrand::Rng::with_seed(seed),
+            next_id: 0,
+            workers: BTreeMap::new(),
+            dying: BTreeMap::new(),
+            backoff: Backoff::default(),
+            renew_at: BootTime::BOOT,
+            list: Some(Backoff::default()),
+            actions: Vec::new(),
+            cards: Vec::new(),
+            paused: false,
+            driver_fault: None,
+            ordinals_fault: None,
+            first_ready: None,
+        }
+    }
+
+    fn find(&self, role: Role) -> Option<WorkerId> {
+        self.workers.iter().find(|(_, worker)| worker.role == role).map(|(&id, _)| id)
+    }
+
+    pub fn has_driver(&self) -> bool {
+        self.find(Role::Shared).is_some()
+    }
+
+    pub fn is_listing(&self) -> bool {
+        self.find(Role::Lister).is_some()
+    }
+
+    /// Whether any worker owes a reading.
+    pub fn is_reading(&self) -> bool {
+        self.workers.values().any(|worker| !worker.pending.is_empty())
+    }
+
+    /// Whether this worker has answered all that it was asked.
+    pub fn has_finished_round(&self, id: WorkerId) -> bool {
+        self.workers.get(&id).is_none_or(|worker| worker.pending.is_empty())
+    }
+
+    /// Whether one worker reads all cards, and there is no other.
+    pub fn has_one_worker(&self) -> bool {
+        self.workers.len() == 1 && self.has_driver()
+    }
+
+    /// Whether any worker has yet to give its first reading.
+    pub fn is_starting(&self) -> bool {
+        self.workers.values().any(|worker| !worker.has_read)
+    }
+
+    /// Whether the card that this worker is reading was last found lost or in need of a reset.
+    pub fn lost_card_at(&self, id: WorkerId) -> bool {
+        let index = self.workers.get(&id).and_then(|worker| worker.pending.front());
+        let fault = index.and_then(|&index| self.cards[index as usize].fault.as_ref());
+        fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Lost | FaultKind::NeedsReset))
+    }
+
+    /// Either way it starts over with fresh processes, and forgets past failures.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.driver_fault = None;
+        self.backoff = Backoff::default();
+        self.forget_cards(None);
+    }
+
+    /// The monitor itself was stopped for this long, which is no worker's fault.
+    pub fn extend_deadlines(&mut self, lapse: Duration) {
+        for worker in self.workers.values_mut() {
+            for since in [&mut worker.round_since, &mut worker.card_since, &mut worker.heard] {
+                *since = *since + lapse;
+            }
+        }
+    }
+
+    fn forget_cards(&mut self, keep: Option<WorkerId>) {
+        for id in self.workers.keys().copied().filter(|&id| Some(id) != keep).collect::<Vec<_>>() {
+            self.kill(id);
+        }
+        self.cards.clear();
+        self.list = Some(Backoff::default());
+    }
+
+    fn kill(&mut self, id: WorkerId) {
+        if let Some(worker) = self.workers.remove(&id) {
+            self.dying.insert(id, worker.role);
+            self.actions.push(Action::Kill(id));
+        }
+    }
+
+    pub fn reaped(&mut self, id: WorkerId) {
+        self.dying.remove(&id);
+    }
+
+    /// Asks every idle worker for those of its cards that `plan` has an answer for.
+    pub fn poll(&mut self, now: BootTime, resting: bool, plan: Plan) {
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            self.ask(id, now, resting, plan);
+        }
+    }
+
+    fn ask(&mut self, id: WorkerId, now: BootTime, resting: bool, plan: Plan) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        if !worker.ready || worker.pending.len() > usize::from(worker.checking) {
+            return;
+        }
+        let own = || (0..).zip(&self.cards).filter(|(index, card)| owns(worker.role, *index, card));
+        let has_no_card = own().next().is_none();
+        let cards: Vec<(u32, SlowCalls)> =
+            own().filter_map(|(index, card)| Some((index, plan(card.uuid.as_ref())?))).collect();
+        worker.has_read |= has_no_card;
+        if cards.is_empty() {
+            return;
+        }
+        if worker.pending.is_empty() {
+            (worker.round_since, worker.card_since, worker.heard) = (now, now, now);
+        }
+        worker.pending.extend(cards.iter().map(|(index, _)| index));
+        self.actions.push(Action::Ask(id, Request { cards, resting }));
+    }
+
+    /// Enforces deadlines and starts what is due. Returns when to call again at the latest.
+    pub fn tick(&mut self, now: BootTime) -> BootTime {
+        let mut wake = BootTime::NEVER;
+        if self.paused {
+            return wake;
+        }
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            wake = wake.min(self.enforce(id, now));
+        }
+        let renewal = if self.has_driver() { self.renew_at } else { BootTime::BOOT };
+        let mut wanted = vec![(Role::Replacement, renewal.max(self.backoff.next_try()))];
+        // The listing waits for the back end's first answer, so as never to delay that.
+        if self.has_driver() || self.driver_fault.is_some() {
+            wanted.extend(self.list.as_ref().map(|list| (Role::Lister, list.next_try())));
+        }
+        if self.has_driver() {
+            let isolated = (0..).zip(&self.cards).filter(|(_, card)| card.isolated);
+            wanted.extend(
+                isolated.map(|(index, card)| (Role::Isolated(index), card.backoff.next_try())),
+            );
+        }
+        for (role, due) in wanted {
+            if due > now {
+                wake = wake.min(due);
+            } else if self.may_spawn(role) {
+                self.spawn(role, now);
+            }
+        }
+        wake
+    }
+
+    fn may_spawn(&self, role: Role) -> bool {
+        let stuck = |like: &dyn Fn(Role) -> bool| self.dying.values().filter(|r| like(**r)).count();
+        let total = self.workers.len() + self.dying.len();
+        self.find(role).is_none()
+            && match role {
+                Role::Replacement => {
+                    total < MOST
+                        && stuck(&|r| matches!(r, Role::Shared | Role::Replacement)) < MOST_STUCK
+                }
+                // These leave room for the shared worker and its replacement.
+                _ => total + 2 < MOST && stuck(&|r| r == role) == 0,
+            }
+    }
+
+    fn spawn(&mut self, role: Role, now: BootTime) {
+        self.next_id += 1;
+        let worker = Worker {
+            role,
+            ready: false,
+            has_read: false,
+            pending: VecDeque::new(),
+            checking: false,
+            round_since: now,
+            card_since: now,
+            heard: now,
+        };
+        self.workers.insert(self.next_id, worker);
+        self.actions.push(match role {
+            Role::Lister => Action::StartLister(self.next_id),
+            _ => Action::StartSampler(self.next_id),
+        });
+    }
+
+    /// Acts on a worker that is overdue. Returns its next deadline.
+    fn enforce(&mut self, id: WorkerId, now: BootTime) -> BootTime {
+        let Some(worker) = self.workers.get_mut(&id) else { return BootTime::NEVER };
+        let (limit, doing) = match worker.pending.front() {
+            _ if !worker.ready => (self.timing.init_timeout, "start"),
+            Some(_) => (self.timing.call_timeout, "answer"),
+            None => return BootTime::NEVER,
+        };
+        let deadline = worker.heard + limit;
+        if now >= deadline {
+            let text = format!("the driver did not {doing} within {} s", limit.as_secs_f64());
+            self.fail(id, now, Fault::new(FaultKind::Hung, text));
+            return BootTime::NEVER;
+        }
+        let has_others = self.cards.iter().filter(|card| !card.isolated).count() > 1;
+        if let (Role::Shared, true, Some(&index)) =
+            (worker.role, has_others, worker.pending.front())
+        {
+            let too_slow_at = (worker.card_since + SLOW_CARD).min(worker.round_since + SLOW_ROUND);
+            if now < too_slow_at {
+                return deadline.min(too_slow_at);
+            }
+            // The slow card keeps this worker, and the others get a new one.
+            worker.role = Role::Isolated(index);
+            let card = &mut self.cards[index as usize];
+            (card.isolated, card.good_readings) = (true, 0);
+        }
+        deadline
+    }
+
+    /// Ends a worker, and blames the card that it was reading, or else the driver.
+    pub fn fail(&mut self, id: WorkerId, now: BootTime, fault: Fault) {
+        let Some(worker) = self.workers.get(&id) else { return };
+        let (role, reading) = (worker.role, worker.pending.front().copied());
+        self.kill(id);
+        match (role, reading) {
+            // It was still answering the last request that it got as the shared worker.
+            (Role::Isolated(own), Some(index)) if own != index => {}
+            (Role::Isolated(index), _) => self.fail_card(index, now, fault),
+            (Role::Shared, Some(index)) if !fault.ends_driver() => {
+                self.fail_card(index, now, fault)
+            }
+            (Role::Lister, _) => {
+                self.list.get_or_insert_default().fail(now, self.timing.retry, &mut self.rng);
+                self.ordinals_fault = Some(fault);
+            }
+            (Role::Shared | Role::Replacement, _) => {
+                self.backoff.fail(now, self.timing.retry, &mut self.rng);
+                self.driver_fault = Some(fault);
+            }
+        }
+    }
+
+    fn fail_card(&mut self, index: u32, now: BootTime, fault: Fault) {
+        let card = &mut self.cards[index as usize];
+        (card.isolated, card.good_readings, card.fault) = (true, 0, Some(fault));
+        card.backoff.fail(now, self.timing.retry, &mut self.rng);
+    }
+
+    pub fn reply(&mut self, id: WorkerId, now: BootTime, reply: Reply) -> Option<News> {
+        let worker = self.workers.get_mut(&id)?;
+        worker.heard = now;
+        let role = worker.role;
+        let reading = worker.pending.front().copied();
+        let own = reading.filter(|&index| owns(role, index, &self.cards[index as usize]));
+        match reply {
+            Reply::Alive => {}
+            // A check counts as a reading that is owed, so that a hang in it names its card.
+            Reply::Checking(index) => {
+                let index = index.filter(|&index| (index as usize) < self.cards.len());
+                if std::mem::replace(&mut worker.checking, index.is_some()) {
+                    worker.pending.pop_front();
+                }
+                index.into_iter().for_each(|index| worker.pending.push_front(index));
+                (worker.round_since, worker.card_since) = (now, now);
+            }
+            Reply::HardwareError(xid) => {
+                return Some(News::HardwareError(self.cards[reading? as usize].uuid.clone()?, xid));
+            }
+            Reply::Ready(Ok(0)) => {
+                self.fail(id, now, Fault::new(FaultKind::NoGpus, "the driver sees no GPU"));
+            }
+            Reply::Ready(Ok(count)) => self.ready(id, now, count.min(MOST_CARDS) as usize),
+            Reply::Ready(Err(fault)) | Reply::Ordinals(Err(fault)) => self.fail(id, now, fault),
+            Reply::Ordinals(Ok(list)) => {
+                self.kill(id);
+                (self.list, self.ordinals_fault) = (None, None);
+                return Some(News::Ordinals(list));
+            }
+            Reply::Found(identity) => {
+                let uuid = self.cards[own? as usize].uuid.get_or_insert(identity.uuid.clone());
+                if *uuid == identity.uuid {
+                    return Some(News::Found(identity));
+                }
+                self.actions.push(Action::Log("the GPUs have been renumbered".to_owned()));
+                self.forget_cards(None);
+            }
+            Reply::Card(Err(fault)) if fault.ends_driver() => self.fail(id, now, fault),
+            Reply::Card(result) => return self.answered(id, now, own, result),
+            Reply::NeedsReplacing(why) if role != Role::Shared => {
+                self.actions.push(Action::Log(format!("replacing a worker: {why}")));
+                self.kill(id);
+            }
+            // If no replacement can start, one that leaks cannot be kept for ever either.
+            Reply::NeedsReplacing(_) if self.driver_fault.is_some() => self.kill(id),
+            Reply::NeedsReplacing(why) if self.renew_at > now => {
+                self.actions.push(Action::Log(format!("replacing the worker: {why}")));
+                self.renew_at = now;
+            }
+            Reply::NeedsReplacing(_) => {}
+        }
+        None
+    }
+
+    fn ready(&mut self, id: WorkerId, now: BootTime, count: usize) {
+        let recounted = count != self.cards.len();
+        if recounted {
+            self.forget_cards(Some(id));
+            self.cards.resize_with(count, ListedCard::default);
+        }
+        let promoted = recounted || self.find(Role::Replacement) == Some(id);
+        if promoted {
+            let mut replaced = vec![Role::Shared];
+            for (index, card) in
+                (0..).zip(&mut self.cards).filter(|c| c.1.good_readings >= GOOD_READINGS_TO_REJOIN)
+            {
+                (card.isolated, card.good_readings, card.backoff) = (false, 0, Backoff::default());
+                replaced.push(Role::Isolated(index));
+            }
+            for role in replaced {
+                self.find(role).into_iter().for_each(|old| self.kill(old));
+            }
+            self.driver_fault = None;
+            self.first_ready.get_or_insert(now);
+            self.renew_at = now + self.timing.rescan;
+        }
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.ready = true;
+            if promoted {
+                worker.role = Role::Shared;
+            }
+        }
+        self.ask(id, now, false, &|_| Some(SlowCalls { energy: polling::ENERGY, weights: None }));
+    }
+
+    fn answered(
+        &mut self,
+        id: WorkerId,
+        now: BootTime,
+        own: Option<u32>,
+        result: Probe<Box<CardReading>>,
+    ) -> Option<News> {
+        let others_have_no_worker = self.driver_fault.is_some() && !self.has_driver();
+        let worker = self.workers.get_mut(&id)?;
+        worker.pending.pop_front();
+        let took = now.since(std::mem::replace(&mut worker.card_since, now));
+        let (index, role) = (own?, worker.role);
+        let reading = match result {
+            Ok(reading) => reading,
+            Err(fault) => {
+                self.fail_card(index, now, fault);
+                if role != Role::Shared {
+                    self.kill(id);
+                }
+                return None;
+            }
+        };
+        if !std::mem::replace(&mut worker.has_read, true) && role == Role::Shared {
+            self.backoff = Backoff::default();
+        }
+        let card = &mut self.cards[index as usize];
+        card.fault = None;
+        if card.isolated {
+            card.good_readings =
+                if took < GOOD_READING { card.good_readings.saturating_add(1) } else { 0 };
+            if card.good_readings == GOOD_READINGS_TO_REJOIN {
+                self.renew_at = now;
+            }
+            // No new worker can start for the other cards, so this one takes them back.
+            if others_have_no_worker && card.good_readings > 0 {
+                (worker.role, card.isolated, card.good_readings) = (Role::Shared, false, 0);
+                self.renew_at = now;
+            }
+        }
+        Some(News::Reading(card.uuid.clone()?, reading))
+    }
+}
+
+fn owns(role: Role, index: u32, card: &ListedCard) -> bool {
+    role == Role::Isolated(index) || (role == Role::Shared && !card.isolated)
+}

@@ -1,0 +1,128 @@
+//! What each kind of ad says.
+
+use super::jobs::Figures;
+use super::matching::{self, JOB, MACHINE, STATUS};
+use super::pacing::Dates;
+use super::syntax::{Ad, list, real, string};
+use crate::htcondor::delivery::Route;
+use crate::htcondor::record::Record;
+use crate::model::*;
+use crate::tuning::ads::REFUSAL_LASTS;
+
+fn device_base(gpu: &DeviceReport, simulated: bool) -> Ad {
+    Ad::new(gpu.uuid.as_str(), matching::device(&gpu.uuid))
+        .set("SlotName", list(&gpu.names()))
+        .set_known("GPUsMonitorSimulated", simulated.then_some(true))
+}
+
+/// The blocks of `-once`.
+pub fn once(report: &Report) -> String {
+    let block = |gpu: &DeviceReport| {
+        device_base(gpu, report.simulated)
+            .set_known("GPUsUsage", real(gpu.usage, 3))
+            .set_known("GPUsMemoryUsage", gpu.memory_mib)
+            .blocks()
+    };
+    report.gpus.iter().flat_map(block).collect()
+}
+
+/// `busy` and `peak` cover the time since this device's last ad.
+pub fn device(
+    gpu: &DeviceReport,
+    busy: Option<f64>,
+    peak: Option<u64>,
+    simulated: bool,
+    dates: Dates,
+) -> Ad {
+    let power = real(gpu.power.power_watts, 0);
+    let power = power.map(|watts| format!("time() <= {} ? {watts} : undefined", dates.valid_until));
+    device_base(gpu, simulated)
+        .set_known("UptimeGPUsSeconds", real(busy, 6))
+        .set_known("UptimeGPUsMemoryPeakUsage", peak)
+        .set("GPUsAttribution", string(Attribution::Device.name()))
+        .set_or_undefined(
+            &format!("GPUsPowerWatts_{}", gpu.card_uuid.short().replace(['-', '/'], "_")),
+            power,
+        )
+}
+
+/// Keeps the startd from deriving job figures from a device's ad, as it would mix in those of
+/// other jobs. A job that has no ad of its own then reads undefined, and not as in its last run.
+pub fn without_job_figures(device: Ad) -> Ad {
+    with_record(device, &Record::default(), None)
+}
+
+fn with_record(ad: Ad, record: &Record, idle_seconds: Option<f64>) -> Ad {
+    let ad = record.attributes().into_iter().fold(ad, |ad, (name, value)| ad.set(name, value));
+    ad.set_or_undefined("GPUsIdleSeconds", real(idle_seconds, 0))
+        // Without this the startd would replace GPUsAverageUsage with a quotient of its own.
+        .set("FirstUpdateUptimeGPUsSeconds", "undefined")
+}
+
+pub fn machine(tag: &str, report: &Report, dates: Dates) -> Ad {
+    Ad::new(tag, MACHINE)
+        .set("Name", format!("time() <= {}", dates.valid_until))
+        .set_or_undefined("GPUsUsage", real(report.usage, 3))
+        .set_or_undefined("GPUsMemoryUsage", report.memory_mib)
+        .set_or_undefined("GPUsPowerWatts", real(report.power_watts, 0))
+}
+
+/// The id lists of the status ad.
+pub fn gpu_lists(report: &Report) -> [(&'static str, String); 5] {
+    let ids = |wanted: fn(&DeviceReport) -> bool| {
+        let ids: Vec<String> =
+            report.gpus.iter().filter(|gpu| wanted(gpu)).flat_map(DeviceReport::names).collect();
+        list(&ids)
+    };
+    [
+        ("GPUsMonitorUnhealthy", ids(|gpu| gpu.state.is_unhealthy())),
+        ("GPUsMonitorLost", ids(|gpu| gpu.state == DeviceState::Lost)),
+        ("GPUsMonitorUnresponsive", ids(|gpu| gpu.state == DeviceState::Unresponsive)),
+        ("GPUsMonitorNeedsReset", ids(|gpu| gpu.state == DeviceState::NeedsReset)),
+        ("GPUsMonitorPowerLimitChanged", ids(|gpu| gpu.power.limit_changed())),
+    ]
+}
+
+/// The status is an expression, so that it turns to "stale" by itself if the monitor dies.
+pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
+    let status = string(report.status.name());
+    let ad = Ad::new("status", STATUS)
+        .set("GPUsMonitorStatus", format!("time() <= {} ? {status} : \"stale\"", dates.valid_until))
+        .set("GPUsMonitorReason", string(report.reason.as_deref().unwrap_or_default()))
+        .set_or_undefined(
+            "GPUsMonitorLastReading",
+            report.last_reading.map(UnixTime::whole_seconds),
+        )
+        .set("GPUsMonitorSimulated", report.simulated);
+    let ad = gpu_lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids));
+    // The stamp follows the values, so that no slot has it before the last block of a long ad.
+    let stamp = format!("{:.6}", dates.made.seconds());
+    let mut ad = ad.set("GPUsMonitorUpdated", &stamp).set("Name", matching::status(&stamp, update));
+    ad.update = update;
+    ad
+}
+
+/// The status of a monitor that cannot start. It asks for no update, as the startd repeats it.
+pub fn refusal(reason: &str, clock: &Clock) -> String {
+    let report =
+        Report { status: Status::Failed, reason: Some(reason.to_owned()), ..Report::default() };
+    status(&report, Dates::new(clock, REFUSAL_LASTS, 1), false).blocks().concat()
+}
+
+/// `started` is when the job's starter began.
+pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad {
+    let Figures { job, record, route } = figures;
+    // The figures linger in the slot after the job, so policies are told whose they are.
+    let is_this_job = matching::job_start(job, started, "MY");
+    with_record(Ad::new(tag, JOB), record, job.idle_seconds)
+        .set("GPUsJobUpdated", dates.made.whole_seconds())
+        .set("GPUsJobFiguresCurrent", format!("{is_this_job} && time() <= {}", dates.current_until))
+        .set("GPUsJobDelivery", string(if *route == Route::File { "file" } else { "ad" }))
+        .set("GPUsAttribution", string(job.attribution.name()))
+        .set("Name", matching::job(job, started, dates.valid_until))
+}
+
+/// Makes a job's tag match nothing.
+pub fn retirement(tag: &str) -> Ad {
+    Ad::new(tag, JOB).set("Name", false)
+}

@@ -1,0 +1,154 @@
+//! When a job's figures have moved enough to be worth an ad, or a collector update.
+//!
+//! Only the latest figures are kept, so an ad that has to wait its turn is never out of date.
+
+use super::pacing::{Due, Waits, has_waited};
+use crate::htcondor::delivery::Route;
+use crate::htcondor::rate_limit::RateLimit;
+use crate::htcondor::record::Record;
+use crate::model::{Attribution, BootTime, JobReport};
+use crate::tuning::delivery::*;
+use std::time::Duration;
+
+/// A job's figures as an ad would have them.
+#[derive(Clone)]
+pub struct Figures {
+    pub job: JobReport,
+    pub record: Record,
+    pub route: Route,
+}
+
+/// Why a job's ad should ask for a collector update.
+#[derive(Clone, Copy, PartialEq)]
+enum Update {
+    /// The record would be wrong in kind, or far too low. This can happen only so often.
+    Needed,
+    /// The record would be a little off. This can go on for ever, so it is limited.
+    Useful,
+}
+
+pub struct JobAd {
+    pub latest: Figures,
+    pub due: Due,
+    update: Option<Update>,
+    sent: Option<(BootTime, Figures)>,
+    /// The last record for which an update was asked.
+    advertised: Option<(BootTime, Record)>,
+    useful_updates: RateLimit,
+}
+
+impl JobAd {
+    pub fn new(latest: Figures) -> Self {
+        let useful_updates = RateLimit::new(UPDATE_BURST, UPDATE_REFILL);
+        Self { latest, due: Due::No, update: None, sent: None, advertised: None, useful_updates }
+    }
+
+    /// Takes the job's latest figures. If `resend` is set the startd's copy is no longer good.
+    pub fn update(&mut self, latest: Figures, now: BootTime, waits: Waits, resend: bool) {
+        self.latest = latest;
+        let age = now.since(self.latest.job.run.key.started);
+        if age < FIRST_AD_AT_AGE {
+            return;
+        }
+        self.update = match self.latest.route {
+            Route::Ad if resend => Some(Update::Needed),
+            Route::Ad => self.wanted_update(now, age),
+            Route::File => None,
+        };
+        let due = match &self.sent {
+            _ if self.update.is_some() => Due::Urgent(now),
+            Some(_) if resend => Due::Urgent(now),
+            Some((at, sent)) => self.due_for_the_slot(*at, sent, now, waits),
+            None if age >= waits.news.min(REPEAT_UPDATE_AT_AGE) => ahead_of_the_rest(now, waits),
+            None => Due::No,
+        };
+        self.due = self.due.or(due);
+    }
+
+    fn wanted_update(&self, now: BootTime, age: Duration) -> Option<Update> {
+        let Some((at, old)) = self.advertised else { return Some(Update::Needed) };
+        let (new, since) = (self.latest.record, now.since(at));
+        if since < UPDATE_GAP {
+            return None;
+        }
+        let repeat =
+            age >= REPEAT_UPDATE_AT_AGE && age.saturating_sub(since) < REPEAT_UPDATE_AT_AGE;
+        let mib = |record: Record| record.memory_mib.map(|mib| mib as f64);
+        if repeat
+            || differ_in_kind(old, new)
+            || has_grown(mib(old), mib(new), PEAK_STEP)
+            || (since >= ENERGY_GAP && has_grown(old.energy_joules, new.energy_joules, ENERGY_STEP))
+        {
+            return Some(Update::Needed);
+        }
+        let moved = distance(old.average_usage, new.average_usage);
+        let matters = moved > WORK_STEP.div_duration_f64(age).max(SMALL_USAGE_STEP);
+        let reserve = if matters && moved > LARGE_USAGE_STEP { 0 } else { UPDATE_RESERVE };
+        let wanted = matters || old.memory_mib != new.memory_mib;
+        (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
+    }
+
+    /// What policies and `condor_status` need, whichever way the record is delivered.
+    fn due_for_the_slot(&self, at: BootTime, sent: &Figures, now: BootTime, waits: Waits) -> Due {
+        let (old, new) = (sent.record, self.latest.record);
+        let (was, is) = (&sent.job, &self.latest.job);
+        let usage_moved = distance(old.average_usage, new.average_usage) > LARGE_USAGE_STEP
+            || distance(old.recent_usage, new.recent_usage) > RECENT_STEP;
+        // A policy must not hold a job for what is no longer known of it.
+        let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
+        let lost_its_own =
+            (was.attribution, is.attribution) == (Attribution::Job, Attribution::Device);
+        let has_news = differ_in_kind(old, new)
+            || old.memory_mib != new.memory_mib
+            || (was.attribution, sent.route) != (is.attribution, self.latest.route);
+        if is_no_longer_idle || lost_its_own {
+            Due::Urgent(now)
+        } else if has_news && has_waited(at, now, waits.news) {
+            ahead_of_the_rest(now, waits)
+        } else if has_waited(at, now, waits.heartbeat)
+            || (usage_moved && has_waited(at, now, waits.news * USAGE_NEWS_INTERVALS))
+        {
+            Due::Routine(now)
+        } else {
+            Due::No
+        }
+    }
+
+    /// Takes the ad as sent, and returns whether it asks for a collector update.
+    pub fn take(&mut self, now: BootTime) -> bool {
+        (self.sent, self.due) = (Some((now, self.latest.clone())), Due::No);
+        let Some(update) = self.update.take() else { return false };
+        if update == Update::Useful {
+            self.useful_updates.spend(now);
+        }
+        self.advertised = Some((now, self.latest.record));
+        true
+    }
+}
+
+/// Goes before other routine ads, except for those that have waited a whole heartbeat.
+fn ahead_of_the_rest(now: BootTime, waits: Waits) -> Due {
+    Due::Routine(now - waits.heartbeat)
+}
+
+/// Whether a figure has become known or unknown, or has stopped being 0.
+fn differ_in_kind(old: Record, new: Record) -> bool {
+    let kind = |record: Record| {
+        let worked = record.average_usage.map(|usage| usage > 0.0);
+        (
+            worked,
+            record.usage.is_some(),
+            record.memory_mib.is_some(),
+            record.energy_joules.is_some(),
+        )
+    };
+    kind(old) != kind(new)
+}
+
+fn has_grown(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
+    new > old.map(|old| old * (1.0 + by))
+}
+
+fn distance(old: Option<f64>, new: Option<f64>) -> f64 {
+    old.zip(new).map_or(0.0, |(old, new)| (new - old).abs())
+}

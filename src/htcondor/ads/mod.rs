@@ -1,0 +1,18 @@
+//! ClassAds for the startd: their syntax, their contents, and when each is worth sending.
+
+mod contents;
+mod devices;
+mod jobs;
+mod matching;
+mod pacing;
+mod publisher;
+mod status;
+mod syntax;
+mod tags;
+#[cfg(test)]
+mod tests;
+
+pub use contents::{once, refusal};
+pub use publisher::{Publisher, Settings};
+pub use syntax::real;
+pub use tags::SavedTags;

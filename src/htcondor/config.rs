@@ -1,0 +1,116 @@
+//! The few settings of HTCondor's that the monitor needs.
+
+use super::assignments;
+use crate::tuning::ads::DEFAULT_UPDATE_INTERVAL;
+use crate::tuning::delivery::UPDATE_DELAY;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The arguments that have `condor_config_val` print what `Config::parse` reads.
+pub const DUMP: [&str; 7] = [
+    "-subsystem",
+    "STARTD",
+    "-dump",
+    "-expand",
+    r"(^|\.|^SLOT[0-9]+_)EXECUTE$",
+    "^UPDATE_INTERVAL$",
+    "^CONDOR_VERSION$",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split('.').map(str::parse);
+        Some(Self(parts.next()?.ok()?, parts.next()?.ok()?, parts.next()?.ok()?))
+    }
+
+    /// Whether `update:true` has the startd advertise a slot at once.
+    pub fn honours_updates(self) -> bool {
+        match self {
+            Self(24, 0 | 12, patch) => patch >= 18,
+            Self(25, 0, patch) => patch >= 8,
+            _ => self >= Self(25, 7, 2),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// Every folder that may hold our startd's jobs, and perhaps those of other startds.
+    pub execute: BTreeSet<PathBuf>,
+    /// The longest that an ad which asks for an update takes to reach its job.
+    pub ad_delay: Duration,
+}
+
+/// What is safe to assume while the configuration cannot be read.
+impl Default for Config {
+    fn default() -> Self {
+        Self { execute: BTreeSet::new(), ad_delay: DEFAULT_UPDATE_INTERVAL }
+    }
+}
+
+impl Config {
+    pub fn parse(dump: &str) -> Self {
+        let value = |wanted: &str| {
+            let mut settings = assignments(dump);
+            settings.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+        };
+        let folders =
+            assignments(dump).filter(|(name, _)| name.to_uppercase().ends_with("EXECUTE"));
+        let prompt =
+            value("CONDOR_VERSION").and_then(Version::parse).is_some_and(Version::honours_updates);
+        let interval =
+            value("UPDATE_INTERVAL").and_then(interval).unwrap_or(DEFAULT_UPDATE_INTERVAL);
+        Self {
+            execute: folders
+                .map(|(_, path)| PathBuf::from(path))
+                .filter(|p| p.is_absolute())
+                .collect(),
+            ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
+        }
+    }
+}
+
+/// Reads a number of seconds, or the `min({a, b})` that the shipped configuration makes of it.
+fn interval(value: &str) -> Option<Duration> {
+    let list =
+        value.strip_prefix("min({").and_then(|rest| rest.strip_suffix("})")).unwrap_or(value);
+    let numbers = list.split(',').filter_map(|number| number.trim().parse::<u32>().ok());
+    numbers.min().map(|seconds| Duration::from_secs(seconds.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_which_versions_honour_updates() {
+        let honours = |version| Version::parse(version).map(Version::honours_updates);
+        for version in ["24.0.18", "24.12.18", "25.0.8", "25.7.2", "25.14.1", "26.0.0"] {
+            assert_eq!(honours(version), Some(true), "{version}");
+        }
+        for version in ["23.9.6", "24.0.17", "24.11.20", "24.12.17", "25.0.7", "25.6.9", "25.7.1"] {
+            assert_eq!(honours(version), Some(false), "{version}");
+        }
+    }
+
+    #[test]
+    fn an_ad_is_as_late_as_the_update_interval_where_requests_are_ignored() {
+        let delay = |version, interval| {
+            let dump = format!("CONDOR_VERSION = {version}\nUPDATE_INTERVAL = {interval}");
+            Config::parse(&dump).ad_delay.as_secs()
+        };
+        assert_eq!(delay("25.14.1", "300"), 3);
+        assert_eq!(delay("23.9.6", "min({300, 60})"), 60);
+        assert_eq!(delay("23.9.6", "10 * 60"), 300);
+    }
+
+    #[test]
+    fn every_execute_folder_is_a_candidate() {
+        let dump = "# match EXECUTE = /no\nEXECUTE = /a\nslot2_execute = /b c\nTWO.EXECUTE = /a\n";
+        assert_eq!(Config::parse(dump).execute, ["/a", "/b c"].map(PathBuf::from).into());
+    }
+}

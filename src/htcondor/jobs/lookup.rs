@@ -1,0 +1,144 @@
+//! Asks HTCondor's tools for the configuration and the slots, one at a time and never waiting.
+
+use super::slot_ad::{ATTRIBUTES, SlotAd};
+use crate::htcondor::config::{self, Config};
+use crate::htcondor::rate_limit::RateLimit;
+use crate::htcondor::tool::Tool;
+use crate::model::BootTime;
+use crate::os::WaitSet;
+use crate::tuning::lookup::{FRUITLESS_BURST, FRUITLESS_GAP, QUERY_GAP, RETRY};
+use std::path::PathBuf;
+
+pub enum Answer {
+    Config(Config),
+    /// The startd's slots, as of some time after `asked_at`.
+    Slots {
+        asked_at: BootTime,
+        slots: Vec<SlotAd>,
+    },
+    NoConfig(String),
+    NoSlots(String),
+}
+
+enum Question {
+    Config,
+    Slots { asked_at: BootTime },
+}
+
+pub struct Lookup {
+    pub startd_address: String,
+    tools_folder: Option<PathBuf>,
+    running: Option<(Question, Tool)>,
+    /// When each question may next be asked.
+    config_at: BootTime,
+    slots_at: BootTime,
+    fruitless: RateLimit,
+}
+
+impl Lookup {
+    pub fn new(startd_address: String, tools_folder: Option<PathBuf>) -> Self {
+        Self {
+            startd_address,
+            tools_folder,
+            running: None,
+            config_at: BootTime::BOOT,
+            slots_at: BootTime::BOOT,
+            fruitless: RateLimit::new(FRUITLESS_BURST, FRUITLESS_GAP),
+        }
+    }
+
+    pub fn is_reading_config(&self) -> bool {
+        matches!(self.running, Some((Question::Config, _)))
+    }
+
+    /// Notes that the last answer had no new GPU job in it.
+    pub fn was_fruitless(&mut self, now: BootTime) {
+        self.fruitless.spend(now);
+    }
+
+    fn slots_due(&self, wanted_at: BootTime) -> BootTime {
+        wanted_at.max(self.slots_at).max(self.fruitless.allows_at(0))
+    }
+
+    /// Returns when to call `advance` at the latest, if the slots are wanted from `wanted_at` on.
+    pub fn wake_in<'a>(
+        &'a self,
+        set: &mut WaitSet<'a>,
+        wanted_at: BootTime,
+        now: BootTime,
+    ) -> BootTime {
+        match &self.running {
+            Some((_, tool)) => tool.wake_in(set, now),
+            None => self.config_at.min(self.slots_due(wanted_at)),
+        }
+    }
+
+    /// Starts the question that is due, or collects the answer to the one that is running.
+    pub fn advance(&mut self, slots_wanted_at: BootTime, now: BootTime) -> Option<Answer> {
+        let (question, outcome) = match &mut self.running {
+            Some((_, tool)) => {
+                let outcome = tool.outcome(now)?;
+                (self.running.take()?.0, outcome)
+            }
+            None => {
+                let question = match now {
+                    _ if now >= self.config_at => Question::Config,
+                    _ if now >= self.slots_due(slots_wanted_at) => {
+                        Question::Slots { asked_at: now }
+                    }
+                    _ => return None,
+                };
+                let folder = self.tools_folder.as_deref();
+                let query = ["-direct", &self.startd_address, "-long", "-attributes", ATTRIBUTES];
+                let started = match question {
+                    Question::Config => Tool::start("condor_config_val", &config::DUMP, folder),
+                    // Without an address the tool would turn to the collector.
+                    Question::Slots { .. } if !self.startd_address.starts_with('<') => {
+                        self.slots_at = BootTime::NEVER;
+                        return Some(Answer::NoSlots(
+                            "the startd has not given its address".to_owned(),
+                        ));
+                    }
+                    Question::Slots { .. } => Tool::start("condor_status", &query, folder),
+                };
+                match started {
+                    Ok(tool) => {
+                        self.running = Some((question, tool));
+                        return None;
+                    }
+                    Err(failure) => (question, Err(failure)),
+                }
+            }
+        };
+        Some(self.answer(question, outcome.map_err(|failure| failure.to_string()), now))
+    }
+
+    fn answer(
+        &mut self,
+        question: Question,
+        outcome: Result<String, String>,
+        now: BootTime,
+    ) -> Answer {
+        match (question, outcome) {
+            (Question::Config, Ok(dump)) => {
+                self.config_at = BootTime::NEVER;
+                Answer::Config(Config::parse(&dump))
+            }
+            (Question::Config, Err(why)) => {
+                self.config_at = now + RETRY;
+                Answer::NoConfig(why)
+            }
+            (Question::Slots { asked_at }, outcome) => {
+                let parse = |text: String| text.split("\n\n").filter_map(SlotAd::parse).collect();
+                let slots: Result<Vec<SlotAd>, String> = outcome.map(parse);
+                let usable = slots.as_ref().is_ok_and(|slots| !slots.is_empty());
+                self.slots_at = now + if usable { QUERY_GAP } else { RETRY };
+                match slots {
+                    Ok(slots) if usable => Answer::Slots { asked_at, slots },
+                    Ok(_) => Answer::NoSlots("condor_status shows no slot".to_owned()),
+                    Err(why) => Answer::NoSlots(why),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Knowing the jobs: which run on this node, and which GPUs each holds.
+//!
+//! A job is known from the moment that its starter is. It is described by its slot's ad on disk,
+//! which costs the startd nothing, or else by asking the startd.
+
+mod folder;
+mod lookup;
+mod slot_ad;
+mod slot_jobs;
+
+use super::config::Config;
+use super::job_file;
+use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
+use crate::os::{FolderWatch, OwnFolder, Startd, Starter, WaitSet};
+use crate::tuning::lookup::*;
+use folder::Folder;
+use lookup::{Answer, Lookup};
+use slot_ad::SlotAd;
+use slot_jobs::SlotJobs;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// The startd is asked at this instant, unless the slot's ad turns up on disk first.
+    Undescribed {
+        ask_at: BootTime,
+    },
+    /// It holds GPUs, and may still be fetching its input.
+    AwaitingProgram,
+    Running,
+    /// It holds no GPU, or is not a job of our startd's.
+    OfNoInterest,
+}
+
+struct Job {
+    key: JobKey,
+    slot: Option<String>,
+    found_at: BootTime,
+    folder: Folder,
+    stage: Stage,
+}
+
+pub struct Finder {
+    startd: Startd,
+    pub config: Config,
+    lookup: Lookup,
+    /// Wakes us as starters come and go. Without it they are noticed at the next poll.
+    watch: Option<FolderWatch>,
+    /// By the starter's pid.
+    jobs: BTreeMap<u32, Job>,
+    slot_jobs: SlotJobs,
+    /// When to ask whether one of `slot_jobs` has ended.
+    recheck_slots_at: BootTime,
+    /// Static slots that have no GPU. Their jobs need no looking into.
+    cpu_slots: BTreeSet<String>,
+    /// Starters that begin later are passed over.
+    last_start: BootTime,
+    events: Vec<JobEvent>,
+}
+
+impl Finder {
+    pub fn new(startd: Startd, address: String, last_start: BootTime) -> Self {
+        Self {
+            lookup: Lookup::new(address, startd.tools_folder()),
+            startd,
+            config: Config::default(),
+            watch: None,
+            jobs: BTreeMap::new(),
+            slot_jobs: SlotJobs::default(),
+            recheck_slots_at: BootTime::NEVER,
+            cpu_slots: BTreeSet::new(),
+            last_start,
+            events: Vec::new(),
+        }
+    }
+
+    pub fn take_events(&mut self) -> Vec<JobEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// The folder of the job's `.update.ad`, if that is ours to write in.
+    pub fn folder_of(&self, key: JobKey) -> Option<&OwnFolder> {
+        match self.jobs.get(&key.starter).filter(|job| job.key == key)? {
+            Job { folder: Folder::Ours(folder), .. } => Some(folder),
+            _ => None,
+        }
+    }
+
+    /// Whether a job that has, or may have, GPUs could still get its figures by file.
+    pub fn may_have_file_jobs(&self) -> bool {
+        let may_have_file = |job: &Job| match job.folder {
+            _ if job.stage == Stage::OfNoInterest => false,
+            Folder::Ours(_) => true,
+            Folder::NotFound => !self.config.execute.is_empty(),
+            Folder::OutOfReach => false,
+        };
+        self.lookup.is_reading_config() || self.jobs.values().any(may_have_file)
+    }
+
+    /// Returns when to call `refresh` at the latest.
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
+        self.watch.iter().for_each(|watch| watch.wake_in(set));
+        // Even if no query is allowed by then, the slot's ad may have reached the disk.
+        let next_look = self.ask_times().filter(|at| *at > now).min().unwrap_or(BootTime::NEVER);
+        next_look.min(self.lookup.wake_in(set, self.slots_wanted_at(), now))
+    }
+
+    fn ask_times(&self) -> impl Iterator<Item = BootTime> {
+        self.jobs.values().filter_map(|job| match job.stage {
+            Stage::Undescribed { ask_at } => Some(ask_at),
+            _ => None,
+        })
+    }
+
+    fn slots_wanted_at(&self) -> BootTime {
+        self.ask_times().fold(self.recheck_slots_at, BootTime::min)
+    }
+
+    pub fn refresh(&mut self, clock: &Clock) {
+        self.watch.iter().for_each(|watch| _ = watch.take_changes());
+        self.follow_starters(clock.now, false);
+        self.look_into_jobs(clock);
+        match self.lookup.advance(self.slots_wanted_at(), clock.now) {
+            Some(Answer::Config(config)) => {
+                self.config = config;
+                self.watch = FolderWatch::new().ok();
+                for (watch, folder) in self.watch.iter().cycle().zip(&self.config.execute) {
+                    // Not every folder in the configuration is on this node.
+                    let _ = watch.watch_entries(folder);
+                }
+                self.follow_starters(clock.now, true);
+                self.look_into_jobs(clock);
+            }
+            Some(Answer::Slots { asked_at, slots }) => self.take_slots(asked_at, &slots, clock),
+            // Visible starters are found without the configuration, and their query tells the rest.
+            Some(Answer::NoConfig(_)) if self.startd.children().is_some() => {}
+            Some(Answer::NoConfig(why) | Answer::NoSlots(why)) => {
+                self.events.push(JobEvent::LookupFault(Some(why)));
+            }
+            None => {}
+        }
+    }
+
+    /// Notes that a GPU process has been traced to this starter.
+    pub fn saw_on_gpu(&mut self, starter: Starter, now: BootTime) {
+        let key = starter.key;
+        if self.jobs.get(&key.starter).is_none_or(|job| job.key != key) {
+            self.add(key, Some(starter.slot), now);
+        }
+        if let Some(Job { stage: Stage::Undescribed { ask_at }, .. }) =
+            self.jobs.get_mut(&key.starter)
+        {
+            *ask_at = (*ask_at).max(key.started + ASK_AT_AGE_IF_ON_A_GPU);
+        }
+    }
+
+    /// `first_look` is set if the folders have not been watched until now.
+    fn follow_starters(&mut self, now: BootTime, first_look: bool) {
+        let listed =
+            self.startd.children().unwrap_or_else(|| folder::starters_in(&self.config.execute));
+        let listed: BTreeSet<u32> = listed.into_iter().collect();
+        // The kernel's list can miss a child while another exits, and a folder can outlive its
+        // starter. Only a visible starter that is listed needs no second look.
+        let has_ended = |job: &&Job| {
+            let is_listed = listed.contains(&job.key.starter) && !self.startd.is_hidden();
+            !is_listed && !self.startd.still_runs(job.key)
+        };
+        let ended: Vec<JobKey> = self.jobs.values().filter(has_ended).map(|job| job.key).collect();
+        for key in ended {
+            self.jobs.remove(&key.starter);
+            self.events.push(JobEvent::Ended(key));
+            if !self.slot_jobs.is_empty() {
+                self.recheck_slots_at = self.recheck_slots_at.min(now + FRUITLESS_GAP);
+            }
+        }
+        for pid in listed {
+            if self.jobs.contains_key(&pid) || pid == std::process::id() {
+                continue;
+            }
+            if let Some(Starter { key, slot }) = self.startd.starter(pid) {
+                self.add(key, Some(slot), now);
+            } else if self.startd.is_hidden() {
+                // A folder that has just appeared dates its job. An older one is dated by its ad.
+                let key = JobKey {
+                    starter: pid,
+                    started: if first_look { BootTime::NEVER } else { now },
+                };
+                if self.startd.still_runs(key) {
+                    self.add(key, None, now);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, key: JobKey, slot: Option<String>, now: BootTime) {
+        let is_dated = key.started != BootTime::NEVER;
+        let stage = Stage::Undescribed { ask_at: (key.started + ASK_AT_AGE).min(now + ASK_AT_AGE) };
+        let mut job =
+            Job { key, slot: slot.clone(), found_at: now, folder: Folder::NotFound, stage };
+        if is_dated && key.started > self.last_start {
+            job.stage = Stage::OfNoInterest;
+        } else if is_dated {
+            self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
+            if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
+                describe(
+                    &mut job,
+                    JobInfo { slot, ..JobInfo::default() },
+                    key.started,
+                    &mut self.events,
+                );
+            }
+        }
+        let replaced = self.jobs.insert(key.starter, job);
+        self.events.extend(replaced.map(|old| JobEvent::Ended(old.key)));
+    }
+
+    /// Learns what the disk and the process list can tell of each job that is not fully known.
+    fn look_into_jobs(&mut self, clock: &Clock) {
+        for job in self.jobs.values_mut().filter(|job| job.stage != Stage::OfNoInterest) {
+            if job.folder == Folder::NotFound {
+                job.folder = match Folder::find(&self.config.execute, job.key.starter) {
+                    Folder::NotFound if clock.now.since(job.found_at) > FOLDER_DEADLINE => {
+                        Folder::OutOfReach
+                    }
+                    folder => folder,
+                };
+            }
+            if let (Stage::Undescribed { .. }, Folder::Ours(folder)) = (job.stage, &job.folder)
+                && let Some(ad) =
+                    job_file::read_slot_ad(folder).ok().as_deref().and_then(SlotAd::parse)
+                && let Some(start) = ad.job.start
+            {
+                // A hidden starter may be that of another startd on this host.
+                if self.startd.is_hidden() && !ad.is_from(&self.lookup.startd_address) {
+                    pass_over(job, &mut self.events);
+                    continue;
+                }
+                note_cpu_slot(&mut self.cpu_slots, &ad);
+                describe(job, ad.job, clock.instant_of(start), &mut self.events);
+            }
+            if job.stage == Stage::AwaitingProgram
+                && let Some(started) = self.startd.program_start(job.key)
+            {
+                job.stage = Stage::Running;
+                self.events.push(JobEvent::ProgramStarted(job.key, started));
+            }
+        }
+    }
+
+    fn take_slots(&mut self, asked_at: BootTime, slots: &[SlotAd], clock: &Clock) {
+        slots.iter().for_each(|ad| note_cpu_slot(&mut self.cpu_slots, ad));
+        let events_before = self.events.len();
+        // A starter that was found before the question and still runs is the one that the answer
+        // is about. One that was found later may have taken over its slot meanwhile.
+        let is_waiting = |job: &&mut Job| {
+            matches!(job.stage, Stage::Undescribed { .. }) && job.found_at <= asked_at
+        };
+        for job in self.jobs.values_mut().filter(is_waiting) {
+            let is_its_slot = |ad: &&SlotAd| match ad.starter {
+                Some(starter) => starter == job.key.starter,
+                None => job.slot.as_ref() == Some(&ad.job.slot),
+            };
+            match slots.iter().find(is_its_slot).and_then(|ad| Some((ad, ad.job.start?))) {
+                Some((ad, start)) => {
+                    describe(job, ad.job.clone(), clock.instant_of(start), &mut self.events)
+                }
+                None if self.startd.is_hidden() => pass_over(job, &mut self.events),
+                // It is about to exit, or is no job at all. Asking again soon would tell no more.
+                None => {
+                    job.stage = Stage::Undescribed {
+                        ask_at: clock.now + RETRY.max(clock.now.since(job.found_at)),
+                    }
+                }
+            }
+        }
+        if self.startd.is_hidden() {
+            self.recheck_slots_at = BootTime::NEVER;
+            self.slot_jobs.follow(slots, clock, &mut self.events);
+        }
+        let is_gpu_job =
+            |event: &JobEvent| matches!(event, JobEvent::Described(_, info) if info.gpu_count > 0);
+        if !self.events[events_before..].iter().any(is_gpu_job) {
+            self.lookup.was_fruitless(clock.now);
+        }
+        self.events.push(JobEvent::LookupFault(None));
+        self.look_into_jobs(clock);
+    }
+}
+
+fn note_cpu_slot(cpu_slots: &mut BTreeSet<String>, ad: &SlotAd) {
+    if ad.is_static && ad.job.gpu_count == 0 {
+        cpu_slots.insert(ad.job.slot.clone());
+    } else {
+        cpu_slots.remove(&ad.job.slot);
+    }
+}
+
+/// `start` dates a job that has no date yet.
+fn describe(job: &mut Job, info: JobInfo, start: BootTime, events: &mut Vec<JobEvent>) {
+    if job.key.started == BootTime::NEVER {
+        // JobStart is in whole seconds, and the middle of that second is the best guess.
+        job.key.started = (start + Duration::from_millis(500)).min(job.found_at);
+        events.push(JobEvent::Started { job: job.key, slot: None });
+    }
+    job.stage = if info.gpu_count > 0 { Stage::AwaitingProgram } else { Stage::OfNoInterest };
+    events.push(JobEvent::Described(job.key, info));
+}
+
+fn pass_over(job: &mut Job, events: &mut Vec<JobEvent>) {
+    job.stage = Stage::OfNoInterest;
+    events.push(JobEvent::Ended(job.key));
+}

@@ -1,0 +1,27 @@
+//! What HTCondor tells us, and what we tell it. `docs/delivery.md` has the rules behind this.
+
+pub mod ads;
+pub mod config;
+pub mod delivery;
+mod job_file;
+pub mod jobs;
+mod rate_limit;
+mod record;
+pub mod tool;
+
+/// The pid and the address of the HTCondor daemon that our environment comes from.
+pub fn daemon_above() -> Option<(u32, String)> {
+    let inherited = std::env::var("CONDOR_INHERIT").ok()?;
+    let mut words = inherited.split(' ');
+    Some((words.next()?.parse().ok()?, words.next().unwrap_or_default().to_owned()))
+}
+
+/// The entries of a list in the configuration or in an ad.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ', '"']).filter(|item| !item.is_empty())
+}
+
+/// The names and values of the `name = value` lines in an ad or a dump of the configuration.
+fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(" = "))
+}

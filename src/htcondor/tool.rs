@@ -1,0 +1,104 @@
+//! Runs one of HTCondor's tools, with a deadline.
+
+use crate::model::{BootTime, one_line};
+use crate::os::{self, Finished, Subprocess, WaitSet};
+use crate::tuning::lookup::TOOL_DEADLINE;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+/// How often a tool that has closed its output is checked for having exited.
+const EXIT_CHECK: Duration = Duration::from_millis(5);
+
+#[derive(Debug)]
+pub struct Failure {
+    pub not_installed: bool,
+    text: String,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&one_line(&self.text))
+    }
+}
+
+fn failure(text: String) -> Failure {
+    Failure { not_installed: false, text }
+}
+
+pub struct Tool {
+    name: String,
+    process: Subprocess,
+    deadline: BootTime,
+}
+
+impl Tool {
+    /// `folder` is searched after the `PATH`.
+    pub fn start(name: &str, arguments: &[&str], folder: Option<&Path>) -> Result<Self, Failure> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        // An empty entry would stand for the working folder.
+        let folders = std::env::split_paths(&path).filter(|entry| entry.is_absolute());
+        let path =
+            std::env::join_paths(folders.chain(folder.map(Path::to_owned))).unwrap_or_default();
+        let mut command = Command::new(name);
+        command.args(arguments).env("PATH", path);
+        match Subprocess::start(command) {
+            Ok(process) => Ok(Self {
+                name: name.to_owned(),
+                process,
+                deadline: os::boot_time() + TOOL_DEADLINE,
+            }),
+            Err(error) => Err(Failure {
+                not_installed: error.kind() == ErrorKind::NotFound,
+                text: format!("cannot run {name}: {error}"),
+            }),
+        }
+    }
+
+    /// Adds its output to `set`, and returns when to call `outcome` at the latest.
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
+        self.process.wake_in(set);
+        match (self.process.is_exiting(), now < self.deadline) {
+            (false, _) => self.deadline,
+            (true, true) => now + EXIT_CHECK,
+            // It has been killed, but may be stuck in the kernel for long.
+            (true, false) => now + EXIT_CHECK.max(now.since(self.deadline)),
+        }
+    }
+
+    /// Its stdout, trimmed, once it has ended.
+    pub fn outcome(&mut self, now: BootTime) -> Option<Result<String, Failure>> {
+        let overdue = now >= self.deadline;
+        let finished = self.process.collect();
+        if overdue {
+            self.process.kill();
+        }
+        let Finished { succeeded, stdout, stderr } = finished?;
+        Some(match (succeeded, overdue) {
+            (true, _) => Ok(stdout),
+            (false, true) => Err(self.timed_out()),
+            (false, false) => Err(failure(format!("{}: {stderr}{stdout}", self.name))),
+        })
+    }
+
+    fn timed_out(&self) -> Failure {
+        failure(format!("{} did not answer within {} s", self.name, TOOL_DEADLINE.as_secs()))
+    }
+}
+
+/// Runs a tool to its end, for the modes that have nothing else to do.
+pub fn run(name: &str, arguments: &[&str]) -> Result<String, Failure> {
+    let mut tool = Tool::start(name, arguments, None)?;
+    loop {
+        let now = os::boot_time();
+        match tool.outcome(now) {
+            Some(outcome) => return outcome,
+            None if now >= tool.deadline => return Err(tool.timed_out()),
+            None => {}
+        }
+        let mut set = WaitSet::default();
+        let until = tool.wake_in(&mut set, now);
+        set.wait(until.since(now));
+    }
+}

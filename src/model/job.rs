@@ -1,0 +1,90 @@
+//! Jobs, and whom a GPU process belongs to.
+
+use super::{BootTime, UnixTime};
+use crate::tuning::lookup::START_SLACK;
+use std::rc::Rc;
+
+/// One run of a job, known by its `condor_starter`. What is learned later is no part of the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobKey {
+    pub starter: u32,
+    /// Tells apart two starters with the same pid.
+    pub started: BootTime,
+}
+
+impl JobKey {
+    /// Whether a key that an earlier monitor saved names this run. Where starters are hidden,
+    /// two monitors know their start times only roughly.
+    pub fn is_same_run(self, saved: Self) -> bool {
+        let apart = self.started.since(saved.started).max(saved.started.since(self.started));
+        self.starter == saved.starter && apart <= START_SLACK
+    }
+}
+
+/// What HTCondor says of a running job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobInfo {
+    /// Such as `123.0`.
+    pub id: Option<String>,
+    pub owner: Option<String>,
+    /// The slot's name without the host, such as `slot1_2`.
+    pub slot: String,
+    /// The slot's `JobStart`, in whole seconds.
+    pub start: Option<UnixTime>,
+    /// How many GPUs the slot has. Shares of one GPU count as one each.
+    pub gpu_count: u32,
+    /// The slot's `AssignedGPUs`, which is empty where GPUs are only counted.
+    pub gpus: Vec<String>,
+}
+
+impl JobInfo {
+    /// Whether a slot's name is plain enough to go into ads and labels as it is.
+    pub fn is_slot_name(name: &str) -> bool {
+        let plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.".contains(&b);
+        (1..=100).contains(&name.len()) && name.bytes().all(plain)
+    }
+}
+
+/// News of the node's jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobEvent {
+    /// A starter has turned up. Its slot is unknown where its command line is hidden.
+    Started {
+        job: JobKey,
+        slot: Option<String>,
+    },
+    Described(JobKey, JobInfo),
+    /// Any file transfer is over, and the job's own program began at this instant.
+    ProgramStarted(JobKey, BootTime),
+    Ended(JobKey),
+    /// Why HTCondor does not describe its jobs, or `None` once it does again.
+    LookupFault(Option<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Whose {
+    Job(JobKey),
+    /// A process that belongs to no running job of our startd.
+    SomeoneElse {
+        pid: u32,
+        name: Rc<str>,
+    },
+    /// A process that may or may not be a job's. Its work is never dropped, and never counts as 0.
+    Unknown {
+        pid: u32,
+        why: &'static str,
+    },
+}
+
+impl Whose {
+    pub fn job(&self) -> Option<JobKey> {
+        match self {
+            Whose::Job(job) => Some(*job),
+            _ => None,
+        }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Whose::Unknown { .. })
+    }
+}

@@ -1,0 +1,115 @@
+//! Careful access to a job's folder, and notice of changes in folders.
+
+use super::wait::WaitSet;
+use rustix::event::PollFlags;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags, fchmod, fstat, open, openat};
+use rustix::process::geteuid;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// A folder of our own user's, below one that the configuration names.
+///
+/// It is opened anew for each use, since an open folder would keep a job's volume from being
+/// unmounted. No link below the configured folder is ever followed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwnFolder {
+    configured: PathBuf,
+    below: PathBuf,
+}
+
+fn refusal(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
+}
+
+impl OwnFolder {
+    pub fn new(configured: &Path, below: &Path) -> io::Result<Self> {
+        let folder = Self { configured: configured.to_owned(), below: below.to_owned() };
+        folder.open().map(|_| folder)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.configured.join(&self.below)
+    }
+
+    fn open(&self) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let mut folder = open(&self.configured, flags, Mode::empty())?;
+        for name in &self.below {
+            folder = openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?;
+        }
+        match fstat(&folder)?.st_uid == geteuid().as_raw() {
+            true => Ok(folder),
+            false => Err(refusal("the folder is another user's")),
+        }
+    }
+
+    pub fn open_to_read(&self, name: &str) -> io::Result<File> {
+        self.open_file(name, OFlags::RDONLY)
+    }
+
+    /// Opens a file to read and append.
+    pub fn open_to_append(&self, name: &str) -> io::Result<File> {
+        self.open_file(name, OFlags::RDWR | OFlags::APPEND)
+    }
+
+    /// Makes an empty file that any user may read, unless something has that name already.
+    pub fn create(&self, name: &str) -> io::Result<()> {
+        match self.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            // The mode is set apart from the creation so that the umask has no say.
+            created => Ok(fchmod(created?, Mode::from_raw_mode(0o644))?),
+        }
+    }
+
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        // Without NONBLOCK, opening a FIFO would wait for its other end.
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(openat(self.open()?, name, flags, Mode::from_raw_mode(0o644))?);
+        let metadata = file.metadata()?;
+        match metadata.is_file() && metadata.nlink() <= 1 && metadata.uid() == geteuid().as_raw() {
+            true => Ok(file),
+            false => Err(refusal("it is not a plain file of ours")),
+        }
+    }
+}
+
+/// Wakes the monitor when one of some folders changes. A watch ends with its folder.
+pub struct FolderWatch(OwnedFd);
+
+impl FolderWatch {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?))
+    }
+
+    /// Watches for entries that are made or removed.
+    pub fn watch_entries(&self, folder: &Path) -> io::Result<()> {
+        self.watch(folder, WatchFlags::CREATE | WatchFlags::DELETE)
+    }
+
+    /// Watches for files that are replaced by a rename.
+    pub fn watch_renames(&self, folder: &OwnFolder) -> io::Result<()> {
+        self.watch(&folder.path(), WatchFlags::MOVED_TO | WatchFlags::DONT_FOLLOW)
+    }
+
+    fn watch(&self, folder: &Path, flags: WatchFlags) -> io::Result<()> {
+        inotify::add_watch(&self.0, folder, flags | WatchFlags::ONLYDIR)?;
+        Ok(())
+    }
+
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>) {
+        set.add(self.0.as_fd(), PollFlags::IN);
+    }
+
+    /// Whether anything has changed since the last call.
+    pub fn take_changes(&self) -> bool {
+        let (mut events, mut changed) = ([0_u8; 4096], false);
+        while rustix::io::read(&self.0, &mut events).is_ok_and(|count| count > 0) {
+            changed = true;
+        }
+        changed
+    }
+}

@@ -1,0 +1,169 @@
+//! From a GPU process to its slot, using only what `/proc` shows an unprivileged user.
+
+mod starter;
+#[cfg(test)]
+mod tests;
+
+pub use starter::{Starter, starter_of};
+
+use super::procfs::{Procfs, Stat};
+use crate::model::{BootTime, JobKey, Whose};
+use starter::{Marks, Stray};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const STARTD: &str = "condor_startd";
+pub const STARTER: &str = "condor_starter";
+
+pub struct Tracer {
+    proc: Procfs,
+    /// Our startd. Run by hand there is none, and any startd's jobs count.
+    startd: Option<u32>,
+    /// Whether `/proc` shows all of the host's processes, and has shown one that the driver
+    /// listed. With both, a pid that it lacks has simply ended.
+    sees_all: bool,
+    saw_one: bool,
+    /// Whether the driver's pids are known to be those of this `/proc`.
+    proven: bool,
+    /// Each listed pid's start time and its owner.
+    known: BTreeMap<u32, (BootTime, Whose)>,
+    /// The running jobs, and the start times of starters, each looked up at most once a poll.
+    marks: Option<Vec<Marks>>,
+    starters: BTreeMap<u32, Option<BootTime>>,
+    /// The starters to which processes have been traced since `take_found`.
+    found: Vec<Starter>,
+}
+
+impl Tracer {
+    pub fn new(startd: Option<u32>) -> Self {
+        Self::under(Procfs::system(), startd)
+    }
+
+    fn under(proc: Procfs, startd: Option<u32>) -> Self {
+        let sees_all = proc.has_host_pids() && proc.stat(1).is_some();
+        Self {
+            proc,
+            startd,
+            sees_all,
+            saw_one: false,
+            proven: sees_all,
+            known: BTreeMap::new(),
+            marks: None,
+            starters: BTreeMap::new(),
+            found: Vec::new(),
+        }
+    }
+
+    /// Whether the driver's pids are known to be ours. In a container they may be the host's.
+    pub fn is_proven(&self) -> bool {
+        self.proven
+    }
+
+    pub fn is_running(&mut self, job: JobKey) -> bool {
+        let started = || self.proc.stat(job.starter).map(|starter| starter.started);
+        *self.starters.entry(job.starter).or_insert_with(started) == Some(job.started)
+    }
+
+    /// Call before each poll's lookups.
+    pub fn next_poll(&mut self) {
+        self.marks = None;
+        self.starters.clear();
+    }
+
+    /// Forgets the pids that the driver no longer lists.
+    pub fn retain(&mut self, listed: &BTreeSet<u32>) {
+        self.known.retain(|pid, _| listed.contains(pid));
+    }
+
+    /// The owner of a pid that the driver listed at `listed_at`.
+    pub fn owner(&mut self, pid: u32, listed_at: BootTime) -> Whose {
+        // A process that began after the listing has only inherited the pid.
+        let process = self.proc.stat(pid).filter(|p| p.started <= listed_at);
+        let Some(process) = process else {
+            // The verdict on a process stands once it has ended.
+            return match self.known.get(&pid) {
+                Some((_, owner)) => owner.clone(),
+                None if self.sees_all && self.saw_one => {
+                    Whose::SomeoneElse { pid, name: "(ended)".into() }
+                }
+                None => Whose::Unknown {
+                    pid,
+                    why: "the driver lists processes that /proc does not show",
+                },
+            };
+        };
+        // It also stands if the process is reparented.
+        let mut owner = match self.known.get(&pid) {
+            Some((started, owner)) if *started == process.started => owner.clone(),
+            _ => self.trace(&process),
+        };
+        if owner.job().is_some_and(|job| !self.is_running(job)) {
+            owner = Whose::SomeoneElse { pid, name: process.name.as_str().into() };
+        }
+        self.saw_one = true;
+        self.proven |= owner.job().is_some();
+        self.known.insert(pid, (process.started, owner.clone()));
+        owner
+    }
+
+    pub fn take_found(&mut self) -> Vec<Starter> {
+        std::mem::take(&mut self.found)
+    }
+
+    fn found(&mut self, starter: Starter) -> Whose {
+        let whose = Whose::Job(starter.key);
+        self.found.push(starter);
+        whose
+    }
+
+    fn is_startd(&self, process: &Stat) -> bool {
+        self.startd.map_or(process.name == STARTD, |startd| process.pid == startd)
+    }
+
+    fn trace(&mut self, process: &Stat) -> Whose {
+        let pid = process.pid;
+        let outside = Whose::SomeoneElse { pid, name: process.name.as_str().into() };
+        let lineage = self.proc.lineage(process.clone());
+        // From the top, since a job may itself run a startd.
+        if let Some(pair) = lineage.windows(2).rfind(|pair| self.is_startd(&pair[1])) {
+            let job = starter_of(&self.proc, &pair[0], &pair[1]);
+            return match job {
+                Some(job) => self.found(job),
+                None if pair[0].name != STARTER => outside,
+                None => Whose::Unknown { pid, why: "a starter does not name its slot" },
+            };
+        }
+        let marks = self.marks.take().unwrap_or_else(|| self.running_jobs());
+        let stray = starter::place(&self.proc, &lineage, self.marks.insert(marks));
+        match stray {
+            Stray::Of(job) => self.found(job),
+            Stray::Doubtful => Whose::Unknown { pid, why: "a daemonized process may be a job's" },
+            Stray::Outside => outside,
+        }
+    }
+
+    /// The startds that count: ours, or by hand all.
+    fn startds(&self) -> Vec<Stat> {
+        match self.startd {
+            Some(pid) => self.proc.stat(pid).into_iter().collect(),
+            None => self.proc.all().into_iter().filter(|process| self.is_startd(process)).collect(),
+        }
+    }
+
+    fn running_jobs(&self) -> Vec<Marks> {
+        let all = std::cell::OnceCell::new();
+        let children = |pid: u32| {
+            self.proc.children(pid).unwrap_or_else(|| {
+                let all: &Vec<Stat> = all.get_or_init(|| self.proc.all());
+                all.iter().filter(|process| process.parent == pid).cloned().collect()
+            })
+        };
+        let mut marks = Vec::new();
+        for startd in self.startds() {
+            for child in children(startd.pid) {
+                let job = starter_of(&self.proc, &child, &startd);
+                marks.extend(job.map(|job| Marks::of(&self.proc, job, &children(child.pid))));
+            }
+        }
+        marks
+    }
+}

@@ -1,0 +1,256 @@
+//! `/proc` trees laid out as HTCondor's source makes them: the starter's arguments from
+//! `Starter::execDCStarter`, cgroup names from `VanillaProc::StartJob`, and container names and
+//! volumes from `DockerProc::StartJob`.
+
+use super::*;
+use std::fs;
+use tempfile::TempDir;
+
+const STARTD_PID: u32 = 20;
+const USER: u32 = 1000;
+
+struct Tree(TempDir);
+
+/// Each process starts at the tick that is its pid, so higher pids are younger.
+impl Tree {
+    /// Init, the master, the startd, and two jobs: starters 100 and 200 with children 101 and 201.
+    fn new() -> Self {
+        let tree = Self(TempDir::new().unwrap());
+        fs::create_dir_all(tree.0.path().join("self/ns")).unwrap();
+        std::os::unix::fs::symlink("pid:[4026531836]", tree.0.path().join("self/ns/pid")).unwrap();
+        tree.add(1, 0, 0, "systemd").add(10, 1, 0, "condor_master").add(STARTD_PID, 10, 0, STARTD);
+        tree.add(
+            100,
+            STARTD_PID,
+            0,
+            "condor_starter -f -local-name slot_type_1 -a slot1_1 submit.example",
+        );
+        tree.add(
+            200,
+            STARTD_PID,
+            0,
+            "condor_starter -f -local-name slot_type_1 -a slot1_10 submit.example",
+        );
+        tree.add(101, 100, USER, "job").add(201, 200, USER, "job");
+        tree
+    }
+
+    fn add(&self, pid: u32, parent: u32, uid: u32, command: &str) -> &Self {
+        self.add_at(pid, parent, uid, command, pid, pid)
+    }
+
+    fn add_at(
+        &self,
+        pid: u32,
+        parent: u32,
+        uid: u32,
+        command: &str,
+        session: u32,
+        tick: u32,
+    ) -> &Self {
+        let name = command.split(' ').next().unwrap();
+        let stat = format!(
+            "{pid} ({name}) S {parent} {pid} {session} 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 {tick} 0 0\n"
+        );
+        self.file(pid, "stat", &stat)
+            .file(pid, "status", &format!("Name:\t{name}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n"))
+            .file(pid, "cmdline", &(command.replace(' ', "\0") + "\0"))
+    }
+
+    fn file(&self, process: impl ToString, name: &str, text: &str) -> &Self {
+        let path = self.0.path().join(process.to_string()).join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+        self
+    }
+
+    fn mount(&self, process: impl ToString, source: &str, target: &str) -> &Self {
+        let text = format!(
+            "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:1 {source} {target} rw - ext4 /dev/sda1 rw\n"
+        );
+        self.file(process, "mountinfo", &text)
+    }
+
+    fn tracer(&self) -> Tracer {
+        Tracer::under(
+            Procfs { root: self.0.path().into(), ticks_per_second: 100 },
+            Some(STARTD_PID),
+        )
+    }
+
+    fn owner(&self, pid: u32) -> String {
+        name(&mut self.tracer(), pid, 1_000_000)
+    }
+}
+
+/// The slot of a pid that the driver listed so many seconds after the boot.
+fn name(tracer: &mut Tracer, pid: u32, seconds: u64) -> String {
+    match tracer.owner(pid, BootTime::BOOT + std::time::Duration::from_secs(seconds)) {
+        Whose::Job(job) => tracer.found.iter().find(|found| found.key == job).unwrap().slot.clone(),
+        Whose::SomeoneElse { .. } => "outside".into(),
+        Whose::Unknown { .. } => "unknown".into(),
+    }
+}
+
+#[test]
+fn descendants_belong_to_their_starter_apptainer_included() {
+    let tree = Tree::new();
+    tree.add(300, 101, USER, "starter-suid")
+        .add(301, 300, USER, "appinit")
+        .add(302, 301, USER, "a)S(1)");
+    assert_eq!([101, 302, 201].map(|pid| tree.owner(pid)), ["slot1_1", "slot1_1", "slot1_10"]);
+}
+
+#[test]
+fn every_form_of_the_starters_arguments_names_the_slot() {
+    for (arguments, slot) in [
+        ("-f -a slot3 host", "slot3"),
+        ("-f -local-name slot_type_2 -a backfill2_7 host", "backfill2_7"),
+        ("-f -a 1234.0 -slot-name gpu1_2 host", "gpu1_2"),
+        ("-f -a2 D_ALL,/log -slot-name slot1_3 host", "slot1_3"),
+        ("-f host", "unknown"),
+        ("-f -a sl\"ot host", "unknown"),
+    ] {
+        let tree = Tree::new();
+        tree.add(300, STARTD_PID, 0, &format!("condor_starter {arguments}"))
+            .add(301, 300, USER, "job");
+        assert_eq!(tree.owner(301), slot, "{arguments}");
+    }
+}
+
+#[test]
+fn a_job_cannot_pass_for_another_slot() {
+    let tree = Tree::new();
+    tree.add(300, 201, USER, STARTD)
+        .add(301, 300, USER, "condor_starter -f -a slot1_1")
+        .add(302, 301, USER, "job");
+    assert_eq!(tree.owner(302), "slot1_10");
+    // Not even if it is reparented to the startd.
+    tree.add(400, STARTD_PID, USER, "condor_starter -f -a slot1_1").add(401, 400, USER, "job");
+    assert_eq!(tree.owner(401), "unknown");
+}
+
+#[test]
+fn logins_cron_jobs_and_a_second_startds_jobs_are_outside() {
+    let tree = Tree::new();
+    tree.add(5, 1, 0, "sshd").add(300, 5, USER, "python").add(301, STARTD_PID, 64, "benchmark");
+    tree.add(30, 10, 0, STARTD)
+        .add(400, 30, 0, "condor_starter -f -a slot1_1")
+        .add(401, 400, USER, "job");
+    assert_eq!([300, 301, 401].map(|pid| tree.owner(pid)), ["outside"; 3]);
+}
+
+#[test]
+fn a_daemon_is_found_by_its_cgroup_v1_or_v2() {
+    for (start, end) in
+        [("0::/system.slice/htcondor/", ".slice/job.scope"), ("9:pids:/\n4:memory:/htcondor/", "")]
+    {
+        let tree = Tree::new();
+        let cgroup =
+            |execute: &str, slot: &str| format!("{start}_var_lib_{execute}_{slot}@node{end}\n");
+        tree.file(101, "cgroup", &cgroup("execute", "slot1_1")).file(
+            201,
+            "cgroup",
+            &cgroup("execute", "slot1_10"),
+        );
+        tree.add(300, 1, USER, "daemon").file(
+            300,
+            "cgroup",
+            &cgroup("execute", "slot1_10").replace('\n', "/below\n"),
+        );
+        // It has forged the mount of another job.
+        tree.mount(300, "/execute/dir_100/tmp", "/tmp");
+        tree.add(301, 1, USER, "daemon").file(301, "cgroup", &cgroup("second", "slot1_1"));
+        tree.add(50, 1, USER, "leftover").file(50, "cgroup", &cgroup("execute", "slot1_1"));
+        assert_eq!([300, 301, 50].map(|pid| tree.owner(pid)), ["slot1_10", "outside", "outside"]);
+    }
+}
+
+#[test]
+fn without_cgroups_a_daemon_is_found_by_session_mounts_or_environment() {
+    let tree = Tree::new();
+    tree.add_at(300, 1, USER, "forked", 201, 300);
+    tree.add(301, 1, USER, "daemon").mount(
+        301,
+        "/var/lib/condor/execute/dir_100/scratch/tmp",
+        "/tmp",
+    );
+    tree.add(302, 1, USER, "daemon").file(
+        302,
+        "environ",
+        "A=b\0_CONDOR_SCRATCH_DIR=/glidein/execute/dir_200\0",
+    );
+    tree.add(303, 1, USER, "leftover").mount(303, "/var/lib/condor/execute/dir_60/tmp", "/tmp");
+    tree.add(304, 1, USER + 1, "forger").mount(304, "/home/forger/dir_100", "/tmp");
+    tree.add(305, 1, USER, "unmarked").add(306, 1, USER + 1, "stranger");
+    let owners = [300, 301, 302, 303, 304, 305, 306].map(|pid| tree.owner(pid));
+    assert_eq!(
+        owners,
+        ["slot1_10", "slot1_1", "slot1_10", "outside", "outside", "unknown", "outside"]
+    );
+}
+
+#[test]
+fn a_scratch_volume_that_everyone_sees_marks_nobody() {
+    let tree = Tree::new();
+    tree.add(5, 1, 0, "sshd").add(300, 5, USER, "python");
+    tree.mount("self", "/", "/execute/dir_100").mount(300, "/", "/execute/dir_100");
+    assert_eq!(tree.owner(300), "outside");
+}
+
+#[test]
+fn a_docker_job_is_found_by_its_scratch_volume() {
+    for cgroup in ["0::/system.slice/docker-0a1b.scope\n", "4:memory:/docker/0a1b\n"] {
+        let tree = Tree::new();
+        tree.add(201, 200, 64, "docker start -a HTCJob7_0_slot1_10_PID200").add(
+            300,
+            1,
+            0,
+            "containerd-shim",
+        );
+        tree.file("self", "status", "Uid:\t64\t64\t64\t64\n");
+        let scratch = "/var/lib/condor/execute/dir_200";
+        tree.add(301, 300, USER, "job").file(301, "cgroup", cgroup).mount(301, scratch, scratch);
+        tree.add(302, 300, USER, "other").file(302, "cgroup", cgroup).mount(302, "/data", "/data");
+        tree.add(303, 1, USER, "forger").mount(303, "/home/forger/dir_200", "/mnt");
+        assert_eq!([301, 302, 303].map(|pid| tree.owner(pid)), ["slot1_10", "outside", "outside"]);
+    }
+}
+
+#[test]
+fn the_kernels_lists_of_children_spare_a_scan() {
+    let tree = Tree::new();
+    tree.add_at(300, 1, USER + 1, "forked", 201, 300).add_at(301, 1, USER + 1, "forked", 101, 301);
+    tree.file(STARTD_PID, "task/20/children", "200 ").file(200, "task/200/children", "201 ");
+    // A scan would have found starter 100 too.
+    assert_eq!([300, 301].map(|pid| tree.owner(pid)), ["slot1_10", "outside"]);
+}
+
+#[test]
+fn a_verdict_lasts_as_long_as_the_process_and_its_job() {
+    let tree = Tree::new();
+    let mut tracer = tree.tracer();
+    tree.add(300, 101, USER, "job");
+    assert_eq!(name(&mut tracer, 300, 1_000_000), "slot1_1");
+    tree.add(300, 1, USER, "reparented");
+    assert_eq!(name(&mut tracer, 300, 1_000_000), "slot1_1");
+    tree.add_at(100, STARTD_PID, 0, "condor_starter -a slot1_1", 100, 5000);
+    tracer.next_poll();
+    assert_eq!(name(&mut tracer, 300, 1_000_000), "outside");
+    tree.add_at(300, 201, USER, "reused", 201, 6000);
+    assert_eq!(name(&mut tracer, 300, 1_000_000), "slot1_10");
+    // Listed at 59 s, so not the process that began at 60 s.
+    assert_eq!(name(&mut tree.tracer(), 300, 59), "unknown");
+}
+
+#[test]
+fn a_missing_pid_is_unknown_unless_all_the_hosts_pids_are_visible() {
+    let tree = Tree::new();
+    let owners = || {
+        let mut tracer = tree.tracer();
+        [999, 101, 999].map(|pid| name(&mut tracer, pid, 1_000_000))
+    };
+    assert_eq!(owners(), ["unknown", "slot1_1", "outside"]);
+    fs::remove_file(tree.0.path().join("self/ns/pid")).unwrap();
+    assert_eq!(owners(), ["unknown", "slot1_1", "unknown"]);
+}

@@ -1,0 +1,109 @@
+//! Reads what any user may read about a process, under a given `/proc`.
+
+use crate::model::{BootTime, one_line};
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub struct Procfs {
+    pub root: PathBuf,
+    pub ticks_per_second: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stat {
+    pub pid: u32,
+    pub name: String,
+    pub parent: u32,
+    pub session: u32,
+    pub started: BootTime,
+}
+
+impl Procfs {
+    pub fn system() -> Self {
+        Self { root: "/proc".into(), ticks_per_second: rustix::param::clock_ticks_per_second() }
+    }
+
+    pub fn text(&self, process: impl ToString, file: &str) -> Option<String> {
+        let file = fs::File::open(self.root.join(process.to_string()).join(file)).ok()?;
+        // These files have no size to go by. A job decides how long some of them are.
+        let mut bytes = Vec::with_capacity(1024);
+        file.take(4 << 20).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// `None` for a process that is hidden or has ended.
+    pub fn stat(&self, pid: u32) -> Option<Stat> {
+        let text = self.text(pid, "stat")?;
+        // The name is the process's own choice, and may hold spaces and parentheses.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_whitespace().collect();
+        let ticks: u64 = fields.get(19)?.parse().ok()?;
+        // A zombie with threads left has only lost its first one.
+        let ended = matches!(fields[0], "Z" | "X") && fields[17] == "1";
+        (!ended).then_some(Stat {
+            pid,
+            name: one_line(name),
+            parent: fields[1].parse().ok()?,
+            session: fields[3].parse().ok()?,
+            started: BootTime::BOOT + Duration::from_millis(ticks * 1000 / self.ticks_per_second),
+        })
+    }
+
+    /// The process, its parent and so on, as far as they can be seen.
+    pub fn lineage(&self, process: Stat) -> Vec<Stat> {
+        const DEEPEST: usize = 256;
+        // A parent that is younger than its child is a reused pid.
+        let parent = |child: &Stat| self.stat(child.parent).filter(|p| p.started <= child.started);
+        std::iter::successors(Some(process), parent).take(DEEPEST).collect()
+    }
+
+    pub fn real_uid(&self, process: impl ToString) -> Option<u32> {
+        let status = self.text(process, "status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        line.split_whitespace().next()?.parse().ok()
+    }
+
+    /// The entries of `cmdline` or `environ`.
+    pub fn words(&self, pid: u32, file: &str) -> Vec<String> {
+        self.text(pid, file).unwrap_or_default().split('\0').map(str::to_owned).collect()
+    }
+
+    /// Its path in each hierarchy: one with cgroup v2, several with v1.
+    pub fn cgroups(&self, pid: u32) -> Vec<String> {
+        let text = self.text(pid, "cgroup").unwrap_or_default();
+        text.lines().filter_map(|line| Some(line.splitn(3, ':').nth(2)?.to_owned())).collect()
+    }
+
+    /// Each mount's source folder and mount point, joined by a slash.
+    pub fn mounts(&self, process: impl ToString) -> Vec<String> {
+        let text = self.text(process, "mountinfo").unwrap_or_default();
+        text.lines()
+            .map(|line| line.split(' ').skip(3).take(2).collect::<Vec<_>>().join("/"))
+            .collect()
+    }
+
+    /// `None` on kernels that do not list children.
+    pub fn child_pids(&self, pid: u32) -> Option<Vec<u32>> {
+        let text = self.text(pid, &format!("task/{pid}/children"))?;
+        Some(text.split_whitespace().filter_map(|child| child.parse().ok()).collect())
+    }
+
+    pub fn children(&self, pid: u32) -> Option<Vec<Stat>> {
+        Some(self.child_pids(pid)?.into_iter().filter_map(|child| self.stat(child)).collect())
+    }
+
+    /// Every process. Its cost grows with the host's, so it is a last resort.
+    pub fn all(&self) -> Vec<Stat> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        entries.filter_map(|entry| self.stat(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    /// Whether our pids are the host's, which are the ones that the driver knows.
+    pub fn has_host_pids(&self) -> bool {
+        // The kernel fixes the number of the first pid namespace.
+        let link = fs::read_link(self.root.join("self/ns/pid"));
+        link.is_ok_and(|link| link.as_os_str() == "pid:[4026531836]")
+    }
+}

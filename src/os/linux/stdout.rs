@@ -1,0 +1,116 @@
+//! Stdout, written so that a stalled reader or a full disk neither stops us nor tears an ad.
+
+use super::wait::WaitSet;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, SeekFrom, fstat, ftruncate, seek};
+use rustix::io::Errno;
+use rustix::stdio::stdout;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+
+/// The most that one write puts into a pipe whole.
+pub const PIPE_BUF: usize = 4096;
+
+fn events(fd: impl AsFd) -> PollFlags {
+    let mut fds = [PollFd::new(&fd, PollFlags::OUT)];
+    match poll(&mut fds, Some(&Timespec::default())) {
+        Ok(_) => fds[0].revents(),
+        Err(_) => PollFlags::empty(),
+    }
+}
+
+fn is_writable(fd: impl AsFd) -> bool {
+    events(fd).contains(PollFlags::OUT)
+}
+
+/// Whether a line can go to stderr without blocking.
+pub fn stderr_has_room() -> bool {
+    is_writable(io::stderr())
+}
+
+/// The window's height if stdout is a terminal, or 0 if that terminal does not tell.
+pub fn terminal_rows() -> Option<usize> {
+    let rows = || rustix::termios::tcgetwinsize(stdout()).map_or(0, |size| size.ws_row.into());
+    rustix::termios::isatty(stdout()).then(rows)
+}
+
+pub fn is_closed() -> bool {
+    events(stdout()).intersects(PollFlags::ERR | PollFlags::HUP | PollFlags::NVAL)
+}
+
+/// Prints the output of a mode that then exits. A reader that has gone is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(anyhow::anyhow!("cannot write to stdout: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    /// Each is an ad, or a whole report in another format.
+    queue: VecDeque<String>,
+    /// How much of the first has been written.
+    written: usize,
+    /// Whether the last write failed.
+    pub failing: bool,
+}
+
+impl Outbox {
+    pub fn push(&mut self, text: String) {
+        self.queue.push_back(text);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Wakes us when stdout closes, or has room again. A full disk always claims to have room.
+    pub fn wake_in(&self, set: &mut WaitSet) {
+        let stalled = !self.is_empty() && !self.failing;
+        set.add(stdout(), if stalled { PollFlags::OUT } else { PollFlags::empty() });
+    }
+
+    /// Writes what stdout will take now: a pipe that polls as writable takes `PIPE_BUF` bytes
+    /// whole, without blocking. The rest is kept, after an error too.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.failing = false;
+        while let Some(text) = self.queue.front() {
+            if !is_writable(stdout()) {
+                break;
+            }
+            let rest = &text.as_bytes()[self.written..];
+            match rustix::io::write(stdout(), &rest[..rest.len().min(PIPE_BUF)]) {
+                Ok(count) if count == rest.len() => {
+                    self.queue.pop_front();
+                    self.written = 0;
+                }
+                Ok(0) | Err(Errno::AGAIN | Errno::INTR) => break,
+                Ok(count) => self.written += count,
+                Err(error) => {
+                    if take_back(self.written as u64).is_some() {
+                        self.written = 0;
+                    }
+                    self.failing = true;
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Removes the start of an ad from the end of a file that could not take all of it.
+fn take_back(bytes: u64) -> Option<()> {
+    let stat =
+        fstat(stdout()).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())?;
+    if bytes > 0 {
+        let length = (stat.st_size as u64).checked_sub(bytes)?;
+        ftruncate(stdout(), length).ok()?;
+        seek(stdout(), SeekFrom::Start(length)).ok()?;
+    }
+    Some(())
+}

@@ -1,0 +1,5 @@
+//! Reports as text for people and scripts.
+
+pub mod json;
+pub mod prometheus;
+pub mod table;

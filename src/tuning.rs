@@ -1,0 +1,315 @@
+//! Every constant that shapes the monitor's behaviour, with its reason.
+//!
+//! Limits that a format or an interface dictates, such as the size of one write to a pipe, stand
+//! beside the code that obeys them.
+
+use std::time::Duration;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// When GPUs are read.
+pub mod polling {
+    use super::*;
+
+    /// The time between polls, unless reports come faster. Memory has no high-water mark, so this
+    /// is also the shortest spike that is sure to be seen.
+    pub const NORMAL: Duration = seconds(1);
+    /// The time between polls of a node on which nothing changes. The worker still checks for
+    /// changes at the normal pace.
+    pub const RESTING: Duration = seconds(5);
+    /// After a change, polls keep the normal pace for this long, since more changes tend to follow.
+    pub const NO_REST_AFTER_CHANGE: Duration = seconds(10);
+    /// A move in utilization of this many points is a change. A smaller one that waits for a
+    /// resting poll costs a job's record at most a second's work.
+    pub const NOTABLE_PERCENT: u32 = 20;
+    /// The time between polls of a GPU whose job has just started and has not worked yet, so that
+    /// a job of a second or two does not end with the zeros that it began with.
+    pub const QUICK: Duration = millis(250);
+    /// Tight polling can raise an idle card's power, so quick polls last only this long.
+    pub const QUICK_FOR: Duration = seconds(5);
+    /// However small a sample ring is, it is not read more often than this.
+    pub const FASTEST: Duration = millis(50);
+    /// The first poll comes after this part of a period, so that the first report can follow it
+    /// within one period of the start.
+    pub const FIRST_AFTER: f64 = 0.7;
+    /// A poll's replies are left to gather for this part of a period, and are read in one waking.
+    pub const GATHER: f64 = 0.1;
+    /// Waking this much later than planned means that the monitor itself was stopped or starved.
+    pub const STALL: Duration = seconds(1);
+
+    /// A job is young for this long. A few seconds weigh much in its figures, so the node does not
+    /// rest, and the state file is saved more often.
+    pub const YOUNG_JOB: Duration = seconds(300);
+    /// Per-process utilization is a slow call, made this often on a shared GPU.
+    pub const WEIGHTS: Duration = seconds(3);
+    /// It is made at every poll for this long after one of the GPU's jobs has started.
+    pub const EAGER_WEIGHTS_FOR: Duration = seconds(60);
+    /// Energy is a slow call, made this often.
+    pub const ENERGY: Duration = seconds(10);
+    /// It is made more often for a card whose newest job is below these ages, so that a record
+    /// lacks less than 2% from five minutes on.
+    pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
+        [(seconds(60), seconds(2)), (seconds(600), seconds(5))];
+    /// ECC counts, the recovery action and power limits are slow calls, and change rarely.
+    pub const HEALTH: Duration = seconds(30);
+    /// Graphics and MPS processes are listed this often, and whenever memory changes.
+    pub const ALL_PROCESS_LISTS: Duration = seconds(10);
+}
+
+/// `-once` and `-diagnose`, where somebody is waiting.
+pub mod once {
+    use super::*;
+
+    /// Several polls must fit into the measurement.
+    pub const POLL: Duration = millis(250);
+    /// With the driver's start, `-once` then takes about a second.
+    pub const MEASURE: Duration = millis(950);
+    /// Long enough to notice a GPU that is busy with processes that the driver does not list.
+    pub const DIAGNOSE: Duration = millis(3500);
+    /// A GPU whose sample ring stays silent needs this much longer to fall back on its rate.
+    pub const SILENT_RING_EXTRA: Duration = seconds(2);
+    /// How long a failed back end waits for the other library's list of GPUs.
+    pub const WAIT_FOR_LIST: Duration = seconds(3);
+    /// `-diagnose` warns of a driver call that takes longer than this.
+    pub const SLOW_CALL: Duration = millis(500);
+    /// The defaults of `-call-timeout` and `-init-timeout`. A start can take 30 s.
+    pub const CALL_TIMEOUT: Duration = seconds(5);
+    pub const INIT_TIMEOUT: Duration = seconds(45);
+}
+
+/// The processes that host a driver.
+pub mod workers {
+    use super::*;
+
+    /// The defaults of `-call-timeout` and `-init-timeout`, generous so as to blame no slow driver.
+    pub const CALL_TIMEOUT: Duration = seconds(20);
+    pub const INIT_TIMEOUT: Duration = seconds(120);
+    /// A card that holds the shared worker for the first time, or is being read when the round has
+    /// taken the second, is isolated. The other cards' rings hold only 10 s.
+    pub const SLOW_CARD: Duration = seconds(2);
+    pub const SLOW_ROUND: Duration = seconds(5);
+    /// An isolated card rejoins the others after this many readings in a row, each this quick.
+    pub const GOOD_READINGS_TO_REJOIN: u32 = 30;
+    pub const GOOD_READING: Duration = millis(500);
+    /// A worker can be stuck in the kernel beyond SIGKILL. This many may exist, stuck or not.
+    pub const MOST: usize = 16;
+    /// The most stuck workers that no card is to blame for.
+    pub const MOST_STUCK: usize = 4;
+    /// A driver that counts more cards than this is talking nonsense.
+    pub const MOST_CARDS: u32 = 1024;
+    /// A worker reports progress after this long in calls, so that slow is not taken for hung.
+    pub const PROGRESS_AFTER: Duration = millis(50);
+    /// How many polls pass between two checks for leaks and for new GPUs.
+    pub const POLLS_PER_CHECK: usize = 30;
+    /// A worker that has leaked this much is replaced.
+    pub const LEAKED_BYTES: u64 = 64 << 20;
+    pub const LEAKED_DESCRIPTORS: usize = 128;
+}
+
+/// From a driver's samples to busy time, memory and energy.
+pub mod samples {
+    use super::*;
+
+    /// Samples are 1/6 s to 1 s apart. A wider gap is a silence, or a step of the driver's clock.
+    pub const USUAL_GAP: Duration = Duration::from_nanos(166_666_667);
+    pub const WIDEST_GAP: Duration = millis(1100);
+    /// How far samples may trail the host. Time further back that no sample covers is unknown.
+    pub const MOST_LAG: Duration = millis(2500);
+    /// A ring that has had nothing new for this long is silent, and the rate is read instead.
+    pub const SILENCE: Duration = millis(1500);
+    /// A rate covers a second at most, so it stands for one poll, or for two after a silence.
+    pub const RATE_COVERS: Duration = millis(2200);
+    /// A card that has not been read for this long has no present figures.
+    pub const STALE_CARD: Duration = seconds(10);
+    /// A MIG instance may be missing for this long through a passing error, and keep its totals.
+    pub const INSTANCE_ABSENCE: Duration = seconds(3);
+    /// No device has this much memory.
+    pub const MOST_BYTES: u64 = 1 << 46;
+    /// The most that a card can draw if its limit is unknown. Otherwise it is twice the limit.
+    pub const MOST_WATTS: f64 = 3000.0;
+    /// Between two readings of energy that are further apart, nobody knows who drew it.
+    pub const WIDEST_ENERGY_GAP: Duration = seconds(15);
+}
+
+/// From a device's figures to each job's.
+pub mod sharing {
+    use super::*;
+
+    /// How long busy time may wait for the per-process utilization to share it by.
+    pub const WAIT_FOR_WEIGHTS: Duration = seconds(7);
+    /// How long energy waits for the busy time to share it by. A card's MIG instances may never
+    /// all be up to date at once.
+    pub const WAIT_FOR_BUSY_TIME: Duration = seconds(10);
+    /// In the split of energy, a second with a process on the GPU weighs this much beside a busy one.
+    pub const PRESENCE_WEIGHT: f64 = 0.1;
+    /// A device with no process can read a little above 0. Beyond this, somebody is at work.
+    pub const IDLE_NOISE: f64 = 0.04;
+    /// Likewise for its memory, in bytes.
+    pub const MEMORY_NOISE: u64 = 64 << 20;
+    /// After this much work with no process listed, the driver is taken to be hiding processes.
+    pub const HIDDEN_AFTER: Duration = millis(2900);
+    /// Memory can outlive its process for a moment. What is listed for no process counts only once
+    /// the device has had the same users for this long.
+    pub const SAME_USERS_FOR: Duration = millis(900);
+
+    /// A job's figures are device figures once this much of its usage, in GPUs, or this part of
+    /// its peak memory may be somebody else's.
+    pub const DOUBTFUL_USAGE: f64 = 0.01;
+    pub const DOUBTFUL_MEMORY: f64 = 0.02;
+    /// Samples trail the host, so only a longer stretch without any counts as unread.
+    pub const SHORTEST_UNREAD: Duration = seconds(3);
+    /// Figures stand for a whole run if at most this part of it went unread.
+    pub const MOST_UNREAD: f64 = 0.1;
+    /// A short run may lack a larger part, within these bounds: from the usual lag of a reading
+    /// to one restart of the monitor.
+    pub const MOST_UNREAD_OF_SHORT_RUN: f64 = 1.0 / 3.0;
+    pub const UNREAD_BOUNDS_OF_SHORT_RUN: (Duration, Duration) = (seconds(2), seconds(15));
+    /// A job whose GPU has gone unread for this long has no recent usage and no idle time.
+    pub const STALE_JOB: Duration = seconds(15);
+    /// A job that is less busy than this is idle.
+    pub const IDLE_BELOW: f64 = 0.005;
+    /// Shorter pauses are part of any work, and are not reported as idle time.
+    pub const SHORTEST_IDLE: Duration = seconds(10);
+    /// The window of recent usage slides in this many steps.
+    pub const RECENT_STEPS: u32 = 20;
+}
+
+/// Learning which GPUs each job holds.
+pub mod lookup {
+    use super::*;
+
+    /// The startd usually writes a job's slot ad to disk a second after the start. If the ad is
+    /// not there by this age, the startd is asked.
+    pub const ASK_AT_AGE: Duration = millis(1500);
+    /// A job with a GPU process has figures already, so its question waits to be joined by others.
+    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(10);
+    /// A query costs the startd up to 60 ms, however little is asked.
+    pub const QUERY_GAP: Duration = seconds(1);
+    /// Queries that find no GPU job are limited to this burst, and then one in this time, so that
+    /// a stream of CPU jobs costs little.
+    pub const FRUITLESS_BURST: u32 = 6;
+    pub const FRUITLESS_GAP: Duration = seconds(30);
+    /// The wait after one of HTCondor's tools has failed. A site may refuse the query for good.
+    pub const RETRY: Duration = seconds(60);
+    /// A tool that has not finished by then is killed.
+    pub const TOOL_DEADLINE: Duration = seconds(10);
+    /// A starter makes its folder at once. One that has not shown by then is hidden from us.
+    pub const FOLDER_DEADLINE: Duration = seconds(60);
+    /// The startd notes a job's start, in whole seconds, within this long of starting its starter.
+    pub const START_SLACK: Duration = seconds(2);
+}
+
+/// Getting figures into a job's record.
+pub mod delivery {
+    use super::*;
+
+    /// By file, a usage of 0 is given once the job's program has been measured for the first time,
+    /// and its first GPU process for the second. Before that its work may just not have shown yet.
+    pub const ZERO_AFTER_PROGRAM: Duration = millis(750);
+    pub const ZERO_AFTER_PROCESS: Duration = millis(1500);
+    /// Our part of the starter's file starts over when it would pass this many bytes.
+    pub const FILE_BYTES: usize = 4096;
+    /// A starter removes its files just before it exits. A file that is missing for longer is a
+    /// surprise.
+    pub const FILE_MISSING_FOR: Duration = seconds(10);
+
+    /// How long an ad that asks for an update takes to reach the job.
+    pub const UPDATE_DELAY: Duration = seconds(3);
+    /// By ad, zeros cannot be taken back quickly, so a job must have had them for this many delays.
+    pub const ZERO_AFTER_DELAYS: u32 = 3;
+    /// A job's first ad waits for this age. Any later job in the slot then starts too late for
+    /// the ad to match it.
+    pub const FIRST_AD_AT_AGE: Duration = seconds(3);
+    /// An update is lost on a starter that has not reported in yet, so one is repeated at this age.
+    pub const REPEAT_UPDATE_AT_AGE: Duration = seconds(10);
+    /// The least time between two updates for one job.
+    pub const UPDATE_GAP: Duration = seconds(1);
+    /// A peak that has risen by this part always earns an update. That can happen only a few
+    /// hundred times before any GPU is full.
+    pub const PEAK_STEP: f64 = 0.02;
+    /// So does energy that has grown by this part, this long after the last update.
+    pub const ENERGY_STEP: f64 = 0.1;
+    pub const ENERGY_GAP: Duration = seconds(30);
+    /// The average has moved if the record would be off by this much work, and by the small step.
+    pub const WORK_STEP: Duration = seconds(1);
+    pub const SMALL_USAGE_STEP: f64 = 0.005;
+    pub const LARGE_USAGE_STEP: f64 = 0.02;
+    /// A move in usage alone is worth an ad only after this many intervals.
+    pub const USAGE_NEWS_INTERVALS: u32 = 3;
+    /// Recent usage swings more, and is worth an ad only after this step.
+    pub const RECENT_STEP: f64 = 0.1;
+    /// Updates for a job's usage are limited to this burst, and then one in this time, which is
+    /// longer than the default update interval. The reserve is kept for large steps.
+    pub const UPDATE_BURST: u32 = 30;
+    pub const UPDATE_REFILL: Duration = seconds(400);
+    pub const UPDATE_RESERVE: u32 = 10;
+    /// Updates for changes of the status are limited likewise, to this burst.
+    pub const STATUS_UPDATE_BURST: u32 = 12;
+}
+
+/// Sparing the startd, which tries every stored ad on every slot whenever an ad arrives.
+pub mod ads {
+    use super::*;
+
+    /// HTCondor's default `UPDATE_INTERVAL`.
+    pub const DEFAULT_UPDATE_INTERVAL: Duration = seconds(300);
+    /// The default of `-interval`. A shorter one shortens the gaps between ads in proportion.
+    pub const DEFAULT_INTERVAL: Duration = seconds(10);
+    /// One burst of ads has the startd try about this many stored ads on its slots. It then gets
+    /// this long for its own work.
+    pub const BURST: usize = 60;
+    pub const BURST_GAP: Duration = millis(100);
+    /// Ads that no job's record waits for are this far apart for each stored ad, which keeps
+    /// their share of the startd's time level.
+    pub const ROUTINE_GAP_PER_STORED_AD: Duration = millis(90);
+    /// A round of all ads costs their number squared, so heartbeats are at least this far apart
+    /// for each pair. They then fit in the routine gaps.
+    pub const HEARTBEAT_PER_PAIR: Duration = millis(80);
+    /// The status, and a swing in power of this part, are sent at least this often.
+    pub const STATUS_PERIOD: Duration = seconds(120);
+    pub const POWER_SWING: f64 = 0.25;
+    /// An ad's dates allow for this much delay in sending the next.
+    pub const DATE_SLACK: Duration = seconds(30);
+    /// A finished job's ad matches nothing, and is retired only if no job takes its tag this soon.
+    pub const RETIRE_AFTER: Duration = seconds(60);
+    /// The startd restarts a monitor that has refused its arguments, by default after 300 s.
+    pub const REFUSAL_LASTS: Duration = seconds(1200);
+}
+
+/// Stopping, and carrying on afterwards.
+pub mod restart {
+    use super::*;
+
+    /// The startd follows SIGTERM with SIGKILL after a second. The last reading may take this
+    /// long, and writing the last ads this long again.
+    pub const LAST_STEP: Duration = millis(120);
+    /// How often the state file is saved. A monitor that is killed loses what came after, though
+    /// never a peak.
+    pub const SAVE: Duration = seconds(30);
+    pub const SAVE_WITH_YOUNG_JOBS: Duration = seconds(5);
+    /// A saved job that has not been found again by then has ended.
+    pub const KEEP_SAVED_JOBS: Duration = seconds(300);
+    /// How long a new monitor waits for the process that stayed behind to save its totals.
+    pub const WAIT_FOR_SUCCESSOR: Duration = seconds(2);
+}
+
+// Constants that must stay below others.
+const _: () = {
+    const fn below(shorter: Duration, longer: Duration) -> bool {
+        shorter.as_millis() < longer.as_millis()
+    }
+    assert!(below(polling::RESTING, sharing::WAIT_FOR_WEIGHTS));
+    assert!(below(polling::RESTING, samples::STALE_CARD));
+    assert!(below(polling::ENERGY, samples::WIDEST_ENERGY_GAP));
+    assert!(below(samples::MOST_LAG, sharing::SHORTEST_UNREAD));
+    assert!(below(sharing::HIDDEN_AFTER, once::DIAGNOSE));
+    assert!(below(sharing::WAIT_FOR_WEIGHTS, sharing::STALE_JOB));
+    assert!(below(lookup::START_SLACK, delivery::FIRST_AD_AT_AGE));
+    assert!(below(delivery::ZERO_AFTER_PROGRAM, polling::QUICK_FOR));
+};
