@@ -1,6 +1,6 @@
 //! Finding the slot of a process, and falling back to device figures where that is impossible.
 
-use crate::pool::{Builder, PATIENCE, User};
+use crate::pool::{Builder, Delivery, PATIENCE, User, Version};
 use crate::work::*;
 
 #[test]
@@ -18,8 +18,8 @@ fn children_and_daemons_count_and_outsiders_and_impostors_do_not() {
     impostor.assert_own_figures(&pool);
 }
 
-#[test]
-fn renamed_slots_starter_logs_named_by_job_and_strict_evaluation() {
+both_ways!(renamed_slots_starter_logs_named_by_job_and_strict_evaluation);
+fn renamed_slots_starter_logs_named_by_job_and_strict_evaluation(delivery: Delivery) {
     let config = "SLOT_TYPE_1 = 100%
         NUM_SLOTS_TYPE_1 = 1
         SLOT_TYPE_1_PARTITIONABLE = true
@@ -27,14 +27,14 @@ fn renamed_slots_starter_logs_named_by_job_and_strict_evaluation() {
         STARTER_LOG_NAME_APPEND = JobId
         STARTD.STRICT_CLASSAD_EVALUATION = true
         GPU_DISCOVERY_EXTRA = -repeat 2";
-    let pool = ours("gpu 0").config(config).default_intervals().start();
+    let pool = ours("gpu 0").delivery(delivery).config(config).default_intervals().start();
     let works = [Work::steady(&pool, 0.2, 700, 40, ""), Work::steady(&pool, 0.6, 900, 40, "")];
     works.iter().for_each(|work| work.assert_own_figures(&pool));
     assert!(pool.history(works[0].job).get("LastRemoteHost").starts_with("a100_1_"));
 }
 
-#[test]
-fn a_second_startd_with_the_same_slot_names_is_kept_apart() {
+both_ways!(a_second_startd_with_the_same_slot_names_is_kept_apart);
+fn a_second_startd_with_the_same_slot_names_is_kept_apart(delivery: Delivery) {
     let second = r#"SECOND = $(STARTD)
         SECOND_ARGS = -local-name second
         DAEMON_LIST = $(DAEMON_LIST) SECOND
@@ -45,6 +45,7 @@ fn a_second_startd_with_the_same_slot_names_is_kept_apart() {
         SECOND.STARTD_CLAIM_ID_FILE = $(LOG)/.second_claim_id
         SECOND.EXECUTE = /var/lib/condor/second"#;
     let pool = ours("gpu 0")
+        .delivery(delivery)
         .config(second)
         .before_start("install -d -o condor /var/lib/condor/second")
         .start();
@@ -54,38 +55,70 @@ fn a_second_startd_with_the_same_slot_names_is_kept_apart() {
     second.assert_own_figures(&pool);
 }
 
-/// The startd's quotient begins up to an interval before the job, hence the short interval.
-fn falls_back_to_device_figures(pool: Builder, arguments: &str, reason: &str) {
-    let pool = with_arguments(pool, &format!("-interval 2s {arguments}")).start();
-    let job = pool.submit("gpu 0 0.5 2000; hold 60", "");
+/// A heavy job and then a light one on the same GPU, each with that GPU's figures over its own run.
+fn short_jobs_get_device_figures(pool: Builder, seconds: u32, reason: &str) {
+    let pool = pool.start();
+    let heavy = Work::steady(&pool, 0.9, 30000, seconds, "priority = 1");
+    let light = Work::steady(&pool, 0.2, 2000, seconds, "");
     let flagged = format!(
         r#"GPUsAttribution == "device" && regexp("{reason}", GPUsMonitorReason) && GPUsMemoryUsage > 0"#
     );
-    wait_for_slot(&pool, "slot1_1", &flagged);
-    let record = pool.wait_finished(job, PATIENCE);
-    assert_near(record.number("GPUsAverageUsage"), 0.5, 0.04);
-    assert_near(record.number("GPUsMemoryUsage"), 2000.0, 1.0);
-    assert_eq!(record.get("GPUsUsage"), "undefined");
+    wait_in_startd(&pool, "slot1_1", &flagged);
+    for (work, rate) in [(heavy, 0.9), (light, 0.2)] {
+        let outcome = work.outcome(&pool);
+        assert_near(outcome.usage, outcome.true_usage, 2.0 * rate / f64::from(seconds));
+        assert_near(outcome.peak, outcome.true_peak, 1.0);
+        assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
+    }
 }
 
-#[test]
-fn hidepid_gives_device_figures() {
-    falls_back_to_device_figures(ours("gpu 0").hidepid(), "", "hidepid");
+both_ways!(hidepid_gives_device_figures);
+fn hidepid_gives_device_figures(delivery: Delivery) {
+    let pool = ours("gpu 0").hidepid().delivery(delivery).default_intervals();
+    short_jobs_get_device_figures(pool, 20, "hidepid");
 }
 
+/// There a job's figures wait for an advertisement, so these come every 2 s.
 #[test]
-fn a_foreign_pid_namespace_gives_device_figures() {
-    falls_back_to_device_figures(ours("gpu 0 pid-offset=3000000"), "", "/proc does not show");
+fn hidepid_gives_device_figures_on_htcondor_23_9() {
+    short_jobs_get_device_figures(ours("gpu 0").hidepid().version(Version::V23_9), 20, "hidepid");
+}
+
+both_ways!(a_foreign_pid_namespace_gives_device_figures);
+fn a_foreign_pid_namespace_gives_device_figures(delivery: Delivery) {
+    let pool = ours("gpu 0 pid-offset=3000000").delivery(delivery).default_intervals();
+    short_jobs_get_device_figures(pool, 20, "/proc does not show");
 }
 
 #[test]
 fn a_driver_that_lists_no_processes_gives_device_figures() {
-    falls_back_to_device_figures(ours("gpu 0 lists=hidden"), "", "lists no process");
+    let pool = ours("gpu 0 lists=hidden").default_intervals();
+    short_jobs_get_device_figures(pool, 20, "lists no process");
 }
 
 #[test]
-fn per_job_off_gives_device_figures() {
-    falls_back_to_device_figures(ours("gpu 0"), "-per-job off", "^$");
+fn under_hidepid_a_job_of_seconds_has_figures_and_an_idle_gpu_gives_zeros() {
+    let pool = ours("gpu 0").hidepid().default_intervals().start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let busy = Work::steady(&pool, 0.8, 7000, 5, "");
+    let outcome = busy.outcome(&pool);
+    assert_near(outcome.usage, outcome.true_usage, 2.0 * 0.8 / 5.0);
+    assert_eq!(outcome.peak, Some(7000.0));
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 5", ""), PATIENCE)), ZEROS);
+}
+
+/// The startd's quotient begins up to an interval before the job, hence the short interval.
+#[test]
+fn per_job_off_leaves_device_figures_to_the_startd() {
+    let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off").start();
+    let job = pool.submit("gpu 0 0.5 2000; hold 60", "");
+    let flagged =
+        r#"GPUsAttribution == "device" && GPUsMonitorReason == "" && GPUsMemoryUsage > 0"#;
+    wait_for_slot(&pool, "slot1_1", flagged);
+    let record = pool.wait_finished(job, PATIENCE);
+    assert_near(record.number("GPUsAverageUsage"), 0.5, 0.04);
+    assert_near(record.number("GPUsMemoryUsage"), 2000.0, 1.0);
+    assert_eq!(record.get("GPUsUsage"), "undefined");
 }
 
 #[test]

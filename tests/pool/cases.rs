@@ -69,7 +69,7 @@ pub fn never_opens_its_gpu(pool: Builder) -> Vec<Outcome> {
     let pool = pool.world("gpu 0").config(SHARED).start();
     let heavy = Work::steady(&pool, 0.8, 8000, 60, "");
     pool.wait_running(heavy.job);
-    let idle = Work::advertised(&pool, "hold 37");
+    let idle = Work::submit(&pool, "hold 37", "", 0.0, 0);
     vec![idle.outcome(&pool), heavy.outcome(&pool)]
 }
 
@@ -80,6 +80,15 @@ pub fn load_changes(pool: Builder) -> Vec<Outcome> {
     let works =
         [Work::submit(&pool, falling, "", 20.5, 6000), Work::submit(&pool, rising, "", 24.0, 2000)];
     works.iter().map(|work| work.outcome(&pool)).collect()
+}
+
+pub fn idle_start_after_unlisted_work(pool: Builder) -> Vec<Outcome> {
+    let pool = pool.world("gpu 0").start();
+    pool.wait_until("the monitor", PATIENCE, || pool.monitor_pid().is_some());
+    pool.world.set_in(3.0, "load 0 4000000 1 0 lists=none");
+    pool.world.set_in(8.0, "end 0 4000000");
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    vec![Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000).outcome(&pool)]
 }
 
 pub fn monitor_is_killed(pool: Builder) -> Vec<Outcome> {

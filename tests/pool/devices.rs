@@ -1,6 +1,6 @@
 //! Each id form and slot kind, with the real `condor_gpu_discovery`.
 
-use crate::pool::{PATIENCE, Version};
+use crate::pool::{Delivery, PATIENCE, Version};
 use crate::work::*;
 
 const TWO_REVERSED: &str = "gpu 0\ngpu 1\ncuda-order reverse";
@@ -8,7 +8,9 @@ const TWO_REVERSED: &str = "gpu 0\ngpu 1\ncuda-order reverse";
 /// The slots' own figures come from the device ads alone, so they show whether the ids match.
 fn two_jobs_on_two_gpus(discovery: &str, id_start: &str, slots: &str, version: Version) {
     let config = format!("GPU_DISCOVERY_EXTRA = {discovery}\n{slots}");
-    let pool = ours(TWO_REVERSED).version(version).config(&config).start();
+    // The ids reach the monitor by another route with each delivery, so each form takes both.
+    let delivery = if slots.is_empty() { Delivery::File } else { Delivery::Ad };
+    let pool = ours(TWO_REVERSED).version(version).delivery(delivery).config(&config).start();
     let works = [Work::steady(&pool, 0.8, 9000, 40, ""), Work::steady(&pool, 0.2, 1500, 40, "")];
     for (work, peak) in works.iter().zip([9000, 1500]) {
         pool.wait_running(work.job);
@@ -44,9 +46,9 @@ id_forms! {
     htcondor_23_9: "", "GPU-a0c0de", "", Version::V23_9;
 }
 
-#[test]
-fn two_mig_instances_and_a_whole_gpu_each_have_their_own_figures() {
-    let pool = ours("gpu 0\ngpu 1\nmig 1 2").default_intervals().start();
+both_ways!(two_mig_instances_and_a_whole_gpu_each_have_their_own_figures);
+fn two_mig_instances_and_a_whole_gpu_each_have_their_own_figures(delivery: Delivery) {
+    let pool = ours("gpu 0\ngpu 1\nmig 1 2").delivery(delivery).default_intervals().start();
     let works = [(0.8, 9000), (0.2, 1500), (0.5, 4000)]
         .map(|(usage, mib)| Work::steady(&pool, usage, mib, 40, ""));
     works.iter().for_each(|work| work.assert_own_figures(&pool));

@@ -1,7 +1,7 @@
 //! `-diagnose` and `-table` beside a real startd.
 
 use crate::fake::short_id;
-use crate::pool::{Monitor, Pool, User, Version};
+use crate::pool::{Delivery, Monitor, Pool, User, Version};
 use crate::work::*;
 use serde_json::Value;
 
@@ -23,9 +23,36 @@ fn assert_fails_with(pool: &Pool, expected: &[&str]) {
     assert!(code == 3 && expected.iter().all(|text| findings.contains(text)), "{code}\n{findings}");
 }
 
+/// Checks the result of the check named `delivery`, the way that it names, and its fix.
+#[track_caller]
+fn assert_delivery(pool: &Pool, result: &str, way: &str, fix: &str) {
+    wait_for_slot(pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let output = pool.run(User::Condor, "condor_gpu_monitor -diagnose -json");
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let mut checks = answer["checks"].as_array().unwrap().iter();
+    let check = checks.find(|check| check["check"] == "delivery");
+    let check = check.unwrap_or_else(|| panic!("no delivery check in {answer}"));
+    let says = |key: &str, text: &str| {
+        check[key].as_str().unwrap_or_default().to_lowercase().contains(&text.to_lowercase())
+    };
+    assert!(check["result"] == result && says("detail", way) && says("fix", fix), "{check}");
+}
+
+#[test]
+fn delivery_by_ad_is_a_warning_that_names_its_cause() {
+    for (pool, fix) in [
+        (ours("gpu 0").delivery(Delivery::Ad), "STARTER_NESTED_SCRATCH"),
+        (ours("gpu 0").version(Version::V23_9), "upgrade"),
+        (with_arguments(ours("gpu 0"), "-delivery ad"), "-delivery ad"),
+    ] {
+        assert_delivery(&pool.start(), "warn", "by ad", fix);
+    }
+}
+
 #[test]
 fn a_sound_node_passes_and_the_table_shows_its_job() {
     let pool = ours("gpu 0\ngpu 1").start();
+    assert_delivery(&pool, "pass", "by file", "");
     pool.submit("gpu 0 0.5 1234; mark loaded; hold 200", "");
     pool.wait_for_mark("loaded");
     assert_eq!(diagnose(&pool), (0, String::new()));

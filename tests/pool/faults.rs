@@ -1,7 +1,7 @@
 //! Driver faults, as a pool sees them.
 
 use crate::fake::short_id;
-use crate::pool::{PATIENCE, User};
+use crate::pool::{Delivery, PATIENCE, User};
 use crate::work::*;
 
 #[test]
@@ -55,7 +55,7 @@ fn a_driver_that_never_worked_shows_and_is_picked_up() {
 #[test]
 fn a_gpu_that_turns_up_late_does_not_override_job_figures() {
     let ids = format!("{0}, {1}, {1}", short_id(0), short_id(1));
-    let pool = ours("gpu 0\ngpu 1\nfault 1 * error:999").listed_gpus(&ids);
+    let pool = ours("gpu 0\ngpu 1\nfault 1 * error:999").listed_gpus(&ids).delivery(Delivery::Ad);
     let pool = with_arguments(pool, "-retry-max 2s -interval 2s").start();
     let early = pool.submit("gpu 0 0.5 100; hold 20", "");
     wait_for_slot(&pool, "slot1_1", "GPUsUsage > 0");
@@ -82,39 +82,56 @@ fn a_dead_monitors_figures_expire_and_a_changed_power_limit_shows() {
     assert_eq!(pool.slot("slot1").get(&later), "stale");
 }
 
-#[test]
-fn work_done_during_a_pause_is_unknown_and_not_zero() {
+both_ways!(work_done_during_a_pause_is_unknown_and_not_zero);
+fn work_done_during_a_pause_is_unknown_and_not_zero(delivery: Delivery) {
     let pool = with_arguments(ours("gpu 0"), "-interval 2s -pause-file /pool/marks/pause");
-    let pool = pool.default_intervals().start();
-    let script = "hold 12; mark pause; hold 3; gpu 0 1 5000; hold 60; release 0; rm /pool/marks/pause; hold 12";
-    let record = pool.wait_finished(pool.submit(script, ""), 2 * PATIENCE);
-    assert_eq!(
-        record.get("GPUsAverageUsage ?: GPUsUsage ?: GPUsMemoryUsage"),
-        "undefined",
-        "{}",
-        record.long()
-    );
-    let next = pool.wait_finished(Work::advertised(&pool, "hold 9").job, PATIENCE);
-    assert_eq!([next.get("GPUsUsage"), next.get("GPUsMemoryUsage")], ["0.0", "0"]);
+    let pool = pool.delivery(delivery).default_intervals().start();
+    let script = "hold 12; mark pause; hold 3; gpu 0 1 5000; hold 30; release 0; rm /pool/marks/pause; hold 12";
+    assert_eq!(figures(&pool.wait_finished(pool.submit(script, ""), PATIENCE)), UNKNOWN);
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
 }
 
-#[test]
-fn a_passing_fault_takes_the_zeros_only_from_the_jobs_on_its_own_gpu() {
-    let ids = format!("{0}, {0}, {1}", short_id(0), short_id(1));
-    let pool = with_arguments(ours("gpu 0\ngpu 1").listed_gpus(&ids), "-interval 5s").start();
+both_ways!(a_second_run_during_a_pause_keeps_nothing_of_the_first);
+fn a_second_run_during_a_pause_keeps_nothing_of_the_first(delivery: Delivery) {
+    let pool = with_arguments(ours("gpu 0"), "-pause-file /pool/marks/pause");
+    let pool = pool.delivery(delivery).default_intervals().start();
+    let script = "if [[ -e /pool/marks/pause ]]; then gpu 0 0.2 1000; hold 20
+        else gpu 0 0.9 7000; hold 20; exit 1; fi";
+    let job = pool.submit(script, "on_exit_hold = ExitCode != 0");
+    pool.wait_until("the first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
+    assert_near(pool.queued(job).number("GPUsUsage"), 0.9, 0.1);
+
+    pool.write("/pool/marks/pause", "");
+    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "paused""#);
+    pool.sh(User::Submitter, &format!("condor_release {}", job.0));
+    let record = pool.wait_finished(job, PATIENCE);
+    assert_eq!(record.get("NumJobStarts"), "2");
+    assert_eq!(figures(&record), UNKNOWN);
+}
+
+both_ways!(only_a_gpu_that_goes_unread_costs_its_job_the_zeros);
+fn only_a_gpu_that_goes_unread_costs_its_job_the_zeros(delivery: Delivery) {
+    let ids = [0, 0, 1, 2].map(short_id).join(", ");
+    let pool = with_arguments(ours(&gpus(3)).listed_gpus(&ids), "-interval 5s");
+    let pool = pool.delivery(delivery).start();
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
-    let mut scripts = ["gpu 0 0.8 8000; hold 45", "hold 40", "hold 40"].into_iter();
-    let [_, beside, on_it] = [(); 3].map(|()| {
-        let job = pool.submit(scripts.next().unwrap(), "");
-        pool.wait_running(job);
-        job
-    });
-    assert_eq!(pool.queued(on_it).get("AssignedGPUs"), short_id(1));
-    wait_for_slot(&pool, "slot1_3", "GPUsUsage == 0 && time() - JobStart > 7");
+    let idle = "until [[ -e /pool/marks/over ]]; do hold 1; done";
+    let [_, beside, passing, unread] =
+        ["gpu 0 0.8 8000; hold 200", idle, idle, idle].map(|script| {
+            let job = pool.submit(script, "");
+            pool.wait_running(job);
+            job
+        });
+    let assigned = [beside, passing, unread].map(|job| pool.queued(job).get("AssignedGPUs"));
+    assert_eq!(assigned, [0, 1, 2].map(short_id));
+    wait_for_slot(&pool, "slot1_4", "GPUsUsage == 0");
+
     pool.world.set("fault 1 nvmlDeviceGetComputeRunningProcesses error:999");
     pool.world.set_in(2.0, "fault 1 * off");
-    let figures =
-        r#"join(" ", {unparse(GPUsAverageUsage), unparse(GPUsUsage), unparse(GPUsMemoryUsage)})"#;
-    assert_eq!(pool.wait_finished(beside, PATIENCE).get(figures), "0.0 0.0 0");
-    assert_eq!(pool.wait_finished(on_it, PATIENCE).get("GPUsUsage"), "undefined");
+    pool.world.set("fault 2 * error:999");
+    pool.world.set_in(20.0, "fault 2 * off");
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    pool.write("/pool/marks/over", "");
+    let records = [beside, passing, unread].map(|job| figures(&pool.wait_finished(job, PATIENCE)));
+    assert_eq!(records, [ZEROS, ZEROS, UNKNOWN]);
 }

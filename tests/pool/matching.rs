@@ -1,28 +1,26 @@
 //! Which slots the ads reach, and for how long.
 
 use crate::fake::now;
-use crate::pool::{PATIENCE, User, Version};
+use crate::pool::{Builder, Delivery, PATIENCE, User, Version};
 use crate::work::*;
 
-fn unused_gpus_read_zero(version: Version, discovery: &str) {
-    let pool = ours("gpu 0\ngpu 1\ngpu 2\nmig 2 2").version(version).head_start(3);
+fn unused_gpus_read_zero(pool: Builder, discovery: &str) {
+    let pool = pool.world("gpu 0\ngpu 1\ngpu 2\nmig 2 2").head_start(3);
     let pool = pool.config(&format!("GPU_DISCOVERY_EXTRA = {discovery}")).start();
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
-    let jobs = [1, 3, 0].map(|gpus| pool.submit("hold 15", &format!("request_gpus = {gpus}")));
-    let figures = r#"join(" ", {unparse(GPUsUsage), unparse(GPUsMemoryUsage)})"#;
-    let [one, three, none] = jobs.map(|job| pool.wait_finished(job, PATIENCE));
-    assert_eq!([one.get(figures), three.get(figures)], ["0.0 0"; 2]);
-    assert_eq!(none.get("GPUsUsage ?: GPUsMemoryUsage"), "undefined");
+    let jobs = [1, 3, 0].map(|gpus| pool.submit("hold 18", &format!("request_gpus = {gpus}")));
+    let records = jobs.map(|job| figures(&pool.wait_finished(job, PATIENCE)));
+    assert_eq!(records, [ZEROS, ZEROS, UNKNOWN]);
 }
 
-#[test]
-fn zeros_reach_idle_jobs_of_one_gpu_or_several_and_no_cpu_job() {
-    unused_gpus_read_zero(Version::V25, "-uuid");
+both_ways!(zeros_reach_idle_jobs_of_one_gpu_or_several_and_no_cpu_job);
+fn zeros_reach_idle_jobs_of_one_gpu_or_several_and_no_cpu_job(delivery: Delivery) {
+    unused_gpus_read_zero(ours("").delivery(delivery).default_intervals(), "-uuid");
 }
 
 #[test]
 fn zeros_reach_them_on_htcondor_23_9() {
-    unused_gpus_read_zero(Version::V23_9, "");
+    unused_gpus_read_zero(ours("").version(Version::V23_9), "");
 }
 
 #[test]
@@ -33,7 +31,7 @@ fn static_slots_may_be_named_like_dynamic_ones() {
         STARTD.STRICT_CLASSAD_EVALUATION = true
         GPU_DISCOVERY_EXTRA = -repeat 2"
     );
-    let pool = ours("gpu 0").config(&config).start();
+    let pool = ours("gpu 0").delivery(Delivery::Ad).config(&config).start();
     let works = [Work::steady(&pool, 0.2, 700, 40, ""), Work::steady(&pool, 0.6, 900, 40, "")];
     works.iter().for_each(|work| work.assert_own_figures(&pool));
     // What steers an ad stays out of the slots.
@@ -58,11 +56,10 @@ fn a_dead_monitors_job_figures_expire_and_get_no_job_held() {
     wait_for_slot(&pool, "slot1_2", "GPUsUsage == 0");
     pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
     for slot in ["slot1_1", "slot1_2"] {
-        let expired = r#"GPUsAttribution == "device" && GPUsIdleSeconds =?= undefined"#;
+        let expired = r#"GPUsAttribution == "device" && GPUsIdleSeconds =?= undefined
+            && (GPUsUsage ?: GPUsAverageUsage ?: GPUsMemoryUsage) =?= undefined"#;
         wait_for_slot(&pool, slot, expired);
     }
-    // The job that worked is not given the zeros of one that never did.
-    assert!(pool.slot("slot1_1").number("GPUsUsage").unwrap() > 0.0);
     assert_eq!(jobs.map(|job| pool.queued(job).get("JobStatus")), ["2"; 2]);
 }
 

@@ -1,14 +1,15 @@
 //! Each hard case under HTCondor's default update intervals, and the stock monitor beside it.
 
 use crate::cases;
-use crate::pool::{Builder, Monitor, PATIENCE, Pool, User};
+use crate::pool::{Builder, Delivery, Monitor, PATIENCE, Pool, User};
 use crate::work::*;
 
 macro_rules! cases {
     ($($name:ident: $title:literal,)+) => {
-        $(#[test]
-        fn $name() {
-            cases::$name(ours("").default_intervals()).iter().for_each(Outcome::assert_true);
+        $(both_ways!($name);
+        fn $name(delivery: Delivery) {
+            let pool = ours("").delivery(delivery).default_intervals();
+            cases::$name(pool).iter().for_each(Outcome::assert_true);
         })+
 
         const CASES: &[(&str, fn(Builder) -> Vec<Outcome>)] = &[$(($title, cases::$name)),+];
@@ -25,6 +26,7 @@ cases! {
     two_gpus_and_a_neighbour: "Two-GPU job; a neighbour comes and goes",
     never_opens_its_gpu: "Job that never opens its shared GPU",
     load_changes: "Job whose load falls",
+    idle_start_after_unlisted_work: "Job that idles first, after work by no listed process",
     monitor_is_killed: "Monitor killed mid-job",
 }
 
@@ -133,19 +135,4 @@ fn energy_is_split_between_the_jobs_on_a_gpu() {
     assert!((45.0 * 168.0..=62.0 * 168.0).contains(&heavy), "{heavy}");
     assert!((45.0 * 42.0..=66.0 * 42.0).contains(&light), "{light}");
     assert!(heavy + light <= 62.0 * 210.0);
-}
-
-#[test]
-fn a_restart_without_the_state_file_does_no_harm() {
-    let pool = ours("gpu 0").start();
-    let work =
-        Work::submit(&pool, "gpu 0 0.5 1000; hold 10; mark running; hold 35", "", 22.5, 1000);
-    pool.wait_for_mark("running");
-    let monitor = pool.monitor_pid().unwrap();
-    pool.sh(
-        User::Root,
-        &format!("kill -9 {monitor}; rm /var/log/condor/.condor_gpu_monitor.state"),
-    );
-    work.assert_own_figures(&pool);
-    assert!(pool.monitor_pid().is_some_and(|pid| pid != monitor));
 }

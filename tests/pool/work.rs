@@ -1,12 +1,39 @@
 //! Jobs whose true figures are known, and what HTCondor recorded for them.
 
-use crate::pool::{Builder, Job, PATIENCE, Pool};
+use crate::pool::{Ad, Builder, Job, PATIENCE, Pool};
 
 pub const USAGE_TOLERANCE: f64 = 0.03;
+
+/// What [`figures`] gives for a job that never opened its GPU, and for one that was not measured.
+pub const ZEROS: &str = "0.0 0.0 0";
+pub const UNKNOWN: &str = "undefined undefined undefined";
+
+/// Makes the tests `NAME::by_file` and `NAME::by_ad` of a function that takes a `Delivery`.
+macro_rules! both_ways {
+    ($name:ident) => {
+        mod $name {
+            #[test]
+            fn by_file() {
+                super::$name(crate::pool::Delivery::File);
+            }
+
+            #[test]
+            fn by_ad() {
+                super::$name(crate::pool::Delivery::Ad);
+            }
+        }
+    };
+}
+pub(crate) use both_ways;
 
 /// A pool with our monitor and the shipped configuration.
 pub fn ours(world: &str) -> Builder {
     Pool::builder().world(world).config_file("90-gpu-monitor.conf")
+}
+
+/// A world of that many plain GPUs.
+pub fn gpus(count: usize) -> String {
+    (0..count).map(|n| format!("gpu {n}\n")).collect()
 }
 
 pub fn with_arguments(pool: Builder, arguments: &str) -> Builder {
@@ -55,20 +82,6 @@ impl Work {
         Self::submit(pool, &script, extra, usage * f64::from(seconds), mib)
     }
 
-    /// A job that uses no GPU, and whose slot was advertised after its starter had reported in.
-    /// HTCondor sometimes loses that race, and another job is then submitted.
-    pub fn advertised(pool: &Pool, script: &str) -> Self {
-        let attempt = |n: u32| {
-            let won = format!("[[ -e ../htcondor/.update.ad ]] && mark won{n}");
-            let script =
-                format!("hold 3; {won} || {{ mark raced{n}; exit; }}; mark raced{n}; {script}");
-            let work = Self::submit(pool, &script, "", 0.0, 0);
-            pool.wait_for_mark(&format!("raced{n}"));
-            (!pool.read(&format!("/pool/marks/won{n}")).is_empty()).then_some(work)
-        };
-        (0..4).find_map(attempt).expect("the slot was never advertised in time")
-    }
-
     pub fn outcome(&self, pool: &Pool) -> Outcome {
         let record = pool.wait_finished(self.job, 3 * PATIENCE);
         let run_time: f64 = pool.job_output(self.job).trim().parse().expect("the job's run time");
@@ -97,10 +110,27 @@ impl Outcome {
     }
 }
 
+/// `GPUsAverageUsage`, `GPUsUsage` and `GPUsMemoryUsage`, as written in a job's record.
+pub fn figures(record: &Ad) -> String {
+    ["GPUsAverageUsage", "GPUsUsage", "GPUsMemoryUsage"].map(|name| record.get(name)).join(" ")
+}
+
 #[track_caller]
 pub fn assert_near(value: Option<f64>, truth: f64, tolerance: f64) {
     let near = value.is_some_and(|value| (value - truth).abs() <= tolerance);
     assert!(near, "{value:?} is not within {tolerance} of {truth}");
+}
+
+/// Waits until the startd's own copy of a slot satisfies `expression`.
+#[track_caller]
+pub fn wait_in_startd(pool: &Pool, slot: &str, expression: &str) {
+    pool.wait_until(expression, PATIENCE, || pool.slot_in_startd(slot).get(expression) == "true");
+}
+
+/// The tag of each ad that the startd has logged with these words, under `D_CRON:2`.
+pub fn logged_tags(pool: &Pool, words: &str) -> Vec<String> {
+    let tag = |line: &str| Some(line.split_once("GPUs_MONITOR.")?.1.split('\'').next()?.to_owned());
+    pool.log("StartLog").lines().filter(|line| line.contains(words)).filter_map(tag).collect()
 }
 
 /// Waits until the collector's copy of a slot satisfies `expression`.

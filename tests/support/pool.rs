@@ -19,7 +19,8 @@ use super::fake::{self, Build, World};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
-const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
+pub const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
+pub const BUILT_MONITOR: &str = env!("CARGO_BIN_EXE_condor_gpu_monitor");
 const FAST_UPDATES: &str = "UPDATE_INTERVAL = 2
 STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 2
@@ -49,6 +50,15 @@ pub enum Monitor {
     None,
 }
 
+/// How a job's figures can reach its starter, in a pool that root runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    /// With the nested scratch folder, which is the default on HTCondor 25.
+    File,
+    /// Without it.
+    Ad,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum User {
     Root,
@@ -70,6 +80,8 @@ pub struct Builder {
     config: String,
     default_intervals: bool,
     hidepid: bool,
+    personal: bool,
+    program: Option<PathBuf>,
     hooks: Vec<String>,
     head_start: u64,
 }
@@ -122,6 +134,30 @@ impl Builder {
         self
     }
 
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        match delivery {
+            Delivery::File => self,
+            Delivery::Ad => self.config("STARTER_NESTED_SCRATCH = false"),
+        }
+    }
+
+    /// Runs the daemons as the user who submits the jobs, as a glidein does, and not as root.
+    pub fn personal(mut self) -> Self {
+        self.personal = true;
+        self.before_start("chown -R submitter /run/{,lock/}condor /var/{lib,log,spool}/condor")
+    }
+
+    /// Installs another build of the monitor than this package's.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.program = Some(path.into());
+        self
+    }
+
+    /// Has the collector log what [`Pool::collector_updates`] counts.
+    pub fn count_collector_updates(self) -> Self {
+        self.config("COLLECTOR_DEBUG = D_COMMAND:2")
+    }
+
     /// Runs a shell command as root once the pool is configured, before its daemons start.
     pub fn before_start(mut self, command: &str) -> Self {
         self.hooks.push(command.into());
@@ -144,7 +180,8 @@ impl Builder {
         for hook in &self.hooks {
             pool.sh(User::Root, hook);
         }
-        pool.sh(User::Root, "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1");
+        let owner = if self.personal { User::Submitter } else { User::Root };
+        pool.sh(owner, "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1");
         pool.wait_until("the daemons to start", PATIENCE, || {
             let check = "condor_status -af Name | grep -q . && condor_q";
             pool.run(User::Submitter, check).status.success()
@@ -163,7 +200,7 @@ impl Builder {
             None => "use feature : GPUs\n".into(),
         };
         if self.monitor != Monitor::Stock {
-            pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), MONITOR);
+            pool.copy_in(self.program.as_deref().unwrap_or(Path::new(BUILT_MONITOR)), MONITOR);
         }
         match self.monitor {
             Monitor::Ours => base += &format!("GPU_MONITOR = {MONITOR}\n"),
@@ -292,25 +329,32 @@ impl Pool {
     /// Submits a script for `tests/pool/job.sh`. The job asks for one GPU unless `extra`, which
     /// holds more submit commands, says otherwise.
     pub fn submit(&self, script: &str, extra: &str) -> Job {
+        self.submit_all(&[script], extra)
+    }
+
+    /// Like [`Pool::submit`], for one cluster with a job for each script.
+    pub fn submit_all(&self, scripts: &[impl AsRef<str>], extra: &str) -> Job {
         let number = self.submissions.fetch_add(1, Ordering::Relaxed);
-        let stem = format!("/pool/jobs/submission-{number}");
-        self.write(&format!("{stem}.sh"), script);
+        let (stem, count) = (format!("/pool/jobs/submission-{number}"), scripts.len());
+        for (index, script) in scripts.iter().enumerate() {
+            self.write(&format!("{stem}.{index}.sh"), script.as_ref());
+        }
         self.write(
             &format!("{stem}.sub"),
             &format!(
                 "executable = /pool/job.sh
-                 arguments = {stem}.sh
+                 arguments = {stem}.$(Process).sh
                  transfer_executable = false
                  should_transfer_files = yes
                  initialdir = /pool/jobs
                  log = $(Cluster).log
-                 output = $(Cluster).out
-                 error = $(Cluster).err
+                 output = $(Cluster).$(Process).out
+                 error = $(Cluster).$(Process).err
                  request_gpus = 1
                  request_memory = 128MB
                  request_disk = 1MB
                  {extra}
-                 queue\n"
+                 queue {count}\n"
             ),
         );
         let ids = self.sh(User::Submitter, &format!("condor_submit -terse {stem}.sub"));
@@ -375,6 +419,12 @@ impl Pool {
         self.query(&format!(r#"condor_status -constraint 'splitSlotName(Name)[0] == "{name}"'"#))
     }
 
+    /// The same ad as the startd holds it now, which the collector may not see for minutes.
+    pub fn slot_in_startd(&self, name: &str) -> Ad<'_> {
+        let direct = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
+        self.query(&format!("{} {direct}", self.slot(name).command))
+    }
+
     /// The ads of any command that takes `-af` and `-long`.
     pub fn query(&self, command: &str) -> Ad<'_> {
         Ad { pool: self, command: command.into() }
@@ -386,7 +436,25 @@ impl Pool {
 
     /// What a finished job wrote to stdout.
     pub fn job_output(&self, job: Job) -> String {
-        self.read(&format!("/pool/jobs/{}.out", job.0))
+        self.output_of(job, 0)
+    }
+
+    /// The same for one job of a cluster.
+    pub fn output_of(&self, cluster: Job, index: usize) -> String {
+        self.read(&format!("/pool/jobs/{}.{index}.out", cluster.0))
+    }
+
+    /// The path of each running job's `.update.ad`, in a pool with the nested scratch folder.
+    pub fn update_files(&self) -> Vec<String> {
+        let found = self.run(User::Root, "ls /var/lib/condor/execute/dir_*/htcondor/.update.ad");
+        String::from_utf8_lossy(&found.stdout).lines().map(String::from).collect()
+    }
+
+    /// How many slot ads the collector has received.
+    pub fn collector_updates(&self) -> usize {
+        let is_update =
+            |line: &&str| line.contains("Calling HandleReq") && line.contains("UPDATE_STARTD_AD");
+        self.log("CollectorLog").lines().filter(is_update).count()
     }
 
     /// A daemon's log, such as `StartLog`.
@@ -401,6 +469,17 @@ impl Pool {
     /// The monitor that the startd runs now, whichever program it is.
     pub fn monitor_pid(&self) -> Option<u32> {
         self.oldest(&format!("-P {} -f GPUs_MONITOR", self.startd_pid()?))
+    }
+
+    /// The process that a stopped monitor leaves behind for its running jobs.
+    pub fn successor_pid(&self) -> Option<u32> {
+        // The brackets keep the pattern from matching the command that holds it.
+        self.oldest("-f '[-]-successor'")
+    }
+
+    /// A process, of any monitor, that may hold the driver.
+    pub fn worker_pid(&self) -> Option<u32> {
+        self.oldest("--runstates D,R,S,T --exact gpu_mon_worker")
     }
 
     fn oldest(&self, pattern: &str) -> Option<u32> {
@@ -421,7 +500,8 @@ impl Pool {
     fn print_tails(&self) {
         let tails = "cd /var/log/condor
             tail -n 40 StartLog
-            tail -n 12 Master* SchedLog ShadowLog StarterLog.slot* /pool/gpu/world /pool/jobs/*.{log,err}";
+            tail -n 12 Master* SchedLog ShadowLog GPUMonitorLog /pool/gpu/world /pool/jobs/*.log
+            tail -n 12 $(ls StarterLog.slot* | head -n 8) $(find /pool/jobs -name '*.err' -size +0)";
         let output = self.run(User::Root, tails);
         eprintln!("==> StartLog <==");
         eprintln!("{}", String::from_utf8_lossy(&output.stdout));

@@ -1,0 +1,80 @@
+//! A monitor that ends in mid-job under a startd that runs on.
+
+use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User};
+use crate::work::*;
+use std::process::{Command, Stdio};
+
+/// The peak comes before the mark, so only the state file can carry it past a restart.
+const EARLY_PEAK: &str = "gpu 0 0.5 9000; hold 12; gpu 0 0.5 1000; hold 3; mark past-peak; hold 50";
+
+fn terminate_monitor(pool: &Pool) -> u32 {
+    let monitor = pool.monitor_pid().unwrap();
+    pool.sh(User::Root, &format!("kill {monitor}"));
+    pool.wait_until("the monitor to end", PATIENCE, || pool.monitor_pid() != Some(monitor));
+    monitor
+}
+
+both_ways!(stopped_by_hand_it_leaves_nothing_behind_and_no_usage);
+fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage(delivery: Delivery) {
+    let pool = ours("gpu 0").config("STARTD_CRON_GPUs_MONITOR_PERIOD = 600");
+    let pool = pool.delivery(delivery).default_intervals().start();
+    let job =
+        pool.submit("gpu 0 0.1 500; hold 15; mark running; hold 3; gpu 0 1 9000; hold 25", "");
+    pool.wait_for_mark("running");
+    terminate_monitor(&pool);
+    pool.wait_until("its worker to end", 5, || pool.worker_pid().is_none());
+    assert_eq!(pool.successor_pid(), None);
+    assert_eq!(pool.wait_finished(job, PATIENCE).get("GPUsUsage"), "undefined");
+    assert_eq!(pool.monitor_pid(), None);
+}
+
+#[test]
+fn restarted_by_hand_it_keeps_a_jobs_totals() {
+    let pool = ours("gpu 0").default_intervals().start();
+    let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
+    pool.wait_for_mark("past-peak");
+    terminate_monitor(&pool);
+    work.assert_own_figures(&pool);
+}
+
+both_ways!(without_the_state_file_part_of_a_run_does_not_pass_for_the_whole);
+fn without_the_state_file_part_of_a_run_does_not_pass_for_the_whole(delivery: Delivery) {
+    let pool = ours("gpu 0").delivery(delivery).default_intervals().start();
+    let script = "gpu 0 0.5 1000; hold 12; mark running; hold 33";
+    let work = Work::submit(&pool, script, "", 22.5, 1000);
+    pool.wait_for_mark("running");
+    let monitor = pool.monitor_pid().unwrap();
+    let state = "/var/log/condor/.condor_gpu_monitor.state";
+    pool.sh(User::Root, &format!("kill -9 {monitor}; rm {state}"));
+    work.outcome(&pool).assert_true();
+    assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
+    assert!(pool.monitor_pid().is_some_and(|pid| pid != monitor));
+}
+
+fn first_release() -> String {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pool/first-release.sh");
+    let output = Command::new(script).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", output.status);
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+both_ways!(an_upgrade_from_the_first_release_in_mid_job);
+fn an_upgrade_from_the_first_release_in_mid_job(delivery: Delivery) {
+    let pool = ours("gpu 0\ngpu 1").program(first_release());
+    let pool = pool.delivery(delivery).default_intervals().start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
+    pool.wait_for_mark("past-peak");
+    pool.copy_in(BUILT_MONITOR, &format!("{MONITOR}.new"));
+    pool.sh(User::Root, &format!("mv {MONITOR}.new {MONITOR}"));
+    terminate_monitor(&pool);
+
+    // Only the new program sets this.
+    let way = if delivery == Delivery::File { "file" } else { "ad" };
+    wait_in_startd(&pool, "slot1_1", &format!(r#"GPUsJobDelivery == "{way}""#));
+    // The old program's ads are still in the startd, and must not give this job their zeros.
+    let brief = pool.wait_finished(pool.submit("gpu 0 0.9 4000; hold 2", ""), PATIENCE);
+    assert!(brief.number("GPUsMemoryUsage").is_none_or(|mib| mib == 4000.0), "{}", brief.long());
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
+    work.assert_own_figures(&pool);
+}
