@@ -1,18 +1,25 @@
 //! What a monitor costs a node: `cargo bench --bench cost [-- SCENARIO... WARM_UP MEASURE]`.
 //!
-//! The scenarios are `node`, `mig` and `scale`, by default all. The two numbers are seconds.
-//! `node` and `mig` run real HTCondor pools, and need root.
+//! The scenarios are `node`, `mig`, `stream`, `cpu` and `scale`, by default all. The two numbers
+//! are seconds. All but `scale` run real HTCondor pools, and need root.
 
 #[path = "../../tests/support/fake.rs"]
 mod fake;
 #[path = "../../tests/support/pool.rs"]
 mod pool;
 
-mod pools;
+mod load;
+mod measure;
 mod scale;
+mod scenarios;
+mod table;
 mod usage;
 
+use measure::{Periods, YOUTH};
 use std::time::Duration;
+
+/// About how long the pools take to start their jobs.
+const POOL_START: Duration = Duration::from_secs(60);
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -21,20 +28,29 @@ fn main() {
         return;
     }
     let mut seconds = arguments.iter().filter_map(|argument| argument.parse().ok());
-    // Jobs count as young for five minutes, and the startd advertises all slots every five.
+    // Jobs are steady after ten minutes, and the startd advertises all slots every five.
     let [warm_up, measure] =
         [600, 600].map(|default| Duration::from_secs(seconds.next().unwrap_or(default)));
-    let named = |scenario: &str| arguments.iter().any(|argument| argument == scenario);
-    let wanted = |scenario| named(scenario) || !["node", "mig", "scale"].into_iter().any(named);
+    let periods = Periods { warm_up, measure };
+
+    let mut scenarios = scenarios::all();
+    let named = |name: &str| arguments.iter().any(|argument| argument == name);
+    let all = !named("scale") && !scenarios.iter().any(|scenario| named(scenario.name));
+    scenarios.retain(|scenario| all || named(scenario.name));
 
     std::thread::scope(|scope| {
-        let node = wanted("node").then(|| scope.spawn(|| pools::node(warm_up, measure)));
-        let mig = wanted("mig").then(|| scope.spawn(|| pools::mig(warm_up, measure)));
-        for table in [node, mig].into_iter().flatten() {
-            println!("{}", table.join().expect("a pool failed"));
+        let runs: Vec<_> =
+            scenarios.iter().map(|scenario| scope.spawn(move || scenario.run(periods))).collect();
+        let scale = (all || named("scale")).then(|| {
+            // No rate is measured between the jobs' youth and the end of the warm-up.
+            if !runs.is_empty() {
+                std::thread::sleep(POOL_START + warm_up.min(YOUTH));
+            }
+            scale::table()
+        });
+        for run in runs {
+            println!("{}", run.join().expect("a pool failed"));
         }
+        scale.iter().for_each(|table| println!("{table}"));
     });
-    if wanted("scale") {
-        println!("{}", scale::table());
-    }
 }

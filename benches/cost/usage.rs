@@ -27,6 +27,32 @@ fn family(proc: &Path, pid: u32) -> Vec<u32> {
     pids.filter(|&other| other == pid || stat_field(proc, other, 1) == Some(pid)).collect()
 }
 
+/// The milliseconds in a pair of `stat`'s user and system times.
+fn stat_ms(proc: &Path, pid: u32, first: usize) -> f64 {
+    let ticks: u32 = [first, first + 1].iter().filter_map(|&at| stat_field(proc, pid, at)).sum();
+    f64::from(ticks) * 1000.0 / rustix::param::clock_ticks_per_second() as f64
+}
+
+/// All the CPU that a process and its children have used. A child is counted by itself while it
+/// lives and in its parent's total once reaped, so none is missed for being brief, or counted twice.
+fn family_cpu_ms(proc: &Path, pid: u32) -> f64 {
+    const OWN: usize = 11;
+    const REAPED: usize = 13;
+    let own = |pid| {
+        // The precise figure is for the main thread only.
+        let precise = Usage::of(proc, pid).map_or(0.0, |usage| usage.cpu_ms);
+        precise.max(stat_ms(proc, pid, OWN))
+    };
+    loop {
+        let members = family(proc, pid);
+        let total = members.iter().map(|&pid| own(pid) + stat_ms(proc, pid, REAPED)).sum();
+        // A child that was reaped meanwhile may be in the sum twice, or not at all.
+        if family(proc, pid) == members {
+            return total;
+        }
+    }
+}
+
 impl Usage {
     /// `None` if the process has ended. CPU is to the nanosecond, where `stat` has only ticks.
     pub fn of(proc: &Path, pid: u32) -> Option<Self> {
@@ -49,11 +75,14 @@ pub struct Meter<'a> {
     /// Each process's first and last reading.
     seen: std::collections::BTreeMap<u32, (Usage, Usage)>,
     present: Usage,
+    cpu_ms_at_start: f64,
 }
 
 impl<'a> Meter<'a> {
     pub fn start(proc: &'a Path, monitor: Option<u32>) -> Self {
-        let mut meter = Self { proc, monitor, seen: Default::default(), present: Usage::default() };
+        let cpu_ms_at_start = monitor.map_or(0.0, |pid| family_cpu_ms(proc, pid));
+        let (seen, present) = Default::default();
+        let mut meter = Self { proc, monitor, seen, present, cpu_ms_at_start };
         meter.read();
         meter.seen.values_mut().for_each(|(first, last)| *first = *last);
         meter
@@ -72,13 +101,12 @@ impl<'a> Meter<'a> {
 
     /// CPU and wake-ups a minute since the start, and the memory now.
     pub fn rates(&self, minutes: f64) -> Usage {
-        let rate = |value: fn(&Usage) -> f64| {
-            self.seen.values().fold(0.0, |sum, (first, last)| sum + value(last) - value(first))
-                / minutes
-        };
+        let cpu_ms = self.monitor.map_or(0.0, |pid| family_cpu_ms(self.proc, pid));
+        assert!(cpu_ms >= self.cpu_ms_at_start, "the monitor has ended");
+        let wakeups = self.seen.values().map(|(first, last)| last.wakeups - first.wakeups);
         Usage {
-            cpu_ms: rate(|usage| usage.cpu_ms),
-            wakeups: rate(|usage| usage.wakeups),
+            cpu_ms: (cpu_ms - self.cpu_ms_at_start) / minutes,
+            wakeups: wakeups.fold(0.0, |sum, count| sum + count) / minutes,
             ..self.present
         }
     }
