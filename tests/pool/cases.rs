@@ -83,12 +83,17 @@ pub fn load_changes(pool: Builder) -> Vec<Outcome> {
 }
 
 pub fn idle_start_after_unlisted_work(pool: Builder) -> Vec<Outcome> {
-    let pool = pool.world("gpu 0").start();
-    pool.wait_until("the monitor", PATIENCE, || pool.monitor_pid().is_some());
-    pool.world.set_in(3.0, "load 0 4000000 1 0 lists=none");
-    pool.world.set_in(8.0, "end 0 4000000");
-    std::thread::sleep(std::time::Duration::from_secs(20));
-    vec![Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000).outcome(&pool)]
+    let pool = pool.world("gpu 0\ngpu 1").start();
+    // A young job on the other GPU has the monitor poll often enough to notice 5 s of work.
+    pool.submit("gpu 0 0.5 100; mark neighbour; hold 200", "");
+    pool.wait_for_mark("neighbour");
+    pool.world.set_in(2.0, "load 1 4000000 1 0 lists=none");
+    pool.world.set_in(7.0, "end 1 4000000");
+    std::thread::sleep(std::time::Duration::from_secs(13));
+    let work = Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000);
+    let outcome = work.outcome(&pool);
+    assert_eq!(pool.history(work.job).get("AssignedGPUs"), short_id(1));
+    vec![outcome]
 }
 
 pub fn monitor_is_killed(pool: Builder) -> Vec<Outcome> {

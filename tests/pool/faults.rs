@@ -1,7 +1,7 @@
 //! Driver faults, as a pool sees them.
 
 use crate::fake::short_id;
-use crate::pool::{Delivery, PATIENCE, User};
+use crate::pool::{Delivery, Job, PATIENCE, User};
 use crate::work::*;
 
 #[test]
@@ -93,20 +93,30 @@ fn work_done_during_a_pause_is_unknown_and_not_zero(delivery: Delivery) {
 
 both_ways!(a_second_run_during_a_pause_keeps_nothing_of_the_first);
 fn a_second_run_during_a_pause_keeps_nothing_of_the_first(delivery: Delivery) {
-    let pool = with_arguments(ours("gpu 0"), "-pause-file /pool/marks/pause");
+    let pool = with_arguments(ours(&gpus(2)), "-pause-file /pool/marks/pause");
     let pool = pool.delivery(delivery).default_intervals().start();
     let script = "if [[ -e /pool/marks/pause ]]; then gpu 0 0.2 1000; hold 20
         else gpu 0 0.9 7000; hold 20; exit 1; fi";
-    let job = pool.submit(script, "on_exit_hold = ExitCode != 0");
-    pool.wait_until("the first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
-    assert_near(pool.queued(job).number("GPUsUsage"), 0.9, 0.1);
-
+    let jobs = [(); 2].map(|()| pool.submit(script, "on_exit_hold = ExitCode != 0"));
+    for job in jobs {
+        pool.wait_until("a first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
+        assert_near(pool.queued(job).number("GPUsUsage"), 0.85, 0.1);
+    }
+    let run_again = |job: Job| {
+        wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "paused""#);
+        pool.sh(User::Submitter, &format!("condor_release {}", job.0));
+        let record = pool.wait_finished(job, PATIENCE);
+        assert_eq!(record.get("NumJobStarts"), "2");
+        assert_eq!(figures(&record), UNKNOWN);
+    };
     pool.write("/pool/marks/pause", "");
-    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "paused""#);
-    pool.sh(User::Submitter, &format!("condor_release {}", job.0));
-    let record = pool.wait_finished(job, PATIENCE);
-    assert_eq!(record.get("NumJobStarts"), "2");
-    assert_eq!(figures(&record), UNKNOWN);
+    run_again(jobs[0]);
+
+    // A monitor that starts paused has never read a GPU, and its startd has no ad for one.
+    let startd = pool.startd_pid();
+    pool.sh(User::Root, "condor_restart -fast -startd");
+    pool.wait_until("a new startd", PATIENCE, || ![None, startd].contains(&pool.startd_pid()));
+    run_again(jobs[1]);
 }
 
 both_ways!(only_a_gpu_that_goes_unread_costs_its_job_the_zeros);
