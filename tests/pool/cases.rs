@@ -69,7 +69,7 @@ pub fn never_opens_its_gpu(pool: Builder) -> Vec<Outcome> {
     let pool = pool.world("gpu 0").config(SHARED).start();
     let heavy = Work::steady(&pool, 0.8, 8000, 60, "");
     pool.wait_running(heavy.job);
-    let idle = Work::advertised(&pool, "hold 37");
+    let idle = Work::submit(&pool, "hold 37", "", 0.0, 0);
     vec![idle.outcome(&pool), heavy.outcome(&pool)]
 }
 
@@ -80,6 +80,20 @@ pub fn load_changes(pool: Builder) -> Vec<Outcome> {
     let works =
         [Work::submit(&pool, falling, "", 20.5, 6000), Work::submit(&pool, rising, "", 24.0, 2000)];
     works.iter().map(|work| work.outcome(&pool)).collect()
+}
+
+pub fn idle_start_after_unlisted_work(pool: Builder) -> Vec<Outcome> {
+    let pool = pool.world("gpu 0\ngpu 1").start();
+    // A young job on the other GPU has the monitor poll often enough to notice 5 s of work.
+    pool.submit("gpu 0 0.5 100; mark neighbour; hold 200", "");
+    pool.wait_for_mark("neighbour");
+    pool.world.set_in(2.0, "load 1 4000000 1 0 lists=none");
+    pool.world.set_in(7.0, "end 1 4000000");
+    std::thread::sleep(std::time::Duration::from_secs(13));
+    let work = Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000);
+    let outcome = work.outcome(&pool);
+    assert_eq!(pool.history(work.job).get("AssignedGPUs"), short_id(1));
+    vec![outcome]
 }
 
 pub fn monitor_is_killed(pool: Builder) -> Vec<Outcome> {
