@@ -276,7 +276,13 @@ impl Finder {
         }
         if self.startd.is_hidden() {
             self.recheck_slots_at = BootTime::NEVER;
-            self.slot_jobs.follow(slots, clock, &mut self.events);
+            let has_starter =
+                |ad: &SlotAd| self.jobs.values().any(|job| job.slot.as_ref() == Some(&ad.job.slot));
+            self.slot_jobs.follow(
+                slots.iter().filter(|ad| !has_starter(ad)),
+                clock,
+                &mut self.events,
+            );
         }
         let is_gpu_job =
             |event: &JobEvent| matches!(event, JobEvent::Described(_, info) if info.gpu_count > 0);
@@ -303,6 +309,7 @@ fn describe(job: &mut Job, info: JobInfo, start: BootTime, events: &mut Vec<JobE
         job.key.started = (start + Duration::from_millis(500)).min(job.found_at);
         events.push(JobEvent::Started { job: job.key, slot: None });
     }
+    job.slot = Some(info.slot.clone());
     job.stage = if info.gpu_count > 0 { Stage::AwaitingProgram } else { Stage::OfNoInterest };
     events.push(JobEvent::Described(job.key, info));
 }

@@ -16,9 +16,15 @@ impl SlotJobs {
         self.0.is_empty()
     }
 
-    pub fn follow(&mut self, slots: &[SlotAd], clock: &Clock, events: &mut Vec<JobEvent>) {
+    /// `slots` are those whose jobs are not known by their starters.
+    pub fn follow<'a>(
+        &mut self,
+        slots: impl Iterator<Item = &'a SlotAd>,
+        clock: &Clock,
+        events: &mut Vec<JobEvent>,
+    ) {
         let mut ended = std::mem::take(&mut self.0);
-        for ad in slots.iter().filter(|ad| ad.starter.is_none() && ad.job.gpu_count > 0) {
+        for ad in slots.filter(|ad| ad.starter.is_none() && ad.job.gpu_count > 0) {
             let Some(start) = ad.job.start else { continue };
             let name = (ad.job.slot.clone(), start.whole_seconds());
             let job = ended.remove(&name).unwrap_or_else(|| {

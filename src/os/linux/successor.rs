@@ -34,11 +34,13 @@ pub fn announce() -> io::Result<()> {
 /// Ends any that stayed behind for this startd, and gives it time to save its totals.
 pub fn dismiss(startd: u32) {
     let proc = Procfs::system();
-    // The name and user come first, since reading another's arguments can block.
+    // The name and user come first, since reading another's arguments can block. One that has
+    // only just started is still named after `/proc/self/exe`.
     let is_successor = |process: &Stat| {
-        process.name.as_bytes() == NAME.to_bytes()
+        [NAME.to_bytes(), b"exe"].contains(&process.name.as_bytes())
             && proc.real_uid(process.pid) == proc.real_uid("self")
-            && proc.words(process.pid, "cmdline").get(2) == Some(&startd.to_string())
+            && proc.words(process.pid, "cmdline").get(1..3)
+                == Some(&[FLAG.to_owned(), startd.to_string()])
     };
     let deadline = Instant::now() + WAIT_FOR_SUCCESSOR;
     for process in proc.all().into_iter().filter(is_successor) {
