@@ -274,7 +274,12 @@ impl Core {
         self.accounts.match_held_gpus();
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
-            wanted.then(|| self.accounts.slow_calls(card, now, self.settings.list_users))
+            let mut slow = self.accounts.slow_calls(card, now, self.settings.list_users);
+            // Energy that would fall due between two resting polls is read at the first.
+            if poll == Poll::Resting {
+                slow.energy = slow.energy.saturating_sub(polling::RESTING) + polling::NORMAL;
+            }
+            wanted.then_some(slow)
         };
         self.supervisor.poll(now, poll == Poll::Resting, &plan);
     }
