@@ -6,6 +6,7 @@
 use super::span::{Span, Timeline};
 use super::users::Users;
 use crate::model::{JobKey, Probe, Whose};
+use crate::tuning::samples::USUAL_GAP;
 use crate::tuning::sharing::{IDLE_NOISE, WAIT_FOR_WEIGHTS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -52,7 +53,11 @@ impl Settlement {
                 (sum(&is_job), sum(&may_be_job))
             }
             Parts::Together(users) if users.iter().any(may_be_job) => (Duration::ZERO, in_run.busy),
-            Parts::Unclaimed if may_hold => (Duration::ZERO, in_run.busy),
+            // The sample that spans a job's start may hold the last work of the job before it,
+            // and is laid up to one sample late.
+            Parts::Unclaimed if may_hold => {
+                (Duration::ZERO, self.timeline.after(job.started + 2 * USUAL_GAP).busy)
+            }
             Parts::Together(_) | Parts::Unclaimed => (Duration::ZERO, Duration::ZERO),
         };
         let busy = most.min(in_run.busy);
