@@ -1,29 +1,30 @@
-//! Properties of the core, on virtual time.
+//! The whole core on virtual time. Every test drives it through the simulated `node`.
 
-mod accounting;
-mod jobs;
+mod gpu;
+mod node;
+mod worker;
+
+mod records;
+mod samples;
+mod schedule;
+mod sharing;
+mod streams;
 mod supervision;
 
-use super::{Limits, Settings, Timing};
 use proptest::test_runner::{Config, RngSeed};
+use std::time::Duration;
 
-fn seeded() -> Config {
-    Config {
-        cases: 200,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-fn settings() -> Settings {
-    let retry = Limits { min: 1.0, max: 30.0 };
-    Settings {
-        timing: Timing { retry, call_timeout: 20.0, init_timeout: 120.0, rescan: 600.0 },
-        recent: 60.0,
-        per_job: true,
-        no_attribution: None,
-        list_users: true,
-        list_through_cuda: false,
-    }
+fn seconds(count: f64) -> Duration {
+    Duration::from_secs_f64(count)
+}
+
+#[track_caller]
+fn assert_near(figure: impl Into<Option<f64>>, truth: f64, within: f64) {
+    let figure = figure.into();
+    let is_near = figure.is_some_and(|figure| (figure - truth).abs() <= within);
+    assert!(is_near, "{figure:?} is not within {within} of {truth}");
 }

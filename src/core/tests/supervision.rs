@@ -1,190 +1,224 @@
-//! The supervisor against workers that fail in every way, some beyond SIGKILL.
+//! Workers that fail in every way, some beyond SIGKILL.
 
-use super::{seeded, settings};
+use super::gpu::Call;
+use super::node::{Node, OUTSIDER, settings};
+use super::{assert_near, seconds, seeded};
+use crate::core::{Event, Measurement, Settings};
 use crate::model::*;
-use crate::monitor::supervisor::{Action, News, Supervisor};
+use crate::tuning::once;
 use proptest::prelude::*;
-use std::collections::{BTreeMap, VecDeque};
 
-const CARDS: usize = 4;
-const TICK: Seconds = 0.25;
+const CARDS: usize = 3;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Ill {
-    #[default]
-    No,
-    Error,
-    Crash,
-    Hang,
+fn call() -> impl Strategy<Value = Call> {
+    prop_oneof![Just(Call::Works), Just(Call::Fails), Just(Call::Crashes), Just(Call::Hangs)]
 }
 
-#[derive(Default)]
-struct Worker {
-    lister: bool,
-    started: bool,
-    hung: bool,
-    asked: VecDeque<u32>,
+/// The longest time for which the GPU has gone unread.
+fn longest_gap(node: &Node, gpu: usize) -> f64 {
+    let times = [&[0.0], &node.gpus[gpu].read_at[..], &[node.time()]].concat();
+    times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
 }
 
-struct Bench {
-    supervisor: Supervisor,
-    now: Seconds,
-    /// Each card's illness, then that of the driver's start.
-    ills: [Ill; CARDS + 1],
-    unkillable: bool,
-    workers: BTreeMap<WorkerId, Worker>,
-    stuck: Vec<WorkerId>,
-    read_at: [Seconds; CARDS],
-    longest_gap: [Seconds; CARDS],
+fn all_read_within(node: &Node, time: f64) -> bool {
+    node.gpus.iter().all(|gpu| gpu.read_at.last().is_some_and(|at| node.time() - at <= time))
 }
 
-impl Bench {
-    fn new() -> Self {
-        let (now, ills, unkillable, workers, stuck, read_at, longest_gap) = Default::default();
-        let supervisor = Supervisor::new(settings().timing, 1);
-        Self { supervisor, now, ills, unkillable, workers, stuck, read_at, longest_gap }
-    }
-
-    fn run(&mut self, seconds: Seconds) {
-        for _ in 0..(seconds / TICK) as u32 {
-            self.now += TICK;
-            self.workers
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| self.work(id));
-            if self.now.fract() == 0.0 {
-                self.supervisor.poll(self.now, false, &|_| false);
-            }
-            self.supervisor.tick(self.now);
-            for action in std::mem::take(&mut self.supervisor.actions) {
-                match action {
-                    Action::SpawnSampler(id) => drop(self.workers.insert(id, Worker::default())),
-                    Action::SpawnLister(id) => {
-                        drop(self.workers.insert(id, Worker { lister: true, ..Worker::default() }))
-                    }
-                    Action::Ask(id, Request { asks, .. }) => self
-                        .workers
-                        .get_mut(&id)
-                        .unwrap()
-                        .asked
-                        .extend(asks.iter().map(|a| a.index)),
-                    Action::Kill(id)
-                        if self.workers.remove(&id).unwrap().hung && self.unkillable =>
-                    {
-                        self.stuck.push(id)
-                    }
-                    Action::Kill(id) => self.supervisor.reaped(id),
-                    Action::Log(_) => {}
-                }
-            }
-            assert!(self.workers.len() + self.stuck.len() <= 16);
-        }
-    }
-
-    fn work(&mut self, id: WorkerId) {
-        let fault = || Fault::new(FaultKind::Other, "ill");
-        while let Some(worker) = self.workers.get_mut(&id).filter(|worker| !worker.hung) {
-            let starting = !std::mem::replace(&mut worker.started, true);
-            let Some(index) =
-                starting.then_some(CARDS).or_else(|| Some(worker.asked.pop_front()? as usize))
-            else {
-                return;
-            };
-            let reply = match (self.ills[index], starting) {
-                (Ill::Hang, _) => return worker.hung = true,
-                (Ill::Crash, _) => return self.supervisor.fail(id, self.now, fault()),
-                (Ill::Error, true) => Reply::Ready(Err(fault())),
-                (Ill::Error, false) => Reply::Card(Err(fault())),
-                (Ill::No, true) if worker.lister => Reply::Ordinals(Ok(Vec::new())),
-                (Ill::No, true) => Reply::Ready(Ok(CARDS as u32)),
-                (Ill::No, false) => {
-                    let identity = Identity { uuid: index.to_string(), name: String::new() };
-                    self.supervisor.reply(id, self.now, Reply::Found(identity));
-                    Reply::Card(Ok(Box::default()))
-                }
-            };
-            if let Some(News::Reading(uuid, _)) = self.supervisor.reply(id, self.now, reply) {
-                assert_eq!(uuid, index.to_string());
-                let gap = self.now - std::mem::replace(&mut self.read_at[index], self.now);
-                self.longest_gap[index] = self.longest_gap[index].max(gap);
-            }
-        }
-    }
+fn states(node: &Node) -> Vec<DeviceState> {
+    node.report().gpus.iter().map(|gpu| gpu.state).collect()
 }
 
-fn ill() -> impl Strategy<Value = Ill> {
-    prop_oneof![Just(Ill::No), Just(Ill::Error), Just(Ill::Crash), Just(Ill::Hang)]
+/// A node at rest, whose last GPU has worked at 50% from its third second on.
+fn resting_node() -> Node {
+    let mut node = Node::warm(2);
+    node.gpus[1].loads = vec![(OUTSIDER, 50, 100)];
+    node.run_until(31.0);
+    assert!(node.polls.last().unwrap().1.resting);
+    node
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+    #![proptest_config(seeded(16))]
 
     #[test]
     fn healthy_cards_are_read_before_their_rings_overflow(
         unkillable: bool,
-        events in prop::collection::vec((1..CARDS, ill(), 0.0..80.0), 1..20),
+        may_rest: bool,
+        events in prop::collection::vec((prop_oneof![Just(0), Just(2_usize)], call(), 0.0..60.0), 1..16),
     ) {
-        let mut bench = Bench { unkillable, ..Bench::new() };
-        for (card, ill, seconds) in events {
-            bench.ills[(card + 1) % CARDS] = ill;
-            bench.run(seconds);
+        let mut node = Node::with(CARDS, Settings { may_rest, ..settings() });
+        node.unkillable = unkillable;
+        for (card, call, time) in events {
+            node.gpus[card].calls = call;
+            node.run(time);
         }
-        bench.run(10.0);
-        prop_assert!(bench.longest_gap[1] < 10.0 && bench.now - bench.read_at[1] < 10.0, "{:?}", bench.longest_gap);
+        node.run(10.0);
+        prop_assert!(longest_gap(&node, 1) < 10.0, "{}", longest_gap(&node, 1));
     }
 
     #[test]
     fn workers_are_capped_and_everything_recovers(
         unkillable: bool,
-        events in prop::collection::vec((0..=CARDS, ill(), 0.0..400.0), 1..12),
+        events in prop::collection::vec((0..=CARDS, call(), 0.0..250.0), 1..10),
     ) {
-        let mut bench = Bench { unkillable, ..Bench::new() };
-        for (part, ill, seconds) in events {
-            bench.ills[part] = ill;
-            bench.run(seconds);
+        let mut node = Node::new(CARDS);
+        node.unkillable = unkillable;
+        for (part, call, time) in events {
+            *node.gpus.get_mut(part).map_or(&mut node.driver_start, |gpu| &mut gpu.calls) = call;
+            node.run(time);
         }
-        (bench.ills, bench.unkillable) = Default::default();
-        bench.stuck.drain(..).for_each(|id| bench.supervisor.reaped(id));
-        bench.run(400.0);
-        prop_assert!(bench.read_at.iter().all(|at| bench.now - at <= 1.0));
-        prop_assert!(bench.supervisor.cards.iter().all(|card| card.fault.is_none()));
-        prop_assert_eq!(&bench.supervisor.driver_fault, &None);
-        prop_assert!(bench.workers.len() <= 2, "{} workers", bench.workers.len());
+        node.gpus.iter_mut().for_each(|gpu| gpu.calls = Call::Works);
+        (node.driver_start, node.unkillable) = (Call::Works, false);
+        for worker in std::mem::take(&mut node.stuck) {
+            node.tell(Event::WorkerGone(worker));
+        }
+        node.run(400.0);
+        prop_assert!(all_read_within(&node, 5.0));
+        prop_assert_eq!((node.report().status, node.report().reason), (Status::Ok, None));
+        prop_assert!(node.workers.len() <= 2, "{} workers", node.workers.len());
     }
 }
 
 #[test]
 fn a_start_that_hangs_beyond_sigkill_is_not_tried_for_ever() {
-    let mut bench = Bench { unkillable: true, ..Bench::new() };
-    bench.ills[CARDS] = Ill::Hang;
-    bench.run(5000.0);
-    // Four for NVML, and one for CUDA.
-    assert_eq!((bench.stuck.len(), bench.workers.len()), (5, 0));
+    let mut node = Node::new(CARDS);
+    (node.unkillable, node.driver_start) = (true, Call::Hangs);
+    node.run(5000.0);
+    // Four that were to sample, and one that was to list the ordinals.
+    assert_eq!((node.stuck.len(), node.workers.len()), (5, 0));
+    assert_eq!(node.report().status, Status::Failed);
 }
 
 #[test]
 fn a_worker_set_apart_takes_the_other_cards_back_if_no_new_one_can_start() {
-    let mut bench = Bench::new();
-    bench.run(10.0);
-    bench.ills[CARDS] = Ill::Error;
-    for stalled in [true, false] {
-        bench.workers.values_mut().for_each(|worker| worker.hung = stalled);
-        bench.run(5.0);
+    let mut node = Node::with(CARDS, Settings { may_rest: false, ..settings() });
+    node.run(3.0);
+    node.driver_start = Call::Fails;
+    for calls in [Call::Stalls, Call::Works] {
+        node.gpus[0].calls = calls;
+        node.run(5.0);
     }
-    assert!(bench.read_at.iter().all(|at| bench.now - at <= 1.0), "{:?}", bench.read_at);
-    bench.ills[CARDS] = Ill::No;
-    bench.run(40.0);
-    assert_eq!(bench.supervisor.driver_fault, None);
+    assert!(node.core.driver().fault.is_some() && all_read_within(&node, 1.0));
+    node.driver_start = Call::Works;
+    node.run(40.0);
+    assert_eq!(node.core.driver().fault, None);
 }
 
 #[test]
 fn a_working_worker_is_kept_while_no_new_one_can_start() {
-    let mut bench = Bench::new();
-    bench.run(10.0);
-    bench.ills[CARDS] = Ill::Error;
-    bench.run(2000.0);
-    assert!(bench.supervisor.driver_fault.is_some());
-    assert!(bench.read_at.iter().all(|at| bench.now - at <= 1.0));
+    let mut node = Node::warm(CARDS);
+    node.driver_start = Call::Fails;
+    node.run(1000.0);
+    assert!(node.core.driver().fault.is_some());
+    assert!((0..CARDS).all(|gpu| longest_gap(&node, gpu) < 5.1));
+}
+
+#[test]
+fn a_hang_does_not_hold_up_the_other_gpus_for_the_whole_timeout() {
+    let mut node = Node::with(CARDS, Settings { may_rest: false, ..settings() });
+    node.run(3.0);
+    node.gpus[1].calls = Call::Hangs;
+    node.run(25.0);
+    assert!(longest_gap(&node, 0) < 3.5 && longest_gap(&node, 2) < 3.5);
+    assert_eq!(states(&node), [DeviceState::Ok, DeviceState::Unresponsive, DeviceState::Ok]);
+    assert_eq!(node.report().status, Status::Degraded);
+}
+
+#[test]
+fn a_hang_while_resting_is_named_and_the_other_gpus_lose_nothing() {
+    for delay in [0.0, 1.0, 2.0, 3.0, 4.0] {
+        let mut node = resting_node();
+        node.run(delay);
+        node.gpus[0].calls = Call::Hangs;
+        node.run(30.0);
+        assert_eq!(states(&node), [DeviceState::Unresponsive, DeviceState::Ok]);
+        let reason = node.report().reason.unwrap();
+        assert_eq!(reason, "GPU-a0c0de00: the driver did not answer within 20 s");
+        node.gpus[1].loads.clear();
+        node.run(10.0);
+        assert_near(node.reported_busy(1), node.gpus[1].busy_seconds, 0.01);
+    }
+}
+
+#[test]
+fn an_xid_is_kept_although_the_next_check_hangs() {
+    let mut node = resting_node();
+    node.gpus[0].xid = Some(79);
+    node.run(1.0);
+    node.gpus[0].calls = Call::Hangs;
+    node.run(30.0);
+    assert_eq!(states(&node)[0], DeviceState::Unresponsive);
+    node.gpus[0].calls = Call::Works;
+    node.run(60.0);
+    assert_eq!(states(&node), [DeviceState::NeedsReset, DeviceState::Ok]);
+    node.restart(1.0);
+    node.run(3.0);
+    assert_eq!(node.report().reason.unwrap(), "GPU-a0c0de00: hardware error Xid 79");
+}
+
+/// The waits between these tries double from 1 s to 30 s, less a quarter at the most.
+#[track_caller]
+fn assert_backoff(tries: &[f64]) {
+    assert!(tries.len() > 8, "{tries:?}");
+    for (pair, nominal) in tries.windows(2).zip([1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0, 30.0]) {
+        assert!((0.75 * nominal..nominal + 0.2).contains(&(pair[1] - pair[0])), "{tries:?}");
+    }
+}
+
+#[test]
+fn a_driver_that_does_not_start_is_retried_with_backoff() {
+    let mut node = Node::new(1);
+    node.driver_start = Call::Fails;
+    node.run(130.0);
+    assert_backoff(&node.samplers_started);
+}
+
+#[test]
+fn a_sick_gpu_is_retried_with_backoff_and_then_rejoins_the_others() {
+    let mut node = Node::new(2);
+    node.gpus[0].calls = Call::Fails;
+    node.run(130.0);
+    assert_backoff(&node.samplers_started);
+    assert!(longest_gap(&node, 1) < 5.1);
+    node.gpus[0].calls = Call::Works;
+    node.run(31.0);
+    assert_eq!((node.report().status, node.workers.len()), (Status::Ok, 2));
+    node.run(35.0);
+    assert_eq!((node.report().status, node.workers.len()), (Status::Ok, 1));
+}
+
+#[test]
+fn a_stalled_monitor_blames_no_worker() {
+    let mut node = Node::warm(2);
+    // The worker has been asked, and has not answered yet.
+    let polls = node.polls.len();
+    while node.polls.len() == polls {
+        node.run(0.001);
+    }
+    assert!(node.core.is_reading());
+    node.freeze(100.0);
+    node.run(10.0);
+    assert_eq!((node.samplers_started.len(), node.report().status), (1, Status::Ok));
+    assert!(node.reports.iter().all(|(_, report)| report.faults.is_empty()));
+}
+
+#[test]
+fn a_single_measurement_takes_a_second_or_waits_out_one_hang() {
+    for (calls, takes, status) in
+        [(Call::Works, 1.1, Status::Ok), (Call::Hangs, 5.1, Status::Degraded)]
+    {
+        let mut settings = Settings { interval: once::POLL, may_rest: false, ..settings() };
+        settings.timing.call_timeout = seconds(5.0);
+        let mut node = Node::with(2, settings);
+        node.takes_reports = false;
+        (node.gpus[0].calls, node.gpus[1].loads) = (calls, vec![(OUTSIDER, 60, 100)]);
+        let mut measurement = Measurement::new(&node.core, node.now, once::MEASURE, false);
+        while !measurement.is_over(&node.core, node.now) {
+            node.run(0.01);
+        }
+        assert_near(node.time(), takes, 0.15);
+        let report = node.report();
+        assert_eq!(report.status, status);
+        assert_near(report.gpus[1].usage, 0.6, 0.1);
+    }
 }

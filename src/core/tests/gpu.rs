@@ -1,0 +1,157 @@
+//! A simulated GPU: what truly happens on it, and what its driver keeps of that.
+
+use super::seconds;
+use crate::model::*;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+pub const MIB: u64 = 1 << 20;
+pub const SAMPLE: f64 = 1.0 / 6.0;
+/// The pid of a process that the driver does not list.
+pub const UNLISTED: u32 = 0;
+
+/// A process's pid, percent and MiB.
+pub type Load = (u32, u32, u64);
+
+/// What becomes of a call to the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Call {
+    #[default]
+    Works,
+    Fails,
+    Crashes,
+    Hangs,
+    /// It returns once the driver works again.
+    Stalls,
+}
+
+pub struct Entry {
+    pub number: u64,
+    pub sample: Sample,
+    /// Each pid's busy seconds in this sample.
+    work: BTreeMap<u32, f64>,
+}
+
+#[derive(Default)]
+pub struct Gpu {
+    pub loads: Vec<Load>,
+    pub idle_watts: f64,
+    pub busy_watts: f64,
+    pub busy_seconds: f64,
+    pub joules: f64,
+    /// When it was read, in seconds from the start.
+    pub read_at: Vec<f64>,
+
+    pub calls: Call,
+    pub xid: Option<u64>,
+    pub ring_fails: bool,
+    pub ring_is_silent: bool,
+    pub list_fails: bool,
+    pub has_rate: bool,
+
+    pub ring: VecDeque<Entry>,
+    pub capacity: usize,
+    /// The driver's clock at the last sample, in microseconds.
+    pub stamp: u64,
+    /// The last sample, even if the ring did not get it.
+    pub percent: u32,
+    period: Duration,
+    into_sample: Duration,
+    work_in_sample: BTreeMap<u32, f64>,
+}
+
+pub fn uuid(index: usize) -> DeviceId {
+    format!("GPU-a0c0de0{index}-0000-4000-8000-000000000000").try_into().unwrap()
+}
+
+impl Gpu {
+    /// Its ring starts full of work from before the monitor's time. `phase` is the part of a
+    /// sample that has passed since.
+    pub fn new(period: f64, phase: f64) -> Self {
+        let mut gpu = Self {
+            idle_watts: 50.0,
+            busy_watts: 250.0,
+            has_rate: true,
+            capacity: 72,
+            stamp: 1 << 52,
+            period: seconds(period),
+            loads: vec![(UNLISTED, 100, 0)],
+            ..Self::default()
+        };
+        gpu.advance(gpu.period * gpu.capacity as u32);
+        gpu.loads.clear();
+        gpu.advance(seconds(period * phase));
+        Self { busy_seconds: 0.0, ..gpu }
+    }
+
+    pub fn advance(&mut self, mut time: Duration) {
+        while !time.is_zero() {
+            let step = time.min(self.period - self.into_sample);
+            self.joules += self.watts() * step.as_secs_f64();
+            for &(pid, percent, _) in &self.loads {
+                let busy = step.as_secs_f64() * f64::from(percent) / 100.0;
+                self.busy_seconds += busy;
+                *self.work_in_sample.entry(pid).or_default() += busy;
+            }
+            (time, self.into_sample) = (time - step, self.into_sample + step);
+            if self.into_sample == self.period {
+                self.take_sample();
+            }
+        }
+    }
+
+    fn take_sample(&mut self) {
+        let work = std::mem::take(&mut self.work_in_sample);
+        self.percent = self.as_percent(work.values().sum());
+        self.into_sample = Duration::ZERO;
+        self.stamp += self.period.as_micros() as u64;
+        if !self.ring_is_silent {
+            let number = self.newest() + 1;
+            self.ring.push_back(Entry { number, sample: (self.stamp, self.percent), work });
+            self.ring.drain(..self.ring.len().saturating_sub(self.capacity));
+        }
+    }
+
+    fn as_percent(&self, busy: f64) -> u32 {
+        (100.0 * busy / self.period.as_secs_f64()).round() as u32
+    }
+
+    pub fn newest(&self) -> u64 {
+        self.ring.back().map_or(0, |entry| entry.number)
+    }
+
+    pub fn entries_after(&self, number: u64) -> impl ExactSizeIterator<Item = &Entry> {
+        self.ring.range(self.ring.len().saturating_sub((self.newest() - number) as usize)..)
+    }
+
+    /// Each pid's utilization over the entries after this one, those that have ended included.
+    pub fn weights_after(&self, number: u64) -> Vec<(u32, u32)> {
+        let count = self.entries_after(number).len() as f64;
+        let mut work: BTreeMap<u32, f64> = BTreeMap::new();
+        for (pid, busy) in self.entries_after(number).flat_map(|entry| &entry.work) {
+            *work.entry(*pid).or_default() += busy / count;
+        }
+        work.into_iter().map(|(pid, busy)| (pid, self.as_percent(busy))).collect()
+    }
+
+    pub fn watts(&self) -> f64 {
+        let percent: u32 = self.loads.iter().map(|load| load.1).sum();
+        self.idle_watts + (self.busy_watts - self.idle_watts) * f64::from(percent) / 100.0
+    }
+
+    pub fn memory(&self) -> Memory {
+        let used = self.loads.iter().map(|load| load.2 * MIB).sum();
+        Memory { used, total: 81_920 * MIB, source: Source::MemoryV2 }
+    }
+
+    pub fn processes(&self) -> Probe<Vec<Process>> {
+        let process =
+            |&(pid, _, mib): &Load| Process { pid, bytes: Some(mib * MIB), proxied: false };
+        let listed = self.loads.iter().filter(|load| load.0 != UNLISTED);
+        if self.list_fails { Err(failure()) } else { Ok(listed.map(process).collect()) }
+    }
+}
+
+pub fn failure() -> Fault {
+    Fault::new(FaultKind::Other, "the call failed")
+}

@@ -1,0 +1,266 @@
+//! Sharing a device's busy seconds, memory and energy among its users.
+
+use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure};
+use super::node::{Node, OUTSIDER, UNKNOWN, elapsed, settings};
+use super::{assert_near, seeded};
+use crate::core::{Event, Settings};
+use crate::model::*;
+use proptest::prelude::*;
+
+/// One GPU, held by the jobs 1 to `count`, which have just started.
+fn node_with_jobs(count: u32) -> Node {
+    let mut node = Node::warm(1);
+    (1..=count).for_each(|job| node.start_job(job, &[0]));
+    node
+}
+
+/// Likewise for one job that HTCondor never describes.
+fn node_with_undescribed_job() -> Node {
+    let mut node = Node::warm(1);
+    node.start_undescribed_job(1, node.now);
+    node
+}
+
+fn spoil_weights(node: &mut Node, weights: Probe<Vec<(u32, u32)>>) {
+    node.spoil_readings(move |reading| {
+        reading.devices[0].weights.iter_mut().for_each(|read| *read = weights.clone());
+    });
+}
+
+/// Stretches of time, each with some of three jobs and two outsiders.
+fn stretches() -> impl Strategy<Value = Vec<(u32, Vec<Load>)>> {
+    let pid = prop::sample::select(vec![1, 2, 3, OUTSIDER, OUTSIDER + 1]);
+    let loads = prop::collection::btree_map(pid, (0..=20_u32, 1..9000_u64), 0..5);
+    let loads = loads.prop_map(|loads| {
+        loads.into_iter().map(|(pid, (percent, mib))| (pid, percent, mib)).collect()
+    });
+    prop::collection::vec((1..20_u32, loads), 1..12)
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn each_job_gets_its_own_usage_and_peak_and_the_energy_adds_up(stretches in stretches()) {
+        let mut node = node_with_jobs(3);
+        // Drivers also report processes that are long gone, and with any value.
+        node.spoil_readings(|reading| {
+            if let Some(Ok(weights)) = &mut reading.devices[0].weights {
+                weights.extend([(999, 50), (998, 1000)]);
+            }
+        });
+        stretches.iter().for_each(|(time, loads)| node.work(f64::from(*time), loads));
+        node.work(2.0, &[]);
+        for number in 1..=3 {
+            let job = node.job(number);
+            let all = stretches.iter().flat_map(|(time, loads)| loads.iter().map(move |load| (time, load)));
+            let own = all.filter(|(_, load)| load.0 == number);
+            let busy: f64 = own.clone().map(|(time, load)| f64::from(time * load.1) / 100.0).sum();
+            // Each change of the loads falls within a sample, and within a set of weights.
+            assert_near(job.busy_seconds, busy, SAMPLE * (stretches.len() + 1) as f64);
+            prop_assert_eq!(job.memory_mib, own.map(|(_, load)| load.2).max().or(Some(0)));
+            prop_assert_eq!(job.attribution, Attribution::Job);
+            prop_assert!(job.recent_usage.is_some_and(|usage| (0.0..=0.21).contains(&usage)));
+        }
+        let parts = sum_known(node.published.iter().map(|job| job.energy_joules)).unwrap_or(0.0);
+        prop_assert!(parts <= node.report().gpus[0].power.energy_joules_total.unwrap() + 1e-6);
+    }
+}
+
+#[test]
+fn memory_listed_for_no_process_goes_only_to_a_settled_sole_user() {
+    let mut node = node_with_jobs(1);
+    node.work(5.0, &[(UNLISTED, 0, 5000), (1, 10, 100), (OUTSIDER, 10, 100)]);
+    node.work(1.0, &[(UNLISTED, 0, 5000), (1, 10, 100)]);
+    assert_eq!(node.job(1).memory_mib, Some(100));
+    node.run(1.0);
+    assert_eq!(node.job(1).memory_mib, Some(5100));
+}
+
+#[test]
+fn without_weights_sharers_get_the_device_figure_and_successors_their_own() {
+    let mut node = node_with_jobs(3);
+    spoil_weights(&mut node, Err(failure()));
+    node.work(50.0, &[(1, 80, 100)]);
+    node.work(50.0, &[(2, 10, 100)]);
+    assert!((1..=3).all(|job| node.job(job).attribution == Attribution::Job));
+    node.work(100.0, &[(2, 10, 100), (3, 50, 100)]);
+    assert_eq!(node.job(3).attribution, Attribution::Device);
+    assert_near(node.job(3).recent_usage, 0.6, 1e-6);
+}
+
+#[test]
+fn empty_weights_at_a_change_of_jobs_cost_one_poll() {
+    let mut node = node_with_jobs(2);
+    spoil_weights(&mut node, Ok(Vec::new()));
+    node.work(50.0, &[(1, 100, 100)]);
+    node.work(50.0, &[(2, 80, 100)]);
+    assert_near(node.job(1).average_usage, 0.5, 0.01);
+    assert_near(node.job(2).average_usage, 0.4, 0.01);
+}
+
+#[test]
+fn recent_usage_and_idle_time_follow_the_load_and_lapse_with_the_readings() {
+    let mut node = node_with_jobs(1);
+    node.work(100.0, &[(1, 90, 100)]);
+    node.work(40.0, &[]);
+    assert_near(node.job(1).recent_usage, 0.3, 0.01);
+    assert_near(node.job(1).idle_seconds, 40.0, 1.5);
+    assert!(!node.job(1).active);
+
+    node.tell(Event::Paused(true));
+    node.run(20.0);
+    assert_eq!((node.job(1).recent_usage, node.job(1).idle_seconds), (None, None));
+    assert_near(node.job(1).average_usage, 90.0 / 140.0, 0.005);
+}
+
+#[test]
+fn idle_time_starts_over_after_an_unmeasured_stretch() {
+    let mut node = node_with_jobs(1);
+    node.work(30.0, &[(1, 0, 100)]);
+    node.suspend(40.0);
+    node.run(20.0);
+    assert_near(node.job(1).idle_seconds, 20.0, 1.0);
+}
+
+#[test]
+fn a_job_that_may_have_run_untraced_gets_no_zeros_afterwards() {
+    let mut node = node_with_jobs(1);
+    node.run(5.0);
+    assert_eq!((node.job(1).average_usage, node.job(1).attribution), (Some(0.0), Attribution::Job));
+    // Outsiders that come and go do not hide it.
+    (0..5).for_each(|n| node.work(1.0, &[(UNKNOWN, 90, 100), (OUTSIDER + n, 1, 1)]));
+    node.work(5.0, &[]);
+    assert_eq!(node.job(1).attribution, Attribution::Device);
+    assert_near(node.job(1).average_usage, 0.3, 0.02);
+
+    node.start_job(2, &[0]);
+    node.run(5.0);
+    assert_eq!((node.job(2).average_usage, node.job(2).attribution), (Some(0.0), Attribution::Job));
+}
+
+#[test]
+fn work_beside_an_untraced_process_counts_and_says_if_it_may_be_that_ones() {
+    for (percent, mib, average, attribution) in [
+        (0, 1, 0.72, Attribution::Job),
+        (10, 1, 0.81, Attribution::Device),
+        (0, 500, 0.72, Attribution::Device),
+    ] {
+        let mut node = node_with_jobs(1);
+        node.work(19.0, &[(1, 0, 100)]);
+        node.work(180.0, &[(1, 80, 100), (UNKNOWN, percent, mib)]);
+        node.work(1.0, &[(1, 0, 100)]);
+        assert_near(node.job(1).average_usage, average, 0.01);
+        assert_eq!(node.job(1).attribution, attribution);
+    }
+}
+
+#[test]
+fn a_job_that_opens_its_gpu_while_usage_is_failing_gets_no_figure_for_its_whole_run() {
+    let mut node = node_with_jobs(1);
+    node.run(5.0);
+    (node.gpus[0].ring_fails, node.gpus[0].has_rate) = (true, false);
+    node.run(195.0);
+    node.work(10.0, &[(1, 30, 100)]);
+    assert!(!node.job(1).run.is_whole);
+    node.gpus[0].ring_fails = false;
+    node.run(200.0);
+    // Its true average is 0.15, which what was measured cannot tell.
+    assert!(!node.job(1).run.is_whole);
+    assert_near(node.job(1).recent_usage, 0.3, 0.001);
+    node.work(2.0, &[]);
+    assert_near(node.job(1).busy_seconds, 63.0, 0.1);
+}
+
+#[test]
+fn time_without_a_process_list_is_not_idle_time() {
+    let mut node = node_with_jobs(2);
+    node.work(30.0, &[(1, 90, 100)]);
+    node.gpus[0].list_fails = true;
+    node.run(200.0);
+    node.gpus[0].list_fails = false;
+    node.work(5.0, &[(1, 90, 100), (2, 0, 100)]);
+    assert_near(node.job(1).average_usage, 0.9, 0.01);
+    assert_eq!(node.job(2).idle_seconds, Some(0.0));
+}
+
+#[test]
+fn holes_in_the_readings_keep_a_jobs_idle_start() {
+    for (holes, length) in [(6, 5.0), (1, 20.0)] {
+        let mut node = node_with_undescribed_job();
+        for _ in 0..holes {
+            node.run(1800.0 / f64::from(holes) - length);
+            node.suspend(length);
+        }
+        node.work(300.0, &[(1, 100, 100)]);
+        assert_near(node.job(1).average_usage, 1.0 / 7.0, 0.005);
+        assert_near(node.job(1).recent_usage, 1.0, 1e-6);
+        assert!(node.job(1).run.is_whole);
+    }
+}
+
+#[test]
+fn the_time_that_a_restart_takes_is_not_idle_time() {
+    for (gap, is_whole) in [(10.0, true), (300.0, false)] {
+        let mut node = node_with_jobs(1);
+        node.run(20.0);
+        node.restart(gap);
+        node.work(80.0, &[(1, 100, 100)]);
+        assert_near(node.job(1).average_usage, 0.8, 0.01);
+        assert_eq!(node.job(1).run.is_whole, is_whole);
+    }
+}
+
+#[test]
+fn an_ended_jobs_leftover_does_not_revive_it() {
+    let mut node = node_with_jobs(1);
+    node.work(5.0, &[(1, 50, 100)]);
+    node.end_job(1);
+    node.work(15.0, &[(1, 50, 100)]);
+    assert!(node.published.is_empty());
+}
+
+#[test]
+fn work_that_ended_in_a_hole_does_not_look_like_hidden_processes() {
+    let mut node = Node::with(1, Settings { may_rest: false, ..settings() });
+    node.run(3.0);
+    node.gpus[0].loads = vec![(OUTSIDER, 100, 100)];
+    node.freeze(11.0);
+    node.work(0.2, &[]);
+    assert_eq!(node.report().gpus[0].attribution, Attribution::Job);
+    node.work(4.0, &[(UNLISTED, 100, 100)]);
+    assert_eq!(node.report().gpus[0].attribution, Attribution::Device);
+}
+
+#[test]
+fn energy_goes_by_busy_seconds_although_it_is_read_more_often_than_the_weights() {
+    let mut node = node_with_jobs(2);
+    node.work(300.0, &[(1, 70, 100), (2, 10, 100)]);
+    // 210 W, split 0.7 + 0.1 to 0.1 + 0.1.
+    for (job, watts) in [(1, 168.0), (2, 42.0)] {
+        assert_near(node.job(job).energy_joules, 300.0 * watts, 0.02 * 300.0 * watts);
+    }
+}
+
+#[test]
+fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
+    let mut node = Node::new(1);
+    node.gpus[0].idle_watts = 200.0;
+    (2..6).for_each(|job| node.start_undescribed_job(job, node.now));
+    node.spoil_readings(|reading| {
+        let second = elapsed(reading.at) as u32;
+        let instance = |n: u32| {
+            let process = |pid| Process { pid, bytes: Some(MIB), proxied: false };
+            DeviceReading {
+                ids: vec![format!("MIG-0000000{n}").try_into().unwrap()],
+                activity: Ok(Activity { ring: None, rate: Some(super::worker::rate(50.0)) }),
+                memory: Ok(Memory { used: 2 * MIB, total: 1 << 34, source: Source::MemoryV2 }),
+                processes: Some(Ok(vec![process(2 * n), process(2 * n + 1)])),
+                weights: (second % 2 == n % 2).then(|| Ok(vec![(2 * n, 25), (2 * n + 1, 25)])),
+            }
+        };
+        reading.devices = vec![instance(1), instance(2)];
+    });
+    node.run(600.0);
+    (2..6).for_each(|job| assert_near(node.job(job).energy_joules, 30_000.0, 900.0));
+}
