@@ -45,8 +45,8 @@ fn late_changes_and_energy_reach_the_record(delivery: Delivery) {
         work.assert_own_figures(&pool);
         let energy = pool.history(work.job).number("GPUsEnergyUsage");
         let part = energy.unwrap_or_default() / (WATTS * f64::from(seconds));
-        // By ad, an older job's energy earns no update of its own.
-        let least = if delivery == Delivery::File { 0.98 } else { 0.6 };
+        // By ad, energy earns an update each time that it has grown by a tenth.
+        let least = if delivery == Delivery::File { 0.98 } else { 0.87 };
         assert!((least..=1.02).contains(&part), "{energy:?} J in {seconds} s");
     }
 }

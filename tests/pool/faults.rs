@@ -87,7 +87,10 @@ fn work_done_during_a_pause_is_unknown_and_not_zero(delivery: Delivery) {
     let pool = with_arguments(ours("gpu 0"), "-interval 2s -pause-file /pool/marks/pause");
     let pool = pool.delivery(delivery).default_intervals().start();
     let script = "hold 12; mark pause; hold 3; gpu 0 1 5000; hold 30; release 0; rm /pool/marks/pause; hold 12";
-    assert_eq!(figures(&pool.wait_finished(pool.submit(script, ""), PATIENCE)), UNKNOWN);
+    let record = pool.wait_finished(pool.submit(script, ""), PATIENCE);
+    assert_eq!(record.get("GPUsUsage ?: GPUsMemoryUsage"), "undefined");
+    // The driver's ring still has the last seconds of the work, which make a device figure.
+    assert_ne!(record.number("GPUsAverageUsage"), Some(0.0));
     assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
 }
 

@@ -138,7 +138,12 @@ impl Account {
             busy_seconds: average.and(sum(&|share| Some(share.total.busy.as_secs_f64()))),
             idle_seconds: idle
                 .map(|idle| if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() }),
-            memory_mib: shares.iter().filter_map(|share| share.peak()).max().map(mib),
+            memory_mib: shares
+                .iter()
+                .filter_map(|share| share.peak())
+                .max()
+                .filter(|peak| own || *peak > 0)
+                .map(mib),
             energy_joules: self.joules,
             active: false,
             run: Run {

@@ -95,10 +95,11 @@ impl Share {
             .settlement
             .as_ref()
             .is_some_and(|settlement| matches!(settlement.parts, Parts::Unclaimed));
+        // Without work to go with it, the memory may be that of a process that has just ended.
         let unclaimed_memory = users.count() == 0
-            && users.are_settled(step.at)
+            && (unclaimed_work || users.are_settled(step.at))
             && step.used_bytes > self.unlisted_before.map(|before| before + MEMORY_NOISE);
-        if unclaimed_work || unclaimed_memory {
+        if unclaimed_memory || device.coverage.lacks_processes() {
             step.used_bytes
         } else if !users.all().any(Whose::is_unknown) {
             None

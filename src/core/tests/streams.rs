@@ -80,8 +80,6 @@ struct Outcome {
     /// What a neighbour did during its run with a process that came and went between two polls.
     /// No reading can tell that work from the job's own.
     unseen_work: f64,
-    /// How many other jobs opened its GPU during its run.
-    arrivals: usize,
 }
 
 impl Outcome {
@@ -126,11 +124,7 @@ fn run(seed: u64) -> Vec<Outcome> {
     let outcome = |(job, record): (&Job, _)| {
         let beside = unseen.iter().filter(|other| other.gpu == job.gpu && other.start != job.start);
         let work = beside.map(|other| other.work_between(job.start, job.start + job.length));
-        let others = jobs.iter().filter(|other| other.gpu == job.gpu && other.start != job.start);
-        let during_run =
-            |(opens, _): &(f64, f64)| (job.start..job.start + job.length).contains(opens);
-        let arrivals = others.filter_map(Job::on_gpu).filter(during_run).count();
-        Outcome { seed, job: job.clone(), record, unseen_work: work.sum(), arrivals }
+        Outcome { seed, job: job.clone(), record, unseen_work: work.sum() }
     };
     jobs.iter().zip(records).map(outcome).collect()
 }
@@ -163,9 +157,7 @@ fn a_jobs_own_figures_never_hold_another_jobs_memory() {
 #[test]
 fn a_jobs_own_figures_hold_one_sample_at_most_of_each_other_jobs_work() {
     let rule = |it: &Outcome| {
-        // On a shared GPU, the first weights after a neighbour's arrival reach back to before it.
-        let samples = SAMPLE * (1 + it.arrivals) as f64;
-        it.own().unwrap().busy_seconds <= Some(it.job.work() + it.unseen_work + samples)
+        it.own().unwrap().busy_seconds <= Some(it.job.work() + it.unseen_work + SAMPLE)
     };
     check(|it| it.own().is_some(), rule);
 }

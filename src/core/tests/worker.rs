@@ -185,6 +185,9 @@ impl Reader {
             || (processes_changed && self.pids.union(&before).count() > 1);
         let weights = weigh
             .then(|| Ok(gpu.weights_after(std::mem::replace(&mut self.weighed, gpu.newest()))));
+        if slow.weights.is_none() {
+            self.weighed = gpu.newest();
+        }
         let energy_due = is_due(&mut self.energy_at, at, slow.energy.min(interval));
         let power = (energy_due || processes_changed).then(|| Power {
             milliwatts: Some((gpu.watts() * 1e3) as u32),

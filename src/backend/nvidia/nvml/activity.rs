@@ -28,8 +28,8 @@ pub struct ActivityReader {
     /// The ring as last read, sorted.
     previous: Vec<Sample>,
     last_news: Option<BootTime>,
-    /// The newest sample, in percent.
-    latest: u32,
+    /// The newest sample.
+    pub latest: Sample,
     failing: bool,
     gpm: Option<(GpmSample, BootTime)>,
 }
@@ -68,7 +68,7 @@ impl ActivityReader {
     /// taken to be steady, as its ring loses nothing.
     pub fn is_as_busy_as_before(&self, device: &Device, calls: &mut Calls) -> bool {
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
-        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.latest) < polling::NOTABLE_PERCENT)
+        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.latest.1) < polling::NOTABLE_PERCENT)
     }
 
     /// Reads the whole ring. Asking only for what is newer than the last timestamp would go
@@ -88,7 +88,7 @@ impl ActivityReader {
             self.capacity = self.capacity.max(found.len() as u32);
             found.sort_unstable();
             samples.extend(found.iter().filter(|s| self.previous.binary_search(s).is_err()));
-            self.latest = samples.last().map_or(self.latest, |(_, percent)| *percent);
+            self.latest = samples.last().copied().unwrap_or(self.latest);
             self.previous = found;
         }
         Ok(Ring { capacity: self.capacity, samples })

@@ -70,6 +70,11 @@ impl Reader {
             || (self.processes_changed && involved > 1);
         let weights =
             weigh.then(|| processes::utilization(device, &mut self.weights_cursor, calls));
+        // A lone user's time needs no weights, so those read when a second one comes must not
+        // reach back into it.
+        if weights_period.is_none() && weights.is_none() {
+            (self.weights_cursor, _) = self.activity.latest;
+        }
         DeviceReading { ids, activity, memory, processes, weights }
     }
 }
