@@ -1,4 +1,4 @@
-//! What HTCondor tells us, and what we tell it. `docs/delivery.md` has the rules behind this.
+//! What HTCondor tells us, and what we tell it. `docs/startd.md` has the rules behind this.
 
 pub mod ads;
 pub mod config;
