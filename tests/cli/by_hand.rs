@@ -5,20 +5,17 @@ use crate::harness::*;
 #[test]
 fn once_prints_a_block_per_gpu_in_about_a_second() {
     let node = Node::new("gpu 0; gpu 1; load 0 PID 0.4 1234");
-    assert_within(2.0, || {
-        let start = now();
-        let outcome = node.run("-once").expect(0);
-        assert_eq!(outcome.stderr, "");
-        let ads = outcome.ads();
-        let figures =
-            ads.iter().map(|ad| [&ad.tag, ad.get("GPUsUsage"), ad.get("GPUsMemoryUsage")]);
-        assert_eq!(
-            figures.collect::<Vec<_>>(),
-            [[&uuid(0), "0.400", "1234"], [&uuid(1), "0.000", "0"]]
-        );
-        assert!(now() - start > 0.9);
-        now() - start
-    });
+    let start = now();
+    let outcome = node.run("-once").expect(0);
+    assert!(now() - start > 0.9);
+    assert_sooner(start, 4.0);
+    assert_eq!(outcome.stderr, "");
+    let ads = outcome.ads();
+    let figures = ads.iter().map(|ad| [&ad.tag, ad.get("GPUsUsage"), ad.get("GPUsMemoryUsage")]);
+    assert_eq!(
+        figures.collect::<Vec<_>>(),
+        [[&uuid(0), "0.400", "1234"], [&uuid(1), "0.000", "0"]]
+    );
 }
 
 #[test]

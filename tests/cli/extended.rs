@@ -47,7 +47,7 @@ fn nothing_grows_in_100_000_cycles_of_random_faults() {
             6 => fs::write(node.path("pause"), "").unwrap(),
             7 => {
                 node.set(&format!("end 0 {job}"));
-                signal(job, SIGTERM);
+                startd.end_job(job);
                 job = startd.job(&format!("slot1_{}", rng.u16(..)));
             }
             _ => node.set(&format!("fault 1 {function} {effect}")),
@@ -92,6 +92,7 @@ fn the_default_timeouts_allow_for_an_init_of_over_30_seconds() {
 #[ignore = "needs valgrind"]
 fn the_worker_makes_no_memory_error_on_any_driver() {
     let valgrind = on_path("valgrind");
+    let time = |millis: u32| json!({"secs": 0, "nanos": millis * 1_000_000});
     let nvml = ALL_BUILDS.map(|build| (build, "Nvml"));
     for (build, backend) in nvml.into_iter().chain([(Build::Current, "Cuda")]) {
         let node = Node::with(
@@ -101,7 +102,7 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         );
         (0..70).for_each(|n| node.set(&format!("load 0 {} 0.01 1", 6_000_000 + n)));
         let (mut ours, theirs) = UnixStream::pair().unwrap();
-        let task = json!({"Sample": {"backend": backend, "power_period": 0.1, "trace": true}});
+        let task = json!({"Sample": {"backend": backend, "interval": time(100), "trace": true}});
         let mut command = node.program(&valgrind);
         command.env("PATH", std::env::var_os("PATH").unwrap());
         command.args(["-q", "--error-exitcode=99", BINARY, "--worker", &task.to_string()]);
@@ -109,15 +110,16 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         let mut worker = Monitor::spawn(command);
         let mut replies =
             std::io::BufRead::lines(std::io::BufReader::new(ours.try_clone().unwrap()));
-        for _ in 0..3 {
-            let asks: Value = (0..3).map(|n| json!({"index": n, "shared": true})).collect();
-            let asks = json!({"asks": asks, "glance": false});
-            writeln!(ours, "{asks}").unwrap();
+        for resting in [false, false, true] {
+            let slow_calls = json!({"energy": time(100), "weights": time(100)});
+            let cards: Value = (0..3).map(|n| json!([n, slow_calls])).collect();
+            writeln!(ours, "{}", json!({"cards": cards, "resting": resting})).unwrap();
             let cards = replies.by_ref().map(Result::unwrap).filter(|r| r.starts_with("{\"Card\""));
             assert_eq!(cards.take(3).filter(|reply| reply.contains("devices")).count(), 3);
             node.set("xid 0 79");
             sleep(0.2);
         }
+        assert!(replies.any(|reply| reply.unwrap() == r#"{"Checking":null}"#));
         ours.shutdown(std::net::Shutdown::Write).unwrap();
         worker.finish().expect(0);
     }

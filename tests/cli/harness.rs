@@ -1,7 +1,8 @@
-//! A scripted node, the monitor running on it, and a stand-in startd.
+//! A scripted node, and the monitor running on it.
 
 pub use crate::fake::{Build, mig_uuid, now, short_id, uuid};
-pub use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
+pub use crate::startd::{Job, Startd};
+pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 pub use serde_json::{Value, json};
 pub use std::fs;
 pub use std::process::{Command, Stdio};
@@ -27,7 +28,7 @@ pub fn sleep(seconds: f64) {
     thread::sleep(Duration::from_secs_f64(seconds.max(0.0)));
 }
 
-fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         match look() {
@@ -56,14 +57,11 @@ pub fn each<T: Send + std::fmt::Debug>(
     });
 }
 
-/// Asserts a time limit, allowing a loaded machine several attempts.
+/// For a limit that is several times what an idle machine needs.
 #[track_caller]
-pub fn assert_within(limit: f64, mut attempt: impl FnMut() -> f64) {
-    let mut times = Vec::new();
-    while times.last().is_none_or(|&time| time > limit) {
-        assert!(times.len() < 5, "{times:?} are all over {limit} s");
-        times.push(attempt());
-    }
+pub fn assert_sooner(since: f64, limit: f64) {
+    let taken = now() - since;
+    assert!(taken < limit, "it took {taken} s, and the limit is {limit} s");
 }
 
 #[track_caller]
@@ -102,11 +100,24 @@ pub fn is_alive(pid: u32) -> bool {
     stat(pid).is_some_and(|stat| stat[0] != "Z")
 }
 
-/// Zombies included.
-pub fn children(parent: u32) -> Vec<u32> {
+/// Ends a process that the test has started.
+pub fn end(pid: u32) {
+    signal(pid, SIGTERM);
+    wait_for("a process to end", || !is_alive(pid));
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    stat(pid)?[1].parse().ok()
+}
+
+pub fn all_pids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").unwrap().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| stat(pid).is_some_and(|stat| stat[1] == parent.to_string())).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Zombies included.
+pub fn children(of: u32) -> Vec<u32> {
+    all_pids().filter(|&pid| parent(pid) == Some(of)).collect()
 }
 
 /// A machine with the fake driver. Its folder is the monitor's working directory, and its `bin`
@@ -309,6 +320,8 @@ impl Report {
 #[derive(Clone, Debug, Default)]
 pub struct Ad {
     pub tag: String,
+    /// Whether it asks for a collector update.
+    pub update: bool,
     attributes: BTreeMap<String, String>,
 }
 
@@ -322,6 +335,7 @@ impl Ad {
             assert!(line.bytes().all(|b| (b' '..=b'~').contains(&b)), "unprintable: {line:?}");
             if let Some(tag) = line.strip_prefix("- ") {
                 ad.tag = tag.trim_end_matches(" update:true").to_owned();
+                ad.update = ad.tag != tag;
                 assert!(!ad.tag.is_empty() && !ad.tag.contains(' '), "bad tag: {line:?}");
                 assert!(ad.attributes.contains_key("SlotMergeConstraint"), "{ad:?}");
                 assert!(std::mem::take(&mut size) <= 4096, "too long: {ad:?}");
@@ -344,6 +358,10 @@ impl Ad {
 
     pub fn number(&self, name: &str) -> f64 {
         self.get(name).parse().unwrap_or(f64::NAN)
+    }
+
+    pub fn is_for(&self, slot: &str) -> bool {
+        self.get("Name").contains(&format!("== \"{slot}\""))
     }
 
     pub fn has_status(&self, status: &str) -> bool {
@@ -391,7 +409,8 @@ pub struct Monitor {
     stdout: Capture,
     stderr: Capture,
     cursor: usize,
-    classads: bool,
+    /// Whether its stdout must hold nothing but ClassAds.
+    pub classads: bool,
 }
 
 impl Monitor {
@@ -412,6 +431,10 @@ impl Monitor {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn write_line(&self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     pub fn workers(&self) -> Vec<u32> {
@@ -519,41 +542,5 @@ impl Drop for Monitor {
         if self.classads {
             outcome.ads();
         }
-    }
-}
-
-/// A shell named `condor_startd`, which runs monitors and starters. They all write to `output`.
-pub struct Startd<'a> {
-    node: &'a Node,
-    pub output: Monitor,
-}
-
-impl<'a> Startd<'a> {
-    pub fn new(node: &'a Node) -> Self {
-        for name in ["condor_startd", "condor_starter"] {
-            symlink("/bin/sh", node.path(name)).unwrap();
-        }
-        let mut command = node.program(node.path("condor_startd"));
-        command.stdin(Stdio::piped());
-        Self { node, output: Monitor::spawn(command) }
-    }
-
-    /// Runs a line that writes a pid to the file `pid`.
-    fn launch(&mut self, line: &str) -> u32 {
-        let _ = fs::remove_file(self.node.path("pid"));
-        writeln!(self.output.child.stdin.as_ref().unwrap(), "{line}").unwrap();
-        poll(|| self.node.read("pid").strip_suffix('\n')?.parse().ok()).expect("no pid")
-    }
-
-    /// Starts a fast monitor, and returns its pid.
-    pub fn monitor(&mut self, arguments: &str) -> u32 {
-        self.output.classads &= !arguments.contains("-json");
-        self.launch(&format!("'{BINARY}' {FAST} {arguments} & echo $! > pid"))
-    }
-
-    /// Starts a job and returns its pid. Its starter exits when it does.
-    pub fn job(&mut self, slot: &str) -> u32 {
-        let script = "/bin/sleep 600 & echo $! > pid; wait";
-        self.launch(&format!("./condor_starter -c '{script}' starter -f -a {slot} 2>&- &"))
     }
 }

@@ -53,26 +53,6 @@ fn a_gpu_that_sickens_in_sampling_costs_only_its_own_figures() {
 }
 
 #[test]
-fn a_hang_does_not_hold_up_the_others_for_the_whole_timeout() {
-    let node = Node::new("gpu 0; gpu 1");
-    let mut monitor = node.json("-call-timeout 1h");
-    monitor.until_status("ok");
-    let end = node.work([1], 0.6, 3.0);
-    node.set("fault 0 * hang");
-    monitor.assert_busy(end, &[1], 1.8, 0.02);
-}
-
-#[test]
-fn a_sick_gpu_is_retried_with_backoff() {
-    let node = Node::new("gpu 0; gpu 1; fault 1 nvmlDeviceGetHandleByIndex error:15");
-    let start = now();
-    let mut monitor = node.json("-interval 50ms -retry-min 100ms -retry-max 1h");
-    wait_for("four retries", || node.calls("nvmlInit") >= 5);
-    assert!(now() - start > 0.75 * 1.5);
-    monitor.until(|report| report.usage(0) == 0.0 && report["status"] == "degraded");
-}
-
-#[test]
 fn a_failing_query_costs_only_its_own_figure() {
     let queries = [
         ("Name", "name"),

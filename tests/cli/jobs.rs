@@ -1,17 +1,8 @@
-//! Per-job figures, under a stand-in startd.
+//! Per-job figures, under a stand-in startd. Most of these jobs are found by their processes alone.
 
 use crate::harness::*;
 
 const STATE: &str = ".condor_gpu_monitor.state";
-
-fn is_for(ad: &Ad, slot: &str) -> bool {
-    ad.get("Name").contains(&format!("== \"{slot}\""))
-}
-
-fn end(pid: u32) {
-    signal(pid, SIGTERM);
-    wait_for("a process to end", || !is_alive(pid));
-}
 
 /// Two jobs and an outsider work on one GPU for 4 s. Returns the report after that.
 fn share(keys: &str, options: &str) -> Report {
@@ -74,21 +65,26 @@ fn untraceable_processes_mean_device_figures_and_never_zeros() {
     each(["lists=hidden", "lists=denied"], |keys| {
         let node = Node::new(&format!("gpu 0 {keys}; gpu 1"));
         let mut startd = Startd::new(&node);
-        let job = startd.job("slot1_1");
-        node.set(&format!("load 0 {job} 0.5 100"));
         startd.monitor("-heartbeat 1s");
+        startd.output.until_ad(|ad| ad.has_status("ok"));
+        let (job, idle) = (startd.gpu_job("slot1_1", 0), startd.gpu_job("slot1_2", 1));
+        let busy_from = now();
+        node.set_at(busy_from, &format!("load 0 {} 0.5 100", job.pid));
         let ads = &mut startd.output;
         ads.until_ad(|ad| ad.get("GPUsMonitorReason").contains("no attribution"));
         let device = ads.until_ad(|ad| ad.tag == uuid(0) && ad.number("UptimeGPUsSeconds") > 0.0);
         assert_eq!(device.get("GPUsAttribution"), "device");
-        let zeros = ads.until_ad(|ad| ad.tag.starts_with("unused"));
-        assert!(!zeros.get("SlotName").contains(&uuid(0)), "{zeros:?}");
-        assert_has(zeros.get("SlotName"), &uuid(1));
+        let ad = ads.until_ad(|ad| ad.is_for("slot1_1") && now() > busy_from + 4.0);
+        assert_eq!([ad.get("GPUsAttribution"), ad.get("GPUsUsage")], ["device", "undefined"]);
+        assert_eq!([job.figure("GPUsUsage"), job.figure("GPUsMemoryUsage")], ["undefined", "100"]);
+        job.assert_usage("GPUsAverageUsage", 0.5, busy_from);
+        assert!(!job.file().contains("Usage = 0.000\n"), "{}", job.file());
+        idle.until_figure("GPUsUsage", "0.000");
     });
 }
 
 #[test]
-fn a_job_ad_has_its_figures_and_its_successor_inherits_nothing() {
+fn a_job_ad_has_its_figures_and_the_next_job_inherits_nothing() {
     let node = Node::new("gpu 0 unlisted=2000; gpu 1");
     let mut startd = Startd::new(&node);
     startd.monitor("");
@@ -97,19 +93,18 @@ fn a_job_ad_has_its_figures_and_its_successor_inherits_nothing() {
     node.set(&format!("load 0 {heavy} 0.9 7000; load 1 {heavy} 0.8 100 lists=graphics"));
     // Alone on its GPU, it answers for the memory that is listed for no process.
     let ad = startd.output.until_ad(|ad| {
-        is_for(ad, "slot1_1") && ad.get("GPUsMemoryUsage") == "9000" && ad.number("GPUsUsage") > 1.4
+        ad.is_for("slot1_1") && ad.get("GPUsMemoryUsage") == "9000" && ad.number("GPUsUsage") > 1.4
     });
     assert_eq!(ad.get("GPUsAverageUsage"), ad.get("GPUsUsage"));
     assert!(ad.number("GPUsUsage") <= 1.71 && ad.number("GPUsEnergyUsage") > 0.0, "{ad:?}");
     node.set(&format!("end 0 {heavy}; end 1 {heavy}"));
-    end(heavy);
-    startd.output.until_ad(|retired| retired.tag == ad.tag && retired.get("Name") == "false");
+    startd.end_job(heavy);
 
     let light = startd.job("slot1_1");
     node.set(&format!("load 1 {light} 0.1 50"));
     let next = startd
         .output
-        .until_ad(|ad| is_for(ad, "slot1_1") && (ad.number("GPUsUsage") - 0.1).abs() < 0.03);
+        .until_ad(|ad| ad.is_for("slot1_1") && (ad.number("GPUsUsage") - 0.1).abs() < 0.03);
     assert_eq!((next.get("GPUsMemoryUsage"), &next.tag), ("50", &ad.tag));
     assert_has(&startd.output.stdout(), &format!("- {} update:true\n", ad.tag));
     assert!(!startd.output.stdout().contains("slot1_9"), "a job without a GPU got an ad");
@@ -245,7 +240,8 @@ fn no_state_file_is_written_by_hand_when_declined_or_when_simulating() {
 
 #[test]
 fn slow_calls_are_made_no_more_often_than_their_figures_need() {
-    each([("", 0), ("load 0 PID 0.2 50", 4)], |(neighbour, weighings)| {
+    // Weights are read at every poll in a job's first minute, but only where it has a neighbour.
+    each([("", 0), ("load 0 PID 0.2 50", 1)], |(neighbour, weighings_a_poll)| {
         let node = Node::new(&format!("gpu 0; {neighbour}"));
         let mut startd = Startd::new(&node);
         let job = startd.job("slot1_1");
@@ -257,7 +253,7 @@ fn slow_calls_are_made_no_more_often_than_their_figures_need() {
         assert!(seconds > 5.0, "{seconds}");
         let tens = (seconds / 9.0).ceil() as u64;
         assert!(
-            calls("DeviceGetProcessUtilization") <= weighings * tens,
+            calls("DeviceGetProcessUtilization") <= weighings_a_poll * (seconds as u64 + 1),
             "{:?}",
             node.world.calls()
         );
@@ -278,7 +274,7 @@ fn by_hand_every_block_comes_every_interval_and_under_a_startd_only_news() {
     startd.monitor("-interval 100ms");
     let mut by_hand = node.ads("-interval 100ms");
     let count = |monitor: &mut Monitor| {
-        monitor.until_ad(|ad| is_for(ad, "slot1_1"));
+        monitor.until_ad(|ad| ad.is_for("slot1_1"));
         let mut tags = Vec::new();
         for _ in 0..20 {
             monitor.until_ad(|ad| {
@@ -286,10 +282,9 @@ fn by_hand_every_block_comes_every_interval_and_under_a_startd_only_news() {
                 ad.tag.starts_with("machine")
             });
         }
-        [&uuid(1), "status", "job", "unused"]
-            .map(|kind| tags.iter().filter(|t| t.starts_with(kind)).count())
+        [&uuid(1), "status", "job"].map(|kind| tags.iter().filter(|t| t.starts_with(kind)).count())
     };
     let (all, news) = (count(&mut by_hand), count(&mut startd.output));
     assert!(all.iter().all(|&count| count >= 19), "{all:?}");
-    assert!(news.iter().sum::<usize>() < 40, "{news:?}");
+    assert!(news.iter().sum::<usize>() < 30, "{news:?}");
 }

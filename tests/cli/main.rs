@@ -4,6 +4,7 @@
 #[path = "../support/fake.rs"]
 mod fake;
 mod harness;
+mod startd;
 
 mod by_hand;
 mod changes;
@@ -13,7 +14,9 @@ mod hardware;
 mod health;
 mod isolation;
 mod jobs;
+mod known_jobs;
 mod lifecycle;
 mod output;
 mod resting;
 mod sampling;
+mod stopping;

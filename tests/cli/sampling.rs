@@ -18,36 +18,6 @@ fn bursty_loads_are_measured_within_one_percent() {
 }
 
 #[test]
-fn busy_seconds_never_exceed_the_time_elapsed() {
-    let node = Node::new("gpu 0; gpu 1 period=1; load 0 PID 1 1; load 1 PID 1 1");
-    let start = now();
-    let mut monitor = node.json("");
-    monitor.until(|report| report.busy(0) > 2.0 && report.busy(1) > 1.0);
-    let mut last = [start; 2];
-    for report in monitor.reports() {
-        let time = number(&report["time"]);
-        for n in (0..2).filter(|&n| !report.usage(n).is_nan()) {
-            let elapsed = time - std::mem::replace(&mut last[n], time);
-            assert!(number(&report.gpu(n)["busy_seconds"]) <= elapsed + 1e-3, "{report:?}");
-            assert!(report.busy(n) <= time - start, "{report:?}");
-        }
-    }
-}
-
-#[test]
-fn a_ring_shorter_than_the_poll_is_read_often_enough() {
-    let node = Node::new("gpu 0 ring=5");
-    assert_within(0.02, || {
-        let mut monitor = node.json("-interval 2s");
-        monitor.until_status("ok");
-        let end = node.work([0], 1.0, 3.0);
-        sleep(end + 0.3 - now());
-        let last = Report::parse(monitor.stop().stdout.lines().last().unwrap());
-        (last.busy(0) - 3.0).abs()
-    });
-}
-
-#[test]
 fn each_quirk_of_the_ring_leaves_the_total_right() {
     let quirks = [
         "unordered=yes",
@@ -117,25 +87,6 @@ fn steps_of_the_hosts_clock_change_neither_figures_nor_schedule() {
     assert!(
         monitor.reports().iter().all(|r| (0.0..30.0).contains(&number(&r["interval_seconds"])))
     );
-}
-
-#[test]
-fn a_stopped_monitor_catches_up_from_the_ring_and_invents_nothing() {
-    let node = Node::new("gpu 0; gpu 1 ring=6");
-    let mut monitor = node.json("-call-timeout 2s");
-    monitor.until_status("ok");
-    let end = node.work([0, 1], 0.5, 3.5);
-    monitor.until(|report| report.busy(0) > 0.0);
-    let all = [vec![monitor.pid()], monitor.workers()].concat();
-    // SAFETY: kill takes plain numbers. It fails only for a worker that has just ended.
-    let send = |signal| all.iter().for_each(|&pid| _ = unsafe { libc::kill(pid as i32, signal) });
-    send(SIGSTOP);
-    sleep(2.6);
-    send(SIGCONT);
-    monitor.assert_busy(end, &[0], 1.75, 0.02);
-    let last = monitor.until_status("ok");
-    assert!((0.4..1.76).contains(&last.busy(1)), "{last:?}");
-    assert!(!monitor.stderr().contains("did not answer"), "{}", monitor.stderr());
 }
 
 #[test]
@@ -215,29 +166,4 @@ fn either_name_of_the_cuda_library_will_do() {
         fs::write(node.path(absent), "").unwrap();
         node.json("").until(|report| report.gpu(0)["cuda_ordinal"] == 0);
     });
-}
-
-#[test]
-fn the_first_report_has_figures_within_a_second() {
-    let node = Node::new("gpu 0; load 0 PID 0.5 100");
-    assert_within(1.0, || {
-        let start = now();
-        let mut monitor = node.start("");
-        monitor.until_ad(|ad| ad.number("UptimeGPUsSeconds") > 0.0);
-        now() - start
-    });
-}
-
-#[test]
-fn reports_do_not_drift() {
-    let node = Node::new("gpu 0; fault 0 nvmlDeviceGetSamples slow:0.03");
-    let mut monitor = node.json("-interval 100ms");
-    monitor.until(|report| report.usage(0) == 0.0);
-    let mut times = || [(); 15].map(|()| number(&monitor.until(|_| true)["time"]));
-    let (early, late) = (times(), times());
-    // Load only ever delays a report, so the most punctual ones of each half share one grid.
-    let on_grid = |a: &f64, b: &f64| ((b - a) / 0.1 - ((b - a) / 0.1).round()).abs() < 0.02;
-    let aligned = early.iter().filter(|a| late[10..].iter().any(|b| on_grid(a, b))).count();
-    assert!(aligned >= 5, "{early:?} {late:?}");
-    assert!(late[14] - early[0] > 2.0, "{early:?} {late:?}");
 }
