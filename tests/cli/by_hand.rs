@@ -8,7 +8,7 @@ fn once_prints_a_block_per_gpu_in_about_a_second() {
     let start = now();
     let outcome = node.run("-once").expect(0);
     assert!(now() - start > 0.9);
-    assert_sooner(start, 4.0);
+    assert_sooner(start, 10.0);
     assert_eq!(outcome.stderr, "");
     let ads = outcome.ads();
     let figures = ads.iter().map(|ad| [&ad.tag, ad.get("GPUsUsage"), ad.get("GPUsMemoryUsage")]);

@@ -57,7 +57,7 @@ pub fn each<T: Send + std::fmt::Debug>(
     });
 }
 
-/// For a limit that is several times what an idle machine needs.
+/// Checks that less than `limit` seconds have passed since a Unix time.
 #[track_caller]
 pub fn assert_sooner(since: f64, limit: f64) {
     let taken = now() - since;

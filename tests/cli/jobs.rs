@@ -253,7 +253,7 @@ fn slow_calls_are_made_no_more_often_than_their_figures_need() {
         assert!(seconds > 5.0, "{seconds}");
         let tens = (seconds / 9.0).ceil() as u64;
         assert!(
-            calls("DeviceGetProcessUtilization") <= weighings_a_poll * (seconds as u64 + 1),
+            calls("DeviceGetProcessUtilization") <= weighings_a_poll * calls("DeviceGetSamples"),
             "{:?}",
             node.world.calls()
         );

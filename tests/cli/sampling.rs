@@ -27,7 +27,6 @@ fn each_quirk_of_the_ring_leaves_the_total_right() {
         "silent=yes",
         "unfilled=yes",
         "clock=boot",
-        "spike=-1",
         "unordered=yes repeated=yes zeroed=yes garbage=yes clock=boot",
     ];
     let node = Node::new("");
@@ -37,6 +36,19 @@ fn each_quirk_of_the_ring_leaves_the_total_right() {
     let gpus: Vec<usize> = (0..quirks.len()).collect();
     let end = node.work(gpus.clone(), 0.5, 3.0);
     monitor.assert_busy(end, &gpus, 1.5, 0.02);
+}
+
+/// The ring reads 100% for the second before the driver's start, of which only the end is ours.
+#[test]
+fn samples_from_before_the_monitors_start_are_not_counted() {
+    let node = Node::new("gpu 0 spike=-1");
+    let start = now();
+    let mut monitor = node.json("");
+    wait_for("the driver's start", || node.calls("nvmlDeviceGetCount") > 0);
+    let ours = now() - start;
+    let end = node.work([0], 0.5, 2.0);
+    let busy = monitor.after(end + 0.6).busy(0);
+    assert!((0.98..=1.02 + ours).contains(&busy), "{busy} s, with a start of {ours} s");
 }
 
 #[test]
