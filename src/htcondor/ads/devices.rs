@@ -7,6 +7,7 @@ use std::time::Duration;
 
 /// What the startd has been sent of a device.
 struct Sent {
+    /// The time of the last report that went into the ad.
     at: BootTime,
     names: Vec<String>,
     highest_peak: Option<u64>,
@@ -15,6 +16,7 @@ struct Sent {
 
 pub struct DeviceAd {
     pub latest: DeviceReport,
+    latest_at: BootTime,
     pub due: Due,
     busy_seconds: Option<f64>,
     peak_mib: Option<u64>,
@@ -23,7 +25,14 @@ pub struct DeviceAd {
 
 impl DeviceAd {
     pub fn new(latest: DeviceReport) -> Self {
-        Self { latest, due: Due::No, busy_seconds: None, peak_mib: None, sent: None }
+        Self {
+            latest,
+            latest_at: BootTime::BOOT,
+            due: Due::No,
+            busy_seconds: None,
+            peak_mib: None,
+            sent: None,
+        }
     }
 
     pub fn was_never_sent(&self) -> bool {
@@ -35,6 +44,7 @@ impl DeviceAd {
         self.busy_seconds = sum_known([self.busy_seconds, gpu.busy_seconds]);
         self.peak_mib = self.peak_mib.max(gpu.memory_mib);
         self.latest.clone_from(gpu);
+        self.latest_at = now;
         let Some(sent) = self.sent.as_ref().filter(|sent| sent.names == gpu.names()) else {
             return self.due = self.due.or(Due::Urgent(now));
         };
@@ -53,10 +63,11 @@ impl DeviceAd {
     }
 
     /// The busy seconds and the peak since the last ad, which is then taken as sent.
-    pub fn take(&mut self, now: BootTime) -> (Option<f64>, Option<u64>) {
+    pub fn take(&mut self) -> (Option<f64>, Option<u64>) {
         let highest_peak = self.sent.as_ref().and_then(|sent| sent.highest_peak).max(self.peak_mib);
         let (names, watts) = (self.latest.names(), self.latest.power.power_watts);
-        (self.sent, self.due) = (Some(Sent { at: now, names, highest_peak, watts }), Due::No);
+        (self.sent, self.due) =
+            (Some(Sent { at: self.latest_at, names, highest_peak, watts }), Due::No);
         (self.busy_seconds.take(), self.peak_mib.take())
     }
 }

@@ -21,9 +21,9 @@ pub struct Figures {
 /// Why a job's ad should ask for a collector update.
 #[derive(Clone, Copy, PartialEq)]
 enum Update {
-    /// The record would be wrong in kind, or far too low. This can happen only so often.
+    /// The record would be false, or far too low. This can happen only so often.
     Needed,
-    /// The record would be a little off. This can go on for ever, so it is limited.
+    /// The record would be a little off, or lack a figure. This can go on for ever, so it is limited.
     Useful,
 }
 
@@ -75,7 +75,7 @@ impl JobAd {
             age >= REPEAT_UPDATE_AT_AGE && age.saturating_sub(since) < REPEAT_UPDATE_AT_AGE;
         let mib = |record: Record| record.memory_mib.map(|mib| mib as f64);
         if repeat
-            || differ_in_kind(old, new)
+            || takes_back(old, new)
             || has_grown(mib(old), mib(new), PEAK_STEP)
             || (since >= ENERGY_GAP && has_grown(old.energy_joules, new.energy_joules, ENERGY_STEP))
         {
@@ -83,8 +83,9 @@ impl JobAd {
         }
         let moved = distance(old.average_usage, new.average_usage);
         let matters = moved > WORK_STEP.div_duration_f64(age).max(SMALL_USAGE_STEP);
-        let reserve = if matters && moved > LARGE_USAGE_STEP { 0 } else { UPDATE_RESERVE };
-        let wanted = matters || old.memory_mib != new.memory_mib;
+        let is_large = differ_in_kind(old, new) || (matters && moved > LARGE_USAGE_STEP);
+        let reserve = if is_large { 0 } else { UPDATE_RESERVE };
+        let wanted = is_large || matters || old.memory_mib != new.memory_mib;
         (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
     }
 
@@ -131,6 +132,12 @@ fn ahead_of_the_rest(now: BootTime, waits: Waits) -> Due {
     Due::Routine(now - waits.heartbeat)
 }
 
+/// Whether the old record claims a zero, or figures of the job's own, and the new one does not.
+fn takes_back(old: Record, new: Record) -> bool {
+    let claims = |record: Record| [record.usage.is_some(), record.average_usage == Some(0.0)];
+    claims(old).into_iter().zip(claims(new)).any(|(before, now)| before && !now)
+}
+
 /// Whether a figure has become known or unknown, or has stopped being 0.
 fn differ_in_kind(old: Record, new: Record) -> bool {
     let kind = |record: Record| {
@@ -146,7 +153,7 @@ fn differ_in_kind(old: Record, new: Record) -> bool {
 }
 
 fn has_grown(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
-    new > old.map(|old| old * (1.0 + by))
+    new > old && new.zip(old).is_none_or(|(new, old)| (new - old) / old >= by)
 }
 
 fn distance(old: Option<f64>, new: Option<f64>) -> f64 {

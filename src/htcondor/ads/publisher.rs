@@ -210,7 +210,7 @@ impl Publisher {
         Some(match turn {
             Turn::Device(id) => {
                 let device = self.devices.get_mut(&id)?;
-                let (busy, peak) = device.take(now);
+                let (busy, peak) = device.take();
                 let dates = Dates::new(clock, waits.heartbeat, 3);
                 let ad = contents::device(&device.latest, busy, peak, report.simulated, dates);
                 if self.settings.per_job { contents::without_job_figures(ad) } else { ad }
