@@ -25,8 +25,9 @@ pub mod polling {
     pub const RESTING: Duration = seconds(5);
     /// After a change, polls keep the normal pace for this long, since more changes tend to follow.
     pub const NO_REST_AFTER_CHANGE: Duration = seconds(10);
-    /// A move in utilization of this many points is a change. A smaller one that waits for a
-    /// resting poll costs a job's record at most a second's work.
+    /// A move in utilization of this many points is a change, and a job that works this far from
+    /// its average keeps the node from resting. Below it, waiting for a resting poll costs a job's
+    /// record at most a second's work.
     pub const NOTABLE_PERCENT: u32 = 20;
     /// The time between polls of a GPU whose job has just started and has not worked yet, so that
     /// a job of a second or two does not end with the zeros that it began with.
@@ -55,7 +56,7 @@ pub mod polling {
     /// It is made more often for a card whose newest job is below these ages, so that a record
     /// lacks less than 2% from five minutes on.
     pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
-        [(seconds(60), seconds(2)), (seconds(600), seconds(5))];
+        [(seconds(30), seconds(2)), (seconds(600), seconds(5))];
     /// ECC counts, the recovery action and power limits are slow calls, and change rarely.
     pub const HEALTH: Duration = seconds(30);
     /// Graphics and MPS processes are listed this often, and whenever memory changes.
@@ -213,6 +214,11 @@ pub mod delivery {
     /// and its first GPU process for the second. Before that its work may just not have shown yet.
     pub const ZERO_AFTER_PROGRAM: Duration = millis(750);
     pub const ZERO_AFTER_PROCESS: Duration = millis(1500);
+    /// The file is left as it is while its average is off by less than this much work, and its
+    /// recent usage and its energy by less than these.
+    pub const FILE_WORK_STEP: Duration = millis(100);
+    pub const FILE_RECENT_STEP: f64 = 0.01;
+    pub const FILE_ENERGY_STEP: f64 = 0.002;
     /// Our part of the starter's file starts over when it would pass this many bytes.
     pub const FILE_BYTES: usize = 4096;
     /// A starter removes its files just before it exits. A file that is missing for longer is a
@@ -241,7 +247,7 @@ pub mod delivery {
     pub const SMALL_USAGE_STEP: f64 = 0.005;
     pub const LARGE_USAGE_STEP: f64 = 0.02;
     /// A move in usage alone is worth an ad only after this many intervals.
-    pub const USAGE_NEWS_INTERVALS: u32 = 3;
+    pub const USAGE_NEWS_INTERVALS: u32 = 6;
     /// Recent usage swings more, and is worth an ad only after this step.
     pub const RECENT_STEP: f64 = 0.1;
     /// Updates for a job's usage are limited to this burst, and then one in this time, which is

@@ -33,9 +33,9 @@ impl Output {
         self.publisher.as_ref().map(Publisher::save).unwrap_or_default()
     }
 
-    /// Whether stdout has yet to take what was last written.
-    pub fn is_stuck(&self) -> bool {
-        !self.outbox.is_empty()
+    /// Whether stdout has taken all that there is to write.
+    pub fn is_empty(&self) -> bool {
+        self.outbox.is_empty()
     }
 
     pub fn publish(&mut self, report: &Report, clock: &Clock, log: &mut Log) {
@@ -70,7 +70,7 @@ impl Output {
     /// Returns when the next ad is due.
     pub fn wake_in(&self, set: &mut WaitSet) -> BootTime {
         self.outbox.wake_in(set);
-        let publisher = self.publisher.as_ref().filter(|_| !self.is_stuck());
+        let publisher = self.publisher.as_ref().filter(|_| self.is_empty());
         publisher.map_or(BootTime::NEVER, Publisher::next_wake)
     }
 }

@@ -106,7 +106,9 @@ impl Runtime {
         let paused = self.pause_file.as_ref().is_some_and(|path| path.symlink_metadata().is_ok());
         self.handle(Event::Paused(paused));
         self.tracer.iter_mut().for_each(Tracer::next_poll);
-        self.follow_jobs();
+        self.follow_jobs(
+            heard.iter().any(|(_, heard)| matches!(heard, Heard::Reply(Reply::Card(_)))),
+        );
         let mut relisted = false;
         for (worker, heard) in heard {
             let event = match heard {
@@ -155,10 +157,10 @@ impl Runtime {
         }
     }
 
-    fn follow_jobs(&mut self) {
+    fn follow_jobs(&mut self, before_reading: bool) {
         let events = match (&mut self.jobs, &mut self.tracer) {
             (Jobs::OfStartd(finder), _) => {
-                finder.refresh(&self.clock);
+                finder.refresh(&self.clock, before_reading);
                 finder.take_events()
             }
             (Jobs::OnGpus(jobs), Some(tracer)) => {

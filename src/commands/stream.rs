@@ -113,7 +113,7 @@ impl Stream {
         self.delivery.repair(self.runtime.clock.now);
         let due = self.runtime.step();
         // While output is stuck the interval goes on, and the next report has it all.
-        if due.report && !self.output.is_stuck() {
+        if due.report && self.output.is_empty() {
             let report = self.runtime.take_report();
             self.publish(&report);
             self.publish_jobs(&report.jobs);
@@ -121,8 +121,10 @@ impl Stream {
             self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
         }
         self.output.collect_ads(&self.runtime.clock, false);
-        // A monitor that takes over must know of every tag that the startd has been sent.
-        self.state.save_if_due(&mut self.runtime, self.output.saved_tags());
+        // The state is saved first, so that a monitor that takes over knows all that was sent.
+        if due.jobs || !self.output.is_empty() {
+            self.state.save_if_due(&mut self.runtime, self.output.saved_tags());
+        }
         self.output.flush(&mut self.runtime.log)
     }
 
@@ -173,7 +175,7 @@ impl Stream {
     fn flush_for_the_last_time(&mut self) {
         let deadline = os::boot_time() + LAST_STEP;
         while self.output.flush(&mut self.runtime.log)
-            && self.output.is_stuck()
+            && !self.output.is_empty()
             && os::boot_time() < deadline
         {
             let mut set = WaitSet::default();

@@ -265,7 +265,7 @@ impl Core {
             may_rest: self.settings.may_rest
                 && self.supervisor.has_one_worker()
                 && clocks().all(|clock| clock.has_ring_of(2 * polling::RESTING))
-                && !self.accounts.has_young_job(now),
+                && !self.accounts.has_changing_job(now),
             quick: self.accounts.awaits_first_work(now, None),
         }
     }

@@ -3,7 +3,7 @@
 use super::job_file;
 use super::record::Record;
 use crate::model::{BootTime, JobKey, JobReport};
-use crate::os::{FolderWatch, OwnFolder, WaitSet};
+use crate::os::{FolderWatch, OwnFolder, WaitSet, WatchId};
 use crate::tuning::delivery::FILE_MISSING_FOR;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -19,7 +19,9 @@ pub enum Route {
 struct JobFile {
     folder: OwnFolder,
     slot: String,
-    record: Option<Record>,
+    watch: Option<WatchId>,
+    /// What was last written.
+    record: Record,
     missing_since: Option<BootTime>,
 }
 
@@ -72,33 +74,36 @@ impl Delivery {
         folder: &OwnFolder,
         now: BootTime,
     ) -> io::Result<()> {
-        let is_new = !self.files.contains_key(&job.run.key);
         let file = self.files.entry(job.run.key).or_insert_with(|| JobFile {
             folder: folder.clone(),
             slot: job.slot.clone(),
-            record: None,
+            watch: None,
+            record: Record::default(),
             missing_since: None,
         });
-        if is_new {
+        let (record, age) = (Record::for_file(job), now.since(job.run.key.started));
+        if file.watch.is_none() {
             let watch = self.watch.take().map_or_else(FolderWatch::new, Ok)?;
-            let prepared = self.watch.insert(watch).watch_renames(folder);
-            file.excuse_if_missing(prepared.and_then(|()| job_file::create(folder)), now)?;
-        }
-        let record = Some(Record::for_file(job));
-        if std::mem::replace(&mut file.record, record) == record && file.missing_since.is_none() {
+            let watched = self.watch.insert(watch).watch_renames(folder);
+            file.watch = watched.as_ref().ok().copied();
+            file.excuse_if_missing(watched.and_then(|_| job_file::create(folder)), now)?;
+        } else if file.missing_since.is_none() && !record.is_news_for_file(&file.record, age) {
             return Ok(());
         }
+        file.record = record;
         file.write(now)
     }
 
     /// Puts the figures back into the files that the startd has replaced. A job that ends before
     /// that gets the older figures of its slot, so this comes first after every wake.
     pub fn repair(&mut self, now: BootTime) {
-        if self.watch.as_ref().is_some_and(FolderWatch::take_changes) {
-            let results: Vec<_> =
-                self.files.iter_mut().map(|(job, file)| (*job, file.write(now))).collect();
-            results.into_iter().for_each(|(job, result)| self.give_up_on_error(job, result));
-        }
+        let Some(changes) = self.watch.as_ref().map(FolderWatch::take_changes) else { return };
+        let changed = self
+            .files
+            .iter_mut()
+            .filter(|(_, file)| file.watch.is_some_and(|watch| changes.may_concern(watch)));
+        let results: Vec<_> = changed.map(|(job, file)| (*job, file.write(now))).collect();
+        results.into_iter().for_each(|(job, result)| self.give_up_on_error(job, result));
     }
 
     fn give_up_on_error(&mut self, job: JobKey, result: io::Result<()>) {
@@ -117,7 +122,7 @@ impl Delivery {
 
 impl JobFile {
     fn write(&mut self, now: BootTime) -> io::Result<()> {
-        let result = job_file::write(&self.folder, &self.record.unwrap_or_default());
+        let result = job_file::write(&self.folder, &self.record);
         self.excuse_if_missing(result, now)
     }
 

@@ -2,7 +2,7 @@
 
 use super::ads::real;
 use crate::model::{Attribution, BootTime, JobReport};
-use crate::tuning::delivery::{ZERO_AFTER_DELAYS, ZERO_AFTER_PROCESS, ZERO_AFTER_PROGRAM};
+use crate::tuning::delivery::*;
 use std::time::Duration;
 
 /// A usage below this is written as 0.000.
@@ -58,6 +58,26 @@ impl Record {
         }
     }
 
+    /// Whether a figure has become known or unknown, or has stopped being 0.
+    pub fn differs_in_kind(&self, other: &Self) -> bool {
+        let kind = |record: &Self| {
+            let known = [record.usage, record.recent_usage, record.energy_joules]
+                .map(|figure| figure.is_some());
+            (record.average_usage.map(|usage| usage > 0.0), known, record.memory_mib.is_some())
+        };
+        kind(self) != kind(other)
+    }
+
+    /// Whether a file that holds `old` is worth writing to, for a job of this age.
+    pub fn is_news_for_file(&self, old: &Self, age: Duration) -> bool {
+        self.differs_in_kind(old)
+            || self.memory_mib != old.memory_mib
+            || distance(old.average_usage, self.average_usage)
+                > FILE_WORK_STEP.div_duration_f64(age).clamp(ROUNDS_TO_ZERO, FILE_RECENT_STEP)
+            || distance(old.recent_usage, self.recent_usage) > FILE_RECENT_STEP
+            || has_grown(old.energy_joules, self.energy_joules, FILE_ENERGY_STEP)
+    }
+
     /// Each figure's name and text. An unknown figure has to be said, or a job would keep that of
     /// its last run.
     pub fn attributes(&self) -> [(&'static str, String); 5] {
@@ -70,4 +90,14 @@ impl Record {
         ]
         .map(|(name, value)| (name, value.unwrap_or_else(|| "undefined".to_owned())))
     }
+}
+
+/// Whether a figure has become known, or has grown by this part.
+pub fn has_grown(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
+    new > old && new.zip(old).is_none_or(|(new, old)| (new - old) / old >= by)
+}
+
+/// How far a figure has moved, or 0 unless both values are known.
+pub fn distance(old: Option<f64>, new: Option<f64>) -> f64 {
+    old.zip(new).map_or(0.0, |(old, new)| (new - old).abs())
 }

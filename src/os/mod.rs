@@ -3,7 +3,7 @@
 mod linux;
 
 pub use linux::clock::{boot_time, read_clock};
-pub use linux::folders::{FolderWatch, OwnFolder};
+pub use linux::folders::{FolderWatch, OwnFolder, WatchId};
 pub use linux::node::{Startd, boot_id, can_run, hides_processes, startd_runs, user_id};
 pub use linux::owners::{Starter, Tracer};
 pub use linux::signals::{Signal, Signals};

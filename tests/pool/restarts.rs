@@ -1,6 +1,6 @@
 //! A monitor that ends in mid-job under a startd that runs on.
 
-use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User};
+use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User, first_release};
 use crate::work::*;
 use std::process::{Command, Stdio};
 
@@ -49,13 +49,6 @@ fn without_the_state_file_part_of_a_run_does_not_pass_for_the_whole(delivery: De
     work.outcome(&pool).assert_true();
     assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
     assert!(pool.monitor_pid().is_some_and(|pid| pid != monitor));
-}
-
-fn first_release() -> String {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pool/first-release.sh");
-    let output = Command::new(script).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "{script}: {}", output.status);
-    String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 both_ways!(an_upgrade_from_the_first_release_in_mid_job);

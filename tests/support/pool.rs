@@ -556,6 +556,12 @@ impl Ad<'_> {
     }
 }
 
+/// The path of the first release's program, which is built once from the repository's history.
+pub fn first_release() -> String {
+    let built = Command::new(format!("{REPOSITORY}/tests/pool/first-release.sh")).output();
+    stdout_of("first-release.sh", built.unwrap())
+}
+
 #[track_caller]
 fn stdout_of(what: &str, output: Output) -> String {
     let stdout = String::from_utf8_lossy(&output.stdout);

@@ -226,9 +226,12 @@ impl Accounts {
         reports
     }
 
-    pub fn has_young_job(&self, now: BootTime) -> bool {
-        let is_young = |job: &Account| now.since(job.key.started) < polling::YOUNG_JOB;
-        self.jobs.values().any(|job| job.is_gpu_job() && is_young(job))
+    /// Whether some job's record would be off if it were a resting poll late.
+    pub fn has_changing_job(&self, now: BootTime) -> bool {
+        self.jobs.values().filter(|job| job.is_gpu_job()).any(|job| {
+            now.since(job.key.started) < polling::YOUNG_JOB
+                || job.shares.values().any(Share::is_drifting)
+        })
     }
 
     fn jobs_on<'a>(&'a self, card: &DeviceId) -> impl Iterator<Item = &'a Account> + use<'a> {

@@ -119,6 +119,7 @@ impl SavedAccount {
                 total: saved.total,
                 doubtful: saved.doubtful,
                 read_until,
+                latest: Span::default(),
                 unread: more.unread,
                 idle: saved.idle,
                 opened: more.opened,

@@ -4,6 +4,7 @@ use super::device::{Device, Step};
 use super::sharing::{Part, Parts};
 use super::span::Span;
 use crate::model::{BootTime, JobKey, Whose};
+use crate::tuning::polling::NOTABLE_PERCENT;
 use crate::tuning::sharing::*;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,6 +18,8 @@ pub struct Share {
     /// The device has been read up to here, apart from `unread` in all.
     pub read_until: BootTime,
     pub unread: Duration,
+    /// The last stretch that was added to `total`.
+    pub latest: Span,
     /// How long the job has not worked.
     pub idle: Duration,
     /// Whether a process of the job has been seen on the device.
@@ -117,6 +120,7 @@ impl Share {
 
     fn add(&mut self, Part { span, doubtful }: Part, at: BootTime, window: Duration) {
         self.total += span;
+        self.latest = span;
         self.doubtful += doubtful;
         let worked = span.busy > span.known.mul_f64(IDLE_BELOW);
         self.idle = if worked { Duration::ZERO } else { self.idle + span.known };
@@ -136,6 +140,12 @@ impl Share {
             base += second.since(base).scaled(part.min(1.0));
         }
         self.total.since(base).fraction()
+    }
+
+    /// Whether the job works so differently from before that each second moves its average.
+    pub fn is_drifting(&self) -> bool {
+        let both = self.latest.fraction().zip(self.total.fraction());
+        both.is_some_and(|(now, average)| (now - average).abs() * 100.0 > NOTABLE_PERCENT.into())
     }
 
     pub fn peak(&self) -> Option<u64> {

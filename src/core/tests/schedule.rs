@@ -116,6 +116,16 @@ fn a_gpu_job_ends_the_rest_for_as_long_as_it_is_young() {
 }
 
 #[test]
+fn an_old_job_that_works_far_from_its_average_ends_the_rest() {
+    let mut node = Node::new(1);
+    node.start_job(1, &[0]);
+    node.work(400.0, &[(1, 0, 100)]);
+    assert_pace(&node, 0, 320.0, 5.0);
+    node.work(100.0, &[(1, 100, 100)]);
+    assert_pace(&node, 0, 402.0, 1.0);
+}
+
+#[test]
 fn cpu_jobs_do_not_end_the_rest() {
     let mut node = Node::new(1);
     node.run(20.0);
@@ -174,9 +184,13 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
         energy: seconds(energy),
         weights: weights.map(seconds),
     };
-    for (age, energy, weights) in
-        [(59.0, 2.0, 1.0), (62.0, 5.0, 3.0), (599.0, 5.0, 3.0), (610.0, 10.0, 3.0)]
-    {
+    for (age, energy, weights) in [
+        (29.0, 2.0, 1.0),
+        (59.0, 5.0, 1.0),
+        (62.0, 5.0, 3.0),
+        (599.0, 5.0, 3.0),
+        (610.0, 10.0, 3.0),
+    ] {
         node.run_until(3.0 + age);
         let wanted =
             [(0, slow(energy, Some(weights))), (1, slow(energy, None)), (2, slow(10.0, None))];

@@ -209,8 +209,9 @@ impl Reader {
             let new = gpu.entries_after(std::mem::replace(&mut self.sent, gpu.newest()));
             Ring { capacity: gpu.capacity as u32, samples: new.map(|entry| entry.sample).collect() }
         });
-        if let Some(&(_, percent)) = ring.as_ref().and_then(|ring| ring.samples.last()) {
-            (self.percent, self.last_news) = (percent, Some(at));
+        if let Some(Ring { samples, .. }) = ring.as_ref().filter(|ring| !ring.samples.is_empty()) {
+            let sum: u32 = samples.iter().map(|&(_, percent)| percent.min(100)).sum();
+            (self.percent, self.last_news) = (sum / samples.len() as u32, Some(at));
         }
         let first_failure =
             !std::mem::replace(&mut self.ring_failed, gpu.ring_fails) && gpu.ring_fails;

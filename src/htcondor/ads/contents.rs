@@ -1,7 +1,7 @@
 //! What each kind of ad says.
 
 use super::jobs::Figures;
-use super::matching::{self, JOB, MACHINE, STATUS};
+use super::matching::{self, MACHINE, RETIRED, STATUS};
 use super::pacing::Dates;
 use super::syntax::{Ad, list, real, string};
 use crate::htcondor::delivery::Route;
@@ -114,7 +114,7 @@ pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad 
     let Figures { job, record, route } = figures;
     // The figures linger in the slot after the job, so policies are told whose they are.
     let is_this_job = matching::job_start(job, started, "MY");
-    with_record(Ad::new(tag, JOB), record, job.idle_seconds)
+    with_record(Ad::new(tag, matching::job_constraint(job)), record, job.idle_seconds)
         .set("GPUsJobUpdated", dates.made.whole_seconds())
         .set("GPUsJobFiguresCurrent", format!("{is_this_job} && time() <= {}", dates.current_until))
         .set("GPUsJobDelivery", string(if *route == Route::File { "file" } else { "ad" }))
@@ -124,5 +124,5 @@ pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad 
 
 /// Makes a job's tag match nothing.
 pub fn retirement(tag: &str) -> Ad {
-    Ad::new(tag, JOB).set("Name", false)
+    Ad::new(tag, RETIRED).set("Name", false)
 }

@@ -5,7 +5,7 @@
 use super::pacing::{Due, Waits, has_waited};
 use crate::htcondor::delivery::Route;
 use crate::htcondor::rate_limit::RateLimit;
-use crate::htcondor::record::Record;
+use crate::htcondor::record::{Record, distance, has_grown};
 use crate::model::{Attribution, BootTime, JobReport};
 use crate::tuning::delivery::*;
 use std::time::Duration;
@@ -83,7 +83,7 @@ impl JobAd {
         }
         let moved = distance(old.average_usage, new.average_usage);
         let matters = moved > WORK_STEP.div_duration_f64(age).max(SMALL_USAGE_STEP);
-        let is_large = differ_in_kind(old, new) || (matters && moved > LARGE_USAGE_STEP);
+        let is_large = old.differs_in_kind(&new) || (matters && moved > LARGE_USAGE_STEP);
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
         let wanted = is_large || matters || old.memory_mib != new.memory_mib;
         (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
@@ -99,7 +99,7 @@ impl JobAd {
         let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
         let lost_its_own =
             (was.attribution, is.attribution) == (Attribution::Job, Attribution::Device);
-        let has_news = differ_in_kind(old, new)
+        let has_news = old.differs_in_kind(&new)
             || old.memory_mib != new.memory_mib
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
         if is_no_longer_idle || lost_its_own {
@@ -136,26 +136,4 @@ fn ahead_of_the_rest(now: BootTime, waits: Waits) -> Due {
 fn takes_back(old: Record, new: Record) -> bool {
     let claims = |record: Record| [record.usage.is_some(), record.average_usage == Some(0.0)];
     claims(old).into_iter().zip(claims(new)).any(|(before, now)| before && !now)
-}
-
-/// Whether a figure has become known or unknown, or has stopped being 0.
-fn differ_in_kind(old: Record, new: Record) -> bool {
-    let kind = |record: Record| {
-        let worked = record.average_usage.map(|usage| usage > 0.0);
-        (
-            worked,
-            record.usage.is_some(),
-            record.memory_mib.is_some(),
-            record.energy_joules.is_some(),
-        )
-    };
-    kind(old) != kind(new)
-}
-
-fn has_grown(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
-    new > old && new.zip(old).is_none_or(|(new, old)| (new - old) / old >= by)
-}
-
-fn distance(old: Option<f64>, new: Option<f64>) -> f64 {
-    old.zip(new).map_or(0.0, |(old, new)| (new - old).abs())
 }

@@ -13,7 +13,7 @@ use crate::model::{DeviceId, JobReport, UnixTime};
 use crate::tuning::lookup::START_SLACK;
 
 pub const MACHINE: &str = "TARGET.PartitionableSlot =?= true && Name";
-pub const JOB: &str = "Name";
+pub const RETIRED: &str = "Name";
 pub const STATUS: &str = "Name";
 
 /// Values stay in a slot, so the status need only be merged where its `stamp` is missing. But the
@@ -41,13 +41,20 @@ pub fn job_start(job: &JobReport, started: UnixTime, slot: &str) -> String {
     }
 }
 
+/// The constraint of a job's ad. Both forms match the same slots, so a tag that has frozen one
+/// serves any later job.
+pub fn job_constraint(job: &JobReport) -> &'static str {
+    match job.gpus.iter().any(DeviceId::is_instance) {
+        // Where cards are divided most slots have an instance, and a first test only adds work.
+        true => "Name",
+        false => ".RIGHT.TotalSlotGPUs && Name",
+    }
+}
+
 /// Whether this is the job's slot, while the job runs and at the latest `until`.
 pub fn job(job: &JobReport, started: UnixTime, until: i64) -> String {
     // A dynamic slot's name ends in its number. A static slot's may look the same, and passes.
-    let cheap_test = match job.slot.rsplit_once('_').map(|(_, number)| number.parse::<u32>()) {
-        Some(Ok(number)) => format!("(.RIGHT.DSlotId ?: {number}) == {number}"),
-        _ => ".RIGHT.TotalSlotGPUs".to_owned(),
-    };
+    let number = job.slot.rsplit_once('_').and_then(|(_, number)| number.parse::<u32>().ok());
     // A job that is known only by its processes may be using GPUs that it does not hold.
     let fewest_gpus =
         job.average_usage.filter(|_| job.run.info.is_none()).unwrap_or(0.0).ceil().max(1.0);
@@ -57,5 +64,10 @@ pub fn job(job: &JobReport, started: UnixTime, until: i64) -> String {
         format!("time() <= {until}"),
         format!("TARGET.TotalSlotGPUs > {}", fewest_gpus - 1.0),
     ];
-    format!("{cheap_test} && ({})", tests.join(" && "))
+    match number {
+        Some(number) => {
+            format!("(.RIGHT.DSlotId ?: {number}) == {number} && ({})", tests.join(" && "))
+        }
+        None => tests.join(" && "),
+    }
 }

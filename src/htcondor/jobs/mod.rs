@@ -12,7 +12,7 @@ use super::config::Config;
 use super::job_file;
 use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
 use crate::os::{FolderWatch, OwnFolder, Startd, Starter, WaitSet};
-use crate::tuning::lookup::*;
+use crate::tuning::{lookup::*, polling};
 use folder::Folder;
 use lookup::{Answer, Lookup};
 use slot_ad::SlotAd;
@@ -47,6 +47,7 @@ pub struct Finder {
     lookup: Lookup,
     /// Wakes us as starters come and go. Without it they are noticed at the next poll.
     watch: Option<FolderWatch>,
+    looked_at: BootTime,
     /// By the starter's pid.
     jobs: BTreeMap<u32, Job>,
     slot_jobs: SlotJobs,
@@ -66,6 +67,7 @@ impl Finder {
             startd,
             config: Config::default(),
             watch: None,
+            looked_at: BootTime::BOOT,
             jobs: BTreeMap::new(),
             slot_jobs: SlotJobs::default(),
             recheck_slots_at: BootTime::NEVER,
@@ -117,10 +119,15 @@ impl Finder {
         self.ask_times().fold(self.recheck_slots_at, BootTime::min)
     }
 
-    pub fn refresh(&mut self, clock: &Clock) {
-        self.watch.iter().for_each(|watch| _ = watch.take_changes());
-        self.follow_starters(clock.now, false);
-        self.look_into_jobs(clock);
+    /// `before_reading` is set if a reading of the GPUs is about to be billed to the jobs.
+    pub fn refresh(&mut self, clock: &Clock, before_reading: bool) {
+        let changed = self.watch.as_ref().is_some_and(|watch| !watch.take_changes().is_empty());
+        let overdue = clock.now.since(self.looked_at) > polling::RESTING;
+        if before_reading || changed || overdue || self.slots_wanted_at() <= clock.now {
+            self.looked_at = clock.now;
+            self.follow_starters(clock.now, false);
+            self.look_into_jobs(clock);
+        }
         match self.lookup.advance(self.slots_wanted_at(), clock.now) {
             Some(Answer::Config(config)) => {
                 self.config = config;

@@ -5,8 +5,10 @@ use rustix::event::PollFlags;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags, fchmod, fstat, open, openat};
 use rustix::process::geteuid;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -86,30 +88,44 @@ impl FolderWatch {
     }
 
     /// Watches for entries that are made or removed.
-    pub fn watch_entries(&self, folder: &Path) -> io::Result<()> {
+    pub fn watch_entries(&self, folder: &Path) -> io::Result<WatchId> {
         self.watch(folder, WatchFlags::CREATE | WatchFlags::DELETE)
     }
 
     /// Watches for files that are replaced by a rename.
-    pub fn watch_renames(&self, folder: &OwnFolder) -> io::Result<()> {
+    pub fn watch_renames(&self, folder: &OwnFolder) -> io::Result<WatchId> {
         self.watch(&folder.path(), WatchFlags::MOVED_TO | WatchFlags::DONT_FOLLOW)
     }
 
-    fn watch(&self, folder: &Path, flags: WatchFlags) -> io::Result<()> {
-        inotify::add_watch(&self.0, folder, flags | WatchFlags::ONLYDIR)?;
-        Ok(())
+    fn watch(&self, folder: &Path, flags: WatchFlags) -> io::Result<WatchId> {
+        Ok(WatchId(inotify::add_watch(&self.0, folder, flags | WatchFlags::ONLYDIR)?))
     }
 
     pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>) {
         set.add(self.0.as_fd(), PollFlags::IN);
     }
 
-    /// Whether anything has changed since the last call.
-    pub fn take_changes(&self) -> bool {
-        let (mut events, mut changed) = ([0_u8; 4096], false);
-        while rustix::io::read(&self.0, &mut events).is_ok_and(|count| count > 0) {
-            changed = true;
-        }
-        changed
+    /// The watches that have seen a change since the last call.
+    pub fn take_changes(&self) -> Changes {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&self.0, &mut buffer);
+        Changes(std::iter::from_fn(|| Some(events.next().ok()?.wd())).collect())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct WatchId(i32);
+
+pub struct Changes(BTreeSet<i32>);
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn may_concern(&self, watch: WatchId) -> bool {
+        // The kernel gives this in place of the events that it had no room for.
+        const OVERFLOW: i32 = -1;
+        self.0.contains(&watch.0) || self.0.contains(&OVERFLOW)
     }
 }

@@ -28,8 +28,9 @@ pub struct ActivityReader {
     /// The ring as last read, sorted.
     previous: Vec<Sample>,
     last_news: Option<BootTime>,
-    /// The newest sample.
-    pub latest: Sample,
+    pub newest_timestamp: u64,
+    /// The mean of the samples that the last reading added.
+    last_percent: u32,
     failing: bool,
     gpm: Option<(GpmSample, BootTime)>,
 }
@@ -68,7 +69,7 @@ impl ActivityReader {
     /// taken to be steady, as its ring loses nothing.
     pub fn is_as_busy_as_before(&self, device: &Device, calls: &mut Calls) -> bool {
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
-        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.latest.1) < polling::NOTABLE_PERCENT)
+        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.last_percent) < polling::NOTABLE_PERCENT)
     }
 
     /// Reads the whole ring. Asking only for what is newer than the last timestamp would go
@@ -88,7 +89,11 @@ impl ActivityReader {
             self.capacity = self.capacity.max(found.len() as u32);
             found.sort_unstable();
             samples.extend(found.iter().filter(|s| self.previous.binary_search(s).is_err()));
-            self.latest = samples.last().copied().unwrap_or(self.latest);
+            if let Some(&(timestamp, _)) = samples.last() {
+                let sum: u32 = samples.iter().map(|&(_, percent)| percent.min(100)).sum();
+                (self.newest_timestamp, self.last_percent) =
+                    (timestamp, sum / samples.len() as u32);
+            }
             self.previous = found;
         }
         Ok(Ring { capacity: self.capacity, samples })

@@ -73,7 +73,7 @@ impl Reader {
         // A lone user's time needs no weights, so those read when a second one comes must not
         // reach back into it.
         if weights_period.is_none() && weights.is_none() {
-            (self.weights_cursor, _) = self.activity.latest;
+            self.weights_cursor = self.activity.newest_timestamp;
         }
         DeviceReading { ids, activity, memory, processes, weights }
     }
