@@ -2,7 +2,6 @@
 
 use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User, first_release};
 use crate::work::*;
-use std::process::{Command, Stdio};
 
 /// The peak comes before the mark, so only the state file can carry it past a restart.
 const EARLY_PEAK: &str = "gpu 0 0.5 9000; hold 12; gpu 0 0.5 1000; hold 3; mark past-peak; hold 50";
