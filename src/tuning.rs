@@ -47,10 +47,9 @@ pub mod polling {
     /// A job is young for this long. A few seconds weigh much in its figures, so the node does not
     /// rest, and the state file is saved more often.
     pub const YOUNG_JOB: Duration = seconds(300);
-    /// Per-process utilization is a slow call, made this often on a shared GPU.
-    pub const WEIGHTS: Duration = seconds(3);
-    /// It is made at every poll for this long after one of the GPU's jobs has started.
-    pub const EAGER_WEIGHTS_FOR: Duration = seconds(60);
+    /// Per-process utilization is a slow call. It is made at every poll of a GPU that a job shares,
+    /// and this often where it only fills in the list of other users.
+    pub const WEIGHTS_FOR_OUTSIDERS: Duration = seconds(3);
     /// Energy is a slow call, made this often.
     pub const ENERGY: Duration = seconds(10);
     /// It is made more often for a card whose newest job is below these ages, so that a record
@@ -120,6 +119,8 @@ pub mod samples {
     /// Samples are 1/6 s to 1 s apart. A wider gap is a silence, or a step of the driver's clock.
     pub const USUAL_GAP: Duration = Duration::from_nanos(166_666_667);
     pub const WIDEST_GAP: Duration = millis(1100);
+    /// Less than this of a sample is too little to keep its percentage through rounding.
+    pub const SHORTEST: Duration = millis(5);
     /// How far samples may trail the host. Time further back that no sample covers is unknown.
     pub const MOST_LAG: Duration = millis(2500);
     /// A ring that has had nothing new for this long is silent, and the rate is read instead.
@@ -165,12 +166,11 @@ pub mod sharing {
     pub const DOUBTFUL_MEMORY: f64 = 0.02;
     /// Samples trail the host, so only a longer stretch without any counts as unread.
     pub const SHORTEST_UNREAD: Duration = seconds(3);
-    /// Figures stand for a whole run if at most this part of it went unread.
+    /// Figures stand for a whole run if at most this part of it went unread, or that time.
     pub const MOST_UNREAD: f64 = 0.1;
-    /// A short run may lack a larger part, within these bounds: from the usual lag of a reading
-    /// to one restart of the monitor.
-    pub const MOST_UNREAD_OF_SHORT_RUN: f64 = 1.0 / 3.0;
-    pub const UNREAD_BOUNDS_OF_SHORT_RUN: (Duration, Duration) = (seconds(2), seconds(15));
+    /// A device remembers this many stretches between gaps in its readings, in which a job that
+    /// is found on it later is known to have been idle.
+    pub const STRETCHES_KEPT: usize = 32;
     /// A job whose GPU has gone unread for this long has no recent usage and no idle time.
     pub const STALE_JOB: Duration = seconds(15);
     /// A job that is less busy than this is idle.
@@ -196,12 +196,16 @@ pub mod lookup {
     /// a stream of CPU jobs costs little.
     pub const FRUITLESS_BURST: u32 = 6;
     pub const FRUITLESS_GAP: Duration = seconds(30);
+    /// While a GPU has a new process that no known job explains, that limit gives way to this gap.
+    pub const HURRIED_GAP: Duration = seconds(3);
     /// The wait after one of HTCondor's tools has failed. A site may refuse the query for good.
     pub const RETRY: Duration = seconds(60);
     /// A tool that has not finished by then is killed.
     pub const TOOL_DEADLINE: Duration = seconds(10);
     /// A starter makes its folder at once. One that has not shown by then is hidden from us.
     pub const FOLDER_DEADLINE: Duration = seconds(60);
+    /// A starter makes its folder within this long of its job's start, even on a loaded host.
+    pub const LATEST_FOLDER: Duration = seconds(4);
     /// The startd notes a job's start, in whole seconds, within this long of starting its starter.
     pub const START_SLACK: Duration = seconds(2);
 }

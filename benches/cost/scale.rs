@@ -13,7 +13,7 @@ const MEASURE: Duration = Duration::from_secs(30);
 
 /// Stand-ins for a startd and a starter per device, with sleeping processes as the jobs.
 const STARTD: &str = r#"
-    for _ in $(seq "$OTHERS"); do sleep 600 & done
+    (for _ in $(seq "$OTHERS"); do sleep 600 & done; wait) &
     for n in $(seq 0 $((DEVICES - 1))); do
         n=$n ./condor_starter -c 'for _ in $(seq "$EACH"); do
             sleep 600 & echo "$EPOCHREALTIME load $n $! 0.01 100" >>world

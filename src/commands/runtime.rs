@@ -121,6 +121,7 @@ impl Runtime {
                     self.trace(worker, &reply);
                     let owners = self.owners(&reply);
                     relisted |= !owners.is_empty();
+                    self.note_untraced(&reply, &owners);
                     Event::Reply { worker, reply, owners }
                 }
             };
@@ -189,10 +190,7 @@ impl Runtime {
         let (Reply::Card(Ok(reading)), Some(tracer)) = (reply, &mut self.tracer) else {
             return BTreeMap::new();
         };
-        let lists =
-            reading.devices.iter().filter_map(|device| device.processes.as_ref()?.as_ref().ok());
-        let pids = lists.flatten().map(|process| process.pid);
-        let owners = pids.map(|pid| (pid, tracer.owner(pid, reading.at))).collect();
+        let owners = reply.pids().map(|pid| (pid, tracer.owner(pid, reading.at))).collect();
         let mut found = tracer.take_found();
         found.retain(|starter| tracer.is_running(starter.key));
         let events = match &mut self.jobs {
@@ -207,6 +205,16 @@ impl Runtime {
         };
         self.tell_of_jobs(events);
         owners
+    }
+
+    fn note_untraced(&mut self, reply: &Reply, owners: &BTreeMap<u32, Whose>) {
+        let is_untraced = |pid: &u32| owners.get(pid).is_none_or(Whose::is_unknown);
+        let is_new = |pid: u32| !self.core.listed_pids().any(|listed| listed == pid);
+        if let Jobs::OfStartd(finder) = &mut self.jobs
+            && reply.pids().filter(is_untraced).any(is_new)
+        {
+            finder.saw_untraced_process();
+        }
     }
 
     fn trace(&mut self, worker: WorkerId, reply: &Reply) {
@@ -252,7 +260,9 @@ impl Runtime {
 
     /// The interval's report. A new interval then begins.
     pub fn take_report(&mut self) -> Report {
-        let report = self.core.report(&self.clock);
+        let mut report = self.core.report(&self.clock);
+        report.notes.extend(self.finder().into_iter().flat_map(Finder::notes));
+        report.compose_reason();
         self.handle(Event::Reported);
         Report { simulated: self.backend == Backend::Simulated, ..report }
     }

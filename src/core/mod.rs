@@ -127,7 +127,6 @@ pub struct Core {
     awaits_figures: bool,
     /// Whether a worker has finished its round since the last poll.
     round_finished: bool,
-    lookup_fault: Option<String>,
 }
 
 impl Core {
@@ -141,7 +140,6 @@ impl Core {
             reported_at: now,
             awaits_figures: false,
             round_finished: true,
-            lookup_fault: None,
         }
     }
 
@@ -164,7 +162,6 @@ impl Core {
             Event::WorkerFailed(worker, fault) => self.supervisor.fail(worker, now, fault),
             Event::WorkerGone(worker) => self.supervisor.reaped(worker),
             Event::ChangeNoticed => self.schedule.note_change(now),
-            Event::Job(JobEvent::LookupFault(why)) => self.lookup_fault = why,
             Event::Job(event) => self.accounts.job_event(event),
             Event::Paused(paused) if paused == self.supervisor.paused => {}
             Event::Paused(paused) => {
@@ -181,7 +178,13 @@ impl Core {
                 self.reported_at = now;
             }
             Event::Stopping => {
-                self.poll(now, Poll::Normal);
+                // Energy is read too, so that the next monitor has less to catch up on.
+                let slow = |card: Option<&DeviceId>| {
+                    self.accounts.slow_calls(card, now, self.settings.list_users)
+                };
+                self.supervisor.poll(now, false, &|card| {
+                    Some(SlowCalls { energy: Duration::ZERO, ..slow(card) })
+                });
                 self.schedule.end(now);
             }
         }

@@ -78,17 +78,10 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
             report
                 .notes
                 .extend(ordinals.map(|why| format!("ids like CUDA0 get no figures: {why}")));
-            let lookup = core.lookup_fault.as_ref();
-            report.notes.extend(lookup.map(|why| match core.settings.tracing {
-                Tracing::On => format!("jobs are found only by their processes: {why}"),
-                _ => format!("jobs cannot be found: {why}"),
-            }));
         }
         _ => {}
     }
-    let faults = report.faults.iter().map(Fault::to_string);
-    let reasons: Vec<String> = faults.chain(report.notes.iter().cloned()).collect();
-    report.reason = Some(one_line(&reasons.join("; "))).filter(|reason| !reason.is_empty());
+    report.compose_reason();
     report
 }
 

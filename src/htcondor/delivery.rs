@@ -5,7 +5,7 @@ use super::record::Record;
 use crate::model::{BootTime, JobKey, JobReport};
 use crate::os::{FolderWatch, OwnFolder, WaitSet, WatchId};
 use crate::tuning::delivery::FILE_MISSING_FOR;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::io::{self, ErrorKind};
 
 /// How figures reach a job's record. Either way its slot gets them by ad.
@@ -19,6 +19,7 @@ pub enum Route {
 struct JobFile {
     folder: OwnFolder,
     slot: String,
+    /// `None` unless the file that is there now has been written, and is watched.
     watch: Option<WatchId>,
     /// What was last written.
     record: Record,
@@ -74,35 +75,41 @@ impl Delivery {
         folder: &OwnFolder,
         now: BootTime,
     ) -> io::Result<()> {
-        let file = self.files.entry(job.run.key).or_insert_with(|| JobFile {
-            folder: folder.clone(),
-            slot: job.slot.clone(),
-            watch: None,
-            record: Record::default(),
-            missing_since: None,
-        });
         let (record, age) = (Record::for_file(job), now.since(job.run.key.started));
-        if file.watch.is_none() {
-            let watch = self.watch.take().map_or_else(FolderWatch::new, Ok)?;
-            let watched = self.watch.insert(watch).watch_renames(folder);
-            file.watch = watched.as_ref().ok().copied();
-            file.excuse_if_missing(watched.and_then(|_| job_file::create(folder)), now)?;
-        } else if file.missing_since.is_none() && !record.is_news_for_file(&file.record, age) {
+        let file = match self.files.entry(job.run.key) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let (folder, slot) = (folder.clone(), job.slot.clone());
+                let file = entry.insert(JobFile {
+                    folder,
+                    slot,
+                    watch: None,
+                    record,
+                    missing_since: None,
+                });
+                file.excuse_if_missing(job_file::create(&file.folder), now)?;
+                file
+            }
+        };
+        if file.watch.is_some() && !record.is_news_for_file(&file.record, age) {
             return Ok(());
         }
         file.record = record;
-        file.write(now)
+        let watch = self.watch.take().map_or_else(FolderWatch::new, Ok)?;
+        file.write(self.watch.insert(watch), now)
     }
 
     /// Puts the figures back into the files that the startd has replaced. A job that ends before
     /// that gets the older figures of its slot, so this comes first after every wake.
     pub fn repair(&mut self, now: BootTime) {
-        let Some(changes) = self.watch.as_ref().map(FolderWatch::take_changes) else { return };
-        let changed = self
-            .files
-            .iter_mut()
-            .filter(|(_, file)| file.watch.is_some_and(|watch| changes.may_concern(watch)));
-        let results: Vec<_> = changed.map(|(job, file)| (*job, file.write(now))).collect();
+        let Some(watch) = &self.watch else { return };
+        let changes = watch.take_changes();
+        let mut results = Vec::new();
+        for (job, file) in &mut self.files {
+            if file.watch.take_if(|watched| changes.may_concern(*watched)).is_some() {
+                results.push((*job, file.write(watch, now)));
+            }
+        }
         results.into_iter().for_each(|(job, result)| self.give_up_on_error(job, result));
     }
 
@@ -121,8 +128,15 @@ impl Delivery {
 }
 
 impl JobFile {
-    fn write(&mut self, now: BootTime) -> io::Result<()> {
-        let result = job_file::write(&self.folder, &self.record);
+    /// The watch comes first, so that no replacement can slip in unseen after the write.
+    fn write(&mut self, watch: &FolderWatch, now: BootTime) -> io::Result<()> {
+        let watched =
+            self.watch.take().map_or_else(|| watch.watch_file(&self.folder, job_file::NAME), Ok);
+        let result = watched.and_then(|watched| {
+            job_file::write(&self.folder, &self.record)?;
+            self.watch = Some(watched);
+            Ok(())
+        });
         self.excuse_if_missing(result, now)
     }
 

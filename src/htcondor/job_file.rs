@@ -10,7 +10,7 @@ use crate::tuning::delivery::FILE_BYTES;
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-const NAME: &str = ".update.ad";
+pub const NAME: &str = ".update.ad";
 const MARKER: &str = "# condor_gpu_monitor";
 /// A reader sees all or nothing of an append that lies within one page of this size.
 const PAGE: usize = 4096;

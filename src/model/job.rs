@@ -1,7 +1,7 @@
 //! Jobs, and whom a GPU process belongs to.
 
 use super::{BootTime, UnixTime};
-use crate::tuning::lookup::START_SLACK;
+use crate::tuning::lookup::LATEST_FOLDER;
 use std::rc::Rc;
 
 /// One run of a job, known by its `condor_starter`. What is learned later is no part of the key.
@@ -17,7 +17,7 @@ impl JobKey {
     /// two monitors know their start times only roughly.
     pub fn is_same_run(self, saved: Self) -> bool {
         let apart = self.started.since(saved.started).max(saved.started.since(self.started));
-        self.starter == saved.starter && apart <= START_SLACK
+        self.starter == saved.starter && apart <= LATEST_FOLDER
     }
 }
 
@@ -57,8 +57,6 @@ pub enum JobEvent {
     /// Any file transfer is over, and the job's own program began at this instant.
     ProgramStarted(JobKey, BootTime),
     Ended(JobKey),
-    /// Why HTCondor does not describe its jobs, or `None` once it does again.
-    LookupFault(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

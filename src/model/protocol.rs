@@ -47,3 +47,15 @@ pub enum Reply {
     NeedsReplacing(String),
     Ordinals(Probe<Vec<Identity>>),
 }
+
+impl Reply {
+    /// The processes that it lists.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        let devices = match self {
+            Reply::Card(Ok(reading)) => &reading.devices[..],
+            _ => &[],
+        };
+        let lists = devices.iter().filter_map(|device| device.processes.as_ref()?.as_ref().ok());
+        lists.flatten().map(|process| process.pid)
+    }
+}

@@ -1,6 +1,6 @@
 //! The figures for one interval. The serialized field names are the JSON output.
 
-use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, UnixTime};
+use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, UnixTime, one_line};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -25,6 +25,14 @@ pub struct Report {
     /// Limits that are no fault. With the faults, they make up `reason`.
     #[serde(skip)]
     pub notes: Vec<String>,
+}
+
+impl Report {
+    pub fn compose_reason(&mut self) {
+        let faults = self.faults.iter().map(Fault::to_string);
+        let reasons: Vec<String> = faults.chain(self.notes.iter().cloned()).collect();
+        self.reason = Some(one_line(&reasons.join("; "))).filter(|reason| !reason.is_empty());
+    }
 }
 
 words! {

@@ -4,7 +4,9 @@ mod linux;
 
 pub use linux::clock::{boot_time, read_clock};
 pub use linux::folders::{FolderWatch, OwnFolder, WatchId};
-pub use linux::node::{Startd, boot_id, can_run, hides_processes, startd_runs, user_id};
+pub use linux::node::{
+    Startd, boot_id, can_run, has_only_unprivileged_startds, hides_processes, startd_runs, user_id,
+};
 pub use linux::owners::{Starter, Tracer};
 pub use linux::signals::{Signal, Signals};
 pub use linux::subprocess::{Finished, Subprocess};

@@ -109,6 +109,18 @@ fn under_hidepid_a_job_of_seconds_has_figures_and_an_idle_gpu_gives_zeros() {
 
 /// The startd's quotient begins up to an interval before the job, hence the short interval.
 #[test]
+fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
+    let pool = ours("gpu 0").hidepid().default_intervals().start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let monitor = pool.monitor_pid().unwrap();
+    pool.sh(User::Root, &format!("kill -STOP {monitor}"));
+    let job = pool.submit("gpu 0 1 9000; hold 5; release 0; hold 15; mark idle; hold 15", "");
+    pool.wait_for_mark("idle");
+    pool.sh(User::Root, &format!("kill -CONT {monitor}"));
+    assert_eq!(figures(&pool.wait_finished(job, PATIENCE)), UNKNOWN);
+}
+
+#[test]
 fn per_job_off_leaves_device_figures_to_the_startd() {
     let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off").start();
     let job = pool.submit("gpu 0 0.5 2000; hold 60", "");

@@ -78,6 +78,13 @@ fn a_file_that_cannot_be_written_means_ads() {
 }
 
 #[test]
+fn another_startds_closed_execute_folder_is_no_obstacle() {
+    let pool = ours("gpu 0").config("SECOND.EXECUTE = /root/execute").default_intervals().start();
+    pool.submit("gpu 0 0.5 1000; hold 100", "");
+    wait_in_startd(&pool, "slot1_1", r#"GPUsJobDelivery == "file""#);
+}
+
+#[test]
 fn with_delivery_ad_the_file_is_left_to_the_startd() {
     let pool = with_arguments(ours("gpu 0"), "-delivery ad").default_intervals().start();
     let work = Work::submit(&pool, "gpu 0 0.5 2000; hold 30; mark late; hold 10", "", 20.0, 2000);

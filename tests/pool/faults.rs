@@ -1,7 +1,7 @@
 //! Driver faults, as a pool sees them.
 
 use crate::fake::short_id;
-use crate::pool::{Delivery, Job, PATIENCE, User};
+use crate::pool::{Delivery, Job, PATIENCE, User, Version};
 use crate::work::*;
 
 #[test]
@@ -120,6 +120,26 @@ fn a_second_run_during_a_pause_keeps_nothing_of_the_first(delivery: Delivery) {
     pool.sh(User::Root, "condor_restart -fast -startd");
     pool.wait_until("a new startd", PATIENCE, || ![None, startd].contains(&pool.startd_pid()));
     run_again(jobs[1]);
+}
+
+/// The second run is too short for any figure of its own to reach it there, and the first run's
+/// claim has ended before it.
+#[test]
+fn a_short_second_run_on_htcondor_23_9_keeps_nothing_of_the_first() {
+    let pool = ours("gpu 0").version(Version::V23_9).config("CLAIM_WORKLIFE = 0");
+    // The reconfig has the startd advertise the slot, which is when the file is written.
+    let pool = pool.config("UPDATE_INTERVAL = 3600").default_intervals().start();
+    let script = "if [[ -e /pool/marks/first ]]; then mark second; hold 15
+        else gpu 0 0.9 7000; hold 15; mark first; hold 8; exit 1; fi";
+    let job = pool.submit(script, "on_exit_hold = ExitCode != 0");
+    pool.wait_for_mark("first");
+    pool.sh(User::Root, "condor_reconfig -startd");
+    pool.wait_until("the first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
+    assert_near(pool.queued(job).number("GPUsUsage"), 0.85, 0.1);
+    pool.sh(User::Submitter, &format!("condor_release {}", job.0));
+    pool.wait_for_mark("second");
+    pool.sh(User::Root, "sleep 3; condor_reconfig -startd");
+    assert_eq!(figures(&pool.wait_finished(job, PATIENCE)), UNKNOWN);
 }
 
 both_ways!(only_a_gpu_that_goes_unread_costs_its_job_the_zeros);

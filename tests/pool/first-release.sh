@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 commit=62e0500
-program=$(realpath -m "${CONDOR_TEST_CACHE:-/var/cache/condor-gpu-monitor}/monitor-$commit")
+program=$(realpath -m "${CONDOR_TEST_CACHE:-/var/cache/condor-gpu-monitor}/release-$commit")
 
 if [[ ! -x $program ]]; then
     mkdir -p "${program%/*}"
@@ -17,9 +17,8 @@ if [[ ! -x $program ]]; then
         source=$(mktemp -d)
         trap 'rm -rf "$source"' EXIT
         git archive "$commit" | tar -x -C "$source"
-        # Unoptimized, as that is quicker to build.
-        (cd "$source" && cargo build --quiet --locked --target-dir target) >&2
-        install "$source/target/debug/condor_gpu_monitor" "$program.partial"
+        (cd "$source" && cargo build --quiet --release --locked --target-dir target) >&2
+        install "$source/target/release/condor_gpu_monitor" "$program.partial"
         mv "$program.partial" "$program"
     fi
 fi

@@ -28,12 +28,14 @@ fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage(delivery: Delivery) {
 }
 
 #[test]
-fn restarted_by_hand_it_keeps_a_jobs_totals() {
-    let pool = ours("gpu 0").default_intervals().start();
+fn restarted_by_hand_it_keeps_a_jobs_totals_and_an_idle_jobs_zeros() {
+    let pool = ours("gpu 0\ngpu 1").default_intervals().start();
+    let idle = pool.submit("hold 65", "");
     let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
     pool.wait_for_mark("past-peak");
     terminate_monitor(&pool);
     work.assert_own_figures(&pool);
+    assert_eq!(figures(&pool.wait_finished(idle, PATIENCE)), ZEROS);
 }
 
 both_ways!(without_the_state_file_part_of_a_run_does_not_pass_for_the_whole);

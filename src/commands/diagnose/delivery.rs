@@ -4,6 +4,7 @@ use super::Checks;
 use super::condor::setting;
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::htcondor::config::Version;
+use crate::os;
 
 const NESTING_SINCE: Version = Version(24, 9, 0);
 
@@ -25,9 +26,11 @@ pub fn check(
     let nested = can_nest && setting("STARTER_NESTED_SCRATCH").is_some_and(is_true);
     let switched_off = options.is_some_and(|cli| cli.delivery == DeliveryChoice::Ad);
 
-    // What the running jobs show outranks the configuration: a startd that runs as the jobs' own
-    // user needs no nested folder, and a folder on a volume of its own can be hidden from us.
-    if by_ad == 0 && (by_file > 0 || (nested && !switched_off)) {
+    // A startd without root runs jobs as its own user, and so needs no nested folder.
+    let expected = (nested || os::has_only_unprivileged_startds()) && !switched_off;
+
+    // What the running jobs show outranks what is expected.
+    if by_ad == 0 && (by_file > 0 || expected) {
         return checks
             .pass("delivery", "jobs get their figures by file, at most a second or so late");
     }
@@ -38,7 +41,8 @@ pub fn check(
     } else if !nested {
         "set STARTER_NESTED_SCRATCH = true and run condor_reconfig; it applies to new jobs"
     } else {
-        "jobs that began before STARTER_NESTED_SCRATCH was on keep this way; for others, run the monitor with -log"
+        "only jobs that start with STARTER_NESTED_SCRATCH on, in a folder that the condor user \
+        can see, go by file; with -log the monitor names any file that it has given up"
     };
     let who = if by_file > 0 {
         format!("{by_ad} of {} jobs", deliveries.len())

@@ -6,7 +6,7 @@
 
 use super::span::{Span, Timeline};
 use crate::model::{Activity, BootTime, Ring, Source};
-use crate::tuning::samples::{MOST_LAG, USUAL_GAP, WIDEST_GAP};
+use crate::tuning::samples::{MOST_LAG, SHORTEST, USUAL_GAP, WIDEST_GAP};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -92,7 +92,7 @@ fn place(mut end: BootTime, samples: &[(Duration, f64)], mut room: Duration) -> 
     let mut timeline = Timeline::default();
     for &(length, percent) in samples.iter().rev() {
         let known = length.min(room);
-        if !known.is_zero() && (0.0..=100.0).contains(&percent) {
+        if known >= SHORTEST && (0.0..=100.0).contains(&percent) {
             timeline.push(end, Span { known, busy: known.mul_f64(percent / 100.0) });
             room -= known;
         }

@@ -2,14 +2,14 @@
 
 use super::busy::BusyClock;
 use super::coverage::{Coverage, Evidence};
-use super::sharing::{Parts, Settlement, Sharing, Situation};
+use super::sharing::{Parts, Settlement, Sharing, Situation, matters_to_jobs};
 use super::span::{Span, Timeline};
 use super::users::Users;
 use crate::core::Tracing;
 use crate::model::*;
 use crate::tuning::samples::MOST_BYTES;
-use crate::tuning::sharing::SHORTEST_UNREAD;
-use std::collections::BTreeMap;
+use crate::tuning::sharing::{MEMORY_NOISE, SHORTEST_UNREAD, STRETCHES_KEPT};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// What one reading of a device means for its jobs.
@@ -24,8 +24,8 @@ pub struct Step {
     pub unlisted_bytes_before: Option<u64>,
     /// The time that could now be shared out, if any.
     pub settlement: Option<Settlement>,
-    /// Up to this reading, every process was seen and traced since then.
-    pub traced_since: Option<BootTime>,
+    /// Whether it shows work or memory that may be any job's.
+    pub has_unknown_use: bool,
 }
 
 /// The figures since the last report.
@@ -54,12 +54,18 @@ pub struct Device {
     pub sharing: Sharing,
     pub coverage: Coverage,
     evidence: Evidence,
+    /// Earlier stretches of `Coverage::Measured`.
+    pub measured_before: VecDeque<(BootTime, BootTime)>,
     pub read_at: Option<BootTime>,
     /// The last figure that could be read.
     memory: Option<Memory>,
     /// Why the last reading lacks a figure.
     usage_fault: Option<Fault>,
     memory_fault: Option<Fault>,
+    /// The processes that an earlier monitor last saw on the card, until the first reading.
+    pids_before_restart: Vec<u32>,
+    /// An earlier monitor may have reported the device's busy time up to here.
+    reports_from: BootTime,
     interval: Interval,
     /// Busy time that no report has had yet, and when a report last had any.
     unreported: Duration,
@@ -76,10 +82,13 @@ impl Device {
             sharing: Sharing::default(),
             coverage: Coverage::default(),
             evidence: Evidence::default(),
+            measured_before: VecDeque::new(),
             read_at: None,
             memory: None,
             usage_fault: None,
             memory_fault: None,
+            pids_before_restart: Vec::new(),
+            reports_from: BootTime::BOOT,
             interval: Interval::default(),
             unreported: Duration::ZERO,
             reported_at: since,
@@ -87,8 +96,28 @@ impl Device {
         }
     }
 
+    /// A device that an earlier monitor last read at `read_at`. The sample ring usually still
+    /// covers the time since, so that its jobs lose nothing to the restart.
+    pub fn resumed(ids: Vec<DeviceId>, read_at: BootTime, pids: Vec<u32>, now: BootTime) -> Self {
+        Self {
+            busy: BusyClock::new(read_at),
+            read_at: Some(read_at),
+            pids_before_restart: pids,
+            reports_from: now,
+            ..Self::new(ids, now)
+        }
+    }
+
+    pub fn last_pids(&self) -> impl Iterator<Item = u32> {
+        self.users.pids().chain(self.pids_before_restart.iter().copied())
+    }
+
     pub fn id(&self) -> &DeviceId {
         &self.ids[0]
+    }
+
+    pub fn is_shared_by_a_job(&self) -> bool {
+        self.users.count() > 1 && matters_to_jobs(self.users.all())
     }
 
     /// The instances of one card weigh by their size in the split of its energy.
@@ -112,44 +141,75 @@ impl Device {
         };
         self.usage_fault = reading.activity.err();
         let span = timeline.total();
-        self.interval.span += span;
-        self.unreported += span.busy;
+        let to_report = timeline.after(self.reports_from);
+        self.interval.span += to_report;
+        self.unreported += to_report.busy;
 
         if let Some(list) = reading.processes {
             self.users.relist(at, list.as_deref().unwrap_or_default(), owners);
             self.evidence.list_fault = list.err();
         }
-        let traced_since = self.update_coverage(at, elapsed, span);
+        self.update_coverage(at, elapsed, span);
         let memory = self.checked(reading.memory);
         let used_bytes = memory.as_ref().ok().map(|memory| memory.used);
         self.memory = memory.as_ref().ok().copied().or(self.memory);
         self.memory_fault = memory.err();
         self.interval.peak_bytes = self.interval.peak_bytes.max(used_bytes);
 
+        // The work since the restart may be that of a process which has gone meanwhile.
+        let pids_before = std::mem::take(&mut self.pids_before_restart);
+        let left_unseen = pids_before.iter().any(|pid| !self.users.by_pid().contains_key(pid));
         let situation = Situation {
             users: &self.users,
             weights: reading.weights,
-            lacks_processes: self.coverage.lacks_processes(),
+            lacks_processes: self.coverage.lacks_processes() || left_unseen,
             just_vacated: self.users.count() == 0 && at < self.users.changed_at + self.busy.period,
             list_users,
         };
         let settlement = self.sharing.settle(timeline, situation);
+        let has_unknown_use = self.coverage.lacks_processes()
+            || self.users.all().any(Whose::is_unknown)
+            || settlement.as_ref().is_some_and(Settlement::is_unclaimed)
+            || (self.users.count() == 0
+                && used_bytes > unlisted_bytes_before.map(|before| before + MEMORY_NOISE));
         let measured = span.known;
-        Step { at, elapsed, measured, used_bytes, unlisted_bytes_before, settlement, traced_since }
+        Step {
+            at,
+            elapsed,
+            measured,
+            used_bytes,
+            unlisted_bytes_before,
+            settlement,
+            has_unknown_use,
+        }
     }
 
-    /// Returns since when the device had been measured without a break, up to this reading.
-    fn update_coverage(&mut self, at: BootTime, elapsed: Duration, span: Span) -> Option<BootTime> {
+    fn update_coverage(&mut self, at: BootTime, elapsed: Duration, span: Span) {
         let unbroken_since = match self.coverage {
             Coverage::Measured { since } if elapsed <= span.known + SHORTEST_UNREAD => Some(since),
             _ => None,
         };
-        self.coverage = match self.evidence.weigh(at, &self.users, span) {
+        let next = match self.evidence.weigh(at, &self.users, span) {
             Some(why) => Coverage::Untraceable(why),
             None if self.usage_fault.is_some() => Coverage::Interrupted,
             None => Coverage::Measured { since: unbroken_since.unwrap_or(at - span.known) },
         };
-        unbroken_since
+        let before = std::mem::replace(&mut self.coverage, next);
+        if let (Coverage::Measured { since }, true) = (&before, before != self.coverage) {
+            self.measured_before.push_back((*since, at - elapsed));
+            if self.measured_before.len() > STRETCHES_KEPT {
+                self.measured_before.pop_front();
+            }
+        }
+    }
+
+    /// The stretches in which every process on the device was seen and traced, oldest first.
+    pub fn measured_stretches(&self) -> impl Iterator<Item = (BootTime, BootTime)> {
+        let present = match self.coverage {
+            Coverage::Measured { since } => self.read_at.map(|until| (since, until)),
+            _ => None,
+        };
+        self.measured_before.iter().copied().chain(present)
     }
 
     /// With unified memory there is no device figure, and the processes' sum stands in.

@@ -11,7 +11,7 @@ pub struct Meter {
     pub joules: Option<f64>,
     pub source: Option<Source>,
     /// The last usable reading's time and counter.
-    last: Option<(BootTime, Option<u64>)>,
+    pub last: Option<(BootTime, Option<u64>)>,
     /// The time of the first reading since the last split, and the joules found since that split.
     unsplit: Option<(BootTime, f64)>,
     /// Each job's weight since the last split. `None` stands for other processes, and for time in

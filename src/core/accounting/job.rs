@@ -8,8 +8,8 @@ use crate::tuning::sharing::{SHORTEST_IDLE, SHORTEST_UNREAD, STALE_JOB};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// HTCondor describes a job a moment after it has started. Until its GPUs are known it has a
-/// share of every device, so that its account is complete from its first second.
+/// HTCondor describes a job a moment after it has started. Until then it is taken to hold
+/// every GPU, so that its account is complete from its first second.
 #[derive(Clone, Debug)]
 pub struct Account {
     pub key: JobKey,
@@ -18,6 +18,8 @@ pub struct Account {
     /// The devices that its slot names, and the names that match no device so far.
     held: BTreeSet<DeviceId>,
     unmatched: BTreeSet<String>,
+    /// Whether GPUs had been read for a while between its start and its being found.
+    pub found_late: bool,
     pub program_started: Option<BootTime>,
     pub first_process: Option<BootTime>,
     pub joules: Option<f64>,
@@ -32,6 +34,7 @@ impl Account {
             info: None,
             held: BTreeSet::new(),
             unmatched: BTreeSet::new(),
+            found_late: false,
             program_started: None,
             first_process: None,
             joules: None,
@@ -88,21 +91,24 @@ impl Account {
             && self.shares.iter().all(|(id, share)| !self.uses(id) || share.total.busy.is_zero())
     }
 
-    /// The device's share, which is opened if the job may hold the device or is on it.
+    /// The device's share, which begins once the device has any bearing on the job.
     pub fn share_for(&mut self, device: &Device, step: &Step) -> Option<&mut Share> {
         let id = device.id();
         if !self.shares.contains_key(id) {
             let is_on_it = device.users.all().any(|whose| whose.job() == Some(self.key));
-            if !is_on_it && !self.may_hold(id) {
+            if !(is_on_it || self.held.contains(id) || (step.has_unknown_use && self.may_hold(id)))
+            {
                 return None;
             }
             let mut share = Share::new(self.key, step.unlisted_bytes_before);
-            // Any earlier process of the job would have opened this share.
-            if let Some(since) = step.traced_since.filter(|_| is_on_it) {
+            // Any earlier use that could have been the job's would have begun this share.
+            if is_on_it || !self.found_late {
                 let settled =
                     step.settlement.as_ref().map(|settled| settled.timeline.total().known);
                 let still_to_add = settled.unwrap_or_else(|| device.sharing.waiting());
-                share.add_absence(since, step.at - still_to_add);
+                for (from, to) in device.measured_stretches() {
+                    share.add_absence(from, to.min(step.at - still_to_add));
+                }
             }
             self.shares.insert(id.clone(), share);
         }
@@ -156,17 +162,17 @@ impl Account {
             },
             gpus,
         };
+        // To have seen no work, or no process, proves a zero only if nothing was missed.
+        let missed_nothing = average.is_some()
+            && !paused
+            && silence <= RESTING + SHORTEST_UNREAD
+            && shares.iter().all(|share| share.unread.is_zero());
+        if report.busy_seconds == Some(0.0) && !missed_nothing {
+            (report.average_usage, report.busy_seconds) = (None, None);
+        }
         if own && self.first_process.is_none() {
-            // Nothing of the job has been seen, which proves zeros only if nothing was missed.
-            let missed_nothing = average.is_some()
-                && !paused
-                && silence <= RESTING + SHORTEST_UNREAD
-                && shares.iter().all(|share| share.unread.is_zero());
-            if missed_nothing {
-                (report.memory_mib, report.energy_joules) = (Some(0), Some(0.0));
-            } else {
-                (report.average_usage, report.busy_seconds, report.memory_mib) = (None, None, None);
-            }
+            report.memory_mib = missed_nothing.then_some(0);
+            report.energy_joules = missed_nothing.then_some(0.0);
         }
         Some(report)
     }

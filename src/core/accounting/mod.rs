@@ -49,28 +49,20 @@ pub struct Accounts {
     pub ordinals: Ordinals,
     jobs: BTreeMap<JobKey, Account>,
     /// What an earlier monitor saved of jobs that have not been found again yet.
-    inherited: Saved,
+    inherited: Vec<(SavedJob, SavedAccount)>,
     inherited_at: BootTime,
 }
 
 impl Accounts {
-    pub fn restore(mut saved: Saved, now: BootTime) -> Self {
-        let card = |SavedCard { name, device_ids, errors }| {
-            let named = device_ids.into_iter().filter(|ids: &Vec<DeviceId>| !ids.is_empty());
-            let devices = named.map(|ids| Device::new(ids, now)).collect();
-            let mut card =
-                Card { inherited: true, name: one_line(&name), devices, ..Card::default() };
-            card.health.past = errors;
-            card
-        };
-        let cards = std::mem::take(&mut saved.cards);
+    pub fn restore(saved: Saved, now: BootTime) -> Self {
+        let card = |(uuid, card): (DeviceId, SavedCard)| (uuid, card.restore(&saved.watches, now));
         let mut ordinals = Ordinals::default();
-        ordinals.first = std::mem::take(&mut saved.ordinals);
+        ordinals.first = saved.ordinals;
         Self {
-            cards: cards.into_iter().map(|(uuid, saved)| (uuid, card(saved))).collect(),
+            cards: saved.cards.into_iter().map(card).collect(),
             ordinals,
             jobs: BTreeMap::new(),
-            inherited: saved,
+            inherited: saved.jobs,
             inherited_at: now,
         }
     }
@@ -79,20 +71,21 @@ impl Accounts {
         let job = |account: &Account| {
             Some((SavedJob::new(account.key, account.slot.clone()?), SavedAccount::of(account)))
         };
-        let running = self.jobs.values().filter(|account| account.is_gpu_job()).filter_map(job);
+        let running =
+            self.jobs.values().filter(|account| !account.shares.is_empty()).filter_map(job);
         let may_turn_up = now.since(self.inherited_at) < KEEP_SAVED_JOBS;
-        let not_found = self.inherited.jobs.iter().filter(|_| may_turn_up).cloned();
-        let card = |card: &Card| SavedCard {
-            name: card.name.clone(),
-            device_ids: card.devices.iter().map(|device| device.ids.clone()).collect(),
-            errors: card.health.past,
-        };
+        let not_found = self.inherited.iter().filter(|_| may_turn_up).cloned();
         let read = self.cards.iter().filter(|(_, card)| card.inherited || card.read_at.is_some());
         Saved {
             jobs: running.chain(not_found).collect(),
-            watches: BTreeMap::new(),
+            watches: self
+                .devices()
+                .filter_map(|device| {
+                    Some((device.id().clone(), device.measured_stretches().last()?))
+                })
+                .collect(),
             ordinals: self.ordinals.first.clone(),
-            cards: read.map(|(uuid, own)| (uuid.clone(), card(own))).collect(),
+            cards: read.map(|(uuid, own)| (uuid.clone(), SavedCard::of(own))).collect(),
         }
     }
 
@@ -123,25 +116,20 @@ impl Accounts {
                 self.jobs.entry(job).and_modify(|account| account.program_started = Some(at));
             }
             JobEvent::Ended(job) => drop(self.jobs.remove(&job)),
-            JobEvent::Started { .. } | JobEvent::LookupFault(_) => {}
+            JobEvent::Started { .. } => {}
         }
     }
 
     /// A new account, with whatever an earlier monitor knew of the job.
     fn open_account(&mut self, job: JobKey, slot: Option<String>) -> Account {
         let mut account = Account::new(job, slot);
-        let jobs = &mut self.inherited.jobs;
+        account.found_late =
+            self.cards.values().any(|card| card.read_at > Some(job.started + polling::NORMAL));
+        let jobs = &mut self.inherited;
         if let Some(index) = jobs.iter().position(|(saved, _)| job.is_same_run(saved.key())) {
             let (name, totals) = jobs.swap_remove(index);
             account.slot.get_or_insert(name.slot);
             totals.restore_into(&mut account);
-        }
-        for (device, &(from, to)) in &self.inherited.watches {
-            if job.started < to && !account.shares.contains_key(device) {
-                let mut share = Share::new(job, None);
-                share.add_absence(from, to);
-                account.shares.insert(device.clone(), share);
-            }
         }
         account
     }
@@ -173,15 +161,17 @@ impl Accounts {
         let last_read_at = card.read_at.replace(at);
         card.first_read_at.get_or_insert(at);
         card.health.read(&reading);
-        // Before its first reading a card's devices are only a guess.
+        // A device that no monitor has read was only a guess.
         let mut before = std::mem::take(&mut card.devices);
-        before.retain(|_| last_read_at.is_some());
+        before.retain(|device| device.read_at.is_some());
+        let mut elapsed = Duration::ZERO;
         for device_reading in reading.devices.drain(..) {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
             });
             let step = device.read(at, device_reading, owners, settings.list_users);
+            elapsed = elapsed.max(step.elapsed);
             bill_jobs(&mut self.jobs, &device, &step, settings.recent);
             weigh_energy(&mut card.energy, &device, &step);
             if settings.list_users {
@@ -195,9 +185,8 @@ impl Accounts {
 
         // What an empty card draws goes to nobody, and not to the next job that comes.
         if card.devices.iter().all(|device| device.users.count() == 0) {
-            let seconds = at.since(last_read_at.unwrap_or(at)).as_secs_f64();
             let size: f64 = card.devices.iter().map(Device::size).sum();
-            card.energy.weigh(None, PRESENCE_WEIGHT * seconds * size);
+            card.energy.weigh(None, PRESENCE_WEIGHT * elapsed.as_secs_f64() * size);
         }
         if let Some(power) = reading.power {
             let [_, default_limit] = card.health.limits();
@@ -228,10 +217,12 @@ impl Accounts {
 
     /// Whether some job's record would be off if it were a resting poll late.
     pub fn has_changing_job(&self, now: BootTime) -> bool {
-        self.jobs.values().filter(|job| job.is_gpu_job()).any(|job| {
-            now.since(job.key.started) < polling::YOUNG_JOB
-                || job.shares.values().any(Share::is_drifting)
-        })
+        // Work can pass from one job to another with no change that the worker could notice.
+        self.devices().any(Device::is_shared_by_a_job)
+            || self.jobs.values().filter(|job| job.is_gpu_job()).any(|job| {
+                now.since(job.key.started) < polling::YOUNG_JOB
+                    || job.shares.values().any(Share::is_drifting)
+            })
     }
 
     fn jobs_on<'a>(&'a self, card: &DeviceId) -> impl Iterator<Item = &'a Account> + use<'a> {
@@ -258,14 +249,13 @@ impl Accounts {
         let by_age = polling::ENERGY_BY_AGE.iter().find(|(below, _)| age < *below);
         let devices =
             card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
-        let is_shared = devices.iter().any(|device| {
-            device.users.count() > 1 && (list_users || sharing::matters_to_jobs(device.users.all()))
-        });
-        let eager = age < polling::EAGER_WEIGHTS_FOR;
-        SlowCalls {
-            energy: by_age.map_or(polling::ENERGY, |(_, period)| *period),
-            weights: is_shared.then_some(if eager { polling::NORMAL } else { polling::WEIGHTS }),
-        }
+        let weights = if devices.iter().any(Device::is_shared_by_a_job) {
+            Some(polling::NORMAL)
+        } else {
+            let is_shared = devices.iter().any(|device| device.users.count() > 1);
+            (is_shared && list_users).then_some(polling::WEIGHTS_FOR_OUTSIDERS)
+        };
+        SlowCalls { energy: by_age.map_or(polling::ENERGY, |(_, period)| *period), weights }
     }
 }
 

@@ -2,11 +2,13 @@
 //!
 //! Fields are only ever added, each with a default that is right for the files that lack it.
 
+use super::Card;
+use super::device::Device;
 use super::job::Account;
 use super::share::Share;
 use super::span::Span;
 use crate::core::health::PastErrors;
-use crate::model::{BootTime, DeviceId, FOR_EVER, JobKey, as_seconds};
+use crate::model::{BootTime, DeviceId, FOR_EVER, JobKey, as_seconds, one_line};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,8 +16,7 @@ use std::time::Duration;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Saved {
     pub(super) jobs: Vec<(SavedJob, SavedAccount)>,
-    /// By device, a stretch in which a job that is not in `jobs` had no process on it. Only the
-    /// first release wrote any, as it kept no account of a job before its first GPU process.
+    /// By device, the last stretch in which a job that has no share of it was known to be off it.
     pub(super) watches: BTreeMap<DeviceId, (BootTime, BootTime)>,
     pub(super) ordinals: BTreeMap<u32, DeviceId>,
     /// Xids are not replayed, and a GPU that has gone is not listed, so cards are remembered.
@@ -24,9 +25,52 @@ pub struct Saved {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SavedCard {
-    pub name: String,
-    pub device_ids: Vec<Vec<DeviceId>>,
-    pub errors: PastErrors,
+    name: String,
+    device_ids: Vec<Vec<DeviceId>>,
+    errors: PastErrors,
+    /// Where its readings broke off. The first release's files lack these three.
+    #[serde(default)]
+    read_at: Option<BootTime>,
+    #[serde(default)]
+    pids: Vec<u32>,
+    #[serde(default)]
+    energy: Option<(BootTime, Option<u64>)>,
+}
+
+impl SavedCard {
+    pub fn of(card: &Card) -> Self {
+        Self {
+            name: card.name.clone(),
+            device_ids: card.devices.iter().map(|device| device.ids.clone()).collect(),
+            errors: card.health.past,
+            read_at: card.devices.iter().filter_map(|device| device.read_at).max(),
+            pids: card.devices.iter().flat_map(Device::last_pids).collect(),
+            energy: card.energy.last,
+        }
+    }
+
+    pub fn restore(
+        self,
+        watches: &BTreeMap<DeviceId, (BootTime, BootTime)>,
+        now: BootTime,
+    ) -> Card {
+        let device = |ids: Vec<DeviceId>| {
+            let watch = watches.get(&ids[0]).copied();
+            let mut device = match self.read_at.or(watch.map(|(_, until)| until)) {
+                Some(read_at) => Device::resumed(ids, read_at.min(now), self.pids.clone(), now),
+                None => Device::new(ids, now),
+            };
+            device.measured_before.extend(watch);
+            device
+        };
+        let devices =
+            self.device_ids.iter().filter(|ids| !ids.is_empty()).cloned().map(device).collect();
+        let mut card =
+            Card { inherited: true, name: one_line(&self.name), devices, ..Card::default() };
+        card.health.past = self.errors;
+        card.energy.last = self.energy;
+        card
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

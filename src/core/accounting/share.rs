@@ -1,7 +1,7 @@
 //! One job on one device.
 
 use super::device::{Device, Step};
-use super::sharing::{Part, Parts};
+use super::sharing::{Part, Settlement};
 use super::span::Span;
 use crate::model::{BootTime, JobKey, Whose};
 use crate::tuning::polling::NOTABLE_PERCENT;
@@ -94,10 +94,7 @@ impl Share {
         if let Some(unlisted) = device.unlisted_bytes() {
             self.unlisted_before = Some(self.unlisted_before.unwrap_or(unlisted).min(unlisted));
         }
-        let unclaimed_work = step
-            .settlement
-            .as_ref()
-            .is_some_and(|settlement| matches!(settlement.parts, Parts::Unclaimed));
+        let unclaimed_work = step.settlement.as_ref().is_some_and(Settlement::is_unclaimed);
         // Without work to go with it, the memory may be that of a process that has just ended.
         let unclaimed_memory = users.count() == 0
             && (unclaimed_work || users.are_settled(step.at))
@@ -164,8 +161,7 @@ impl Share {
     /// Whether enough of the run so far has been read for the figures to stand for all of it.
     pub fn covers_run(&self, job: JobKey, now: BootTime) -> bool {
         let run = now.since(job.started);
-        let (least, most) = UNREAD_BOUNDS_OF_SHORT_RUN;
-        let allowed_if_short = run.mul_f64(MOST_UNREAD_OF_SHORT_RUN).clamp(least, most);
-        self.unread + now.since(self.read_until) <= run.mul_f64(MOST_UNREAD).max(allowed_if_short)
+        let allowed = run.mul_f64(MOST_UNREAD).max(SHORTEST_UNREAD);
+        self.unread + now.since(self.read_until) <= allowed
     }
 }

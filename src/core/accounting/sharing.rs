@@ -64,6 +64,10 @@ impl Settlement {
         Part { span: Span { known: in_run.known, busy }, doubtful: busy.saturating_sub(own) }
     }
 
+    pub fn is_unclaimed(&self) -> bool {
+        matches!(self.parts, Parts::Unclaimed)
+    }
+
     /// The busy time that each user is charged with in the split of energy.
     pub fn charges(&self) -> Vec<(&Whose, Duration)> {
         match &self.parts {

@@ -233,6 +233,67 @@ fn saved_totals_do_not_pass_to_a_later_job_with_the_same_starter_pid() {
     assert_own(node.job(1), 0.2, 100);
 }
 
+#[test]
+fn a_restart_loses_no_work_no_energy_and_no_zeros() {
+    let mut node = Node::warm(2);
+    node.start_job(1, &[0]);
+    node.start_job(2, &[1]);
+    node.work(20.0, &[(1, 0, 500)]);
+    node.gpus[0].loads = vec![(1, 100, 500)];
+    node.restart(10.0);
+    node.work(20.0, &[(1, 0, 500)]);
+    assert_own(node.job(1), 0.2, 500);
+    assert_near(node.job(1).energy_joules, 50.0 * 50.0 + 10.0 * 200.0, 300.0);
+    assert_own(node.job(2), 0.0, 0);
+    // The device's own total could count that time twice, so it begins with the new monitor.
+    assert_near(node.report().gpus[0].busy_seconds_total, 0.0, 0.17);
+}
+
+#[test]
+fn the_work_of_a_neighbour_that_left_during_a_restart_is_not_a_jobs_own() {
+    let mut node = Node::warm(1);
+    node.start_job(1, &[0]);
+    node.work(20.0, &[(1, 10, 500), (OUTSIDER, 80, 500)]);
+    let state = node.core.save(node.now);
+    node.freeze(8.0);
+    node.gpus[0].loads = vec![(1, 10, 500)];
+    node.freeze(2.0);
+    node.start_monitor(state);
+    node.run(10.0);
+    assert_eq!(node.job(1).attribution, Attribution::Device);
+}
+
+#[test]
+fn no_work_seen_around_a_gap_is_no_zero() {
+    let mut node = Node::warm(1);
+    node.start_job(1, &[0]);
+    node.work(500.0, &[(1, 0, 500)]);
+    node.restart(30.0);
+    node.run(100.0);
+    assert_eq!((node.job(1).average_usage, node.job(1).memory_mib), (None, Some(500)));
+}
+
+#[test]
+fn a_short_run_that_ends_in_a_hang_is_not_whole() {
+    let mut node = Node::warm(1);
+    node.start_job(1, &[0]);
+    node.work(22.0, &[(1, 50, 500)]);
+    node.suspend(9.0);
+    assert!(!node.core.jobs(node.now)[0].run.is_whole);
+}
+
+#[test]
+fn a_late_burst_on_a_shared_gpu_is_in_the_record_within_a_poll() {
+    for age in [66.0, 67.0, 68.0, 401.0, 403.0] {
+        let mut node = Node::warm(1);
+        node.start_job(1, &[0]);
+        node.start_job(2, &[0]);
+        node.work(age, &[(1, 0, 500), (2, 90, 500)]);
+        node.work(3.0, &[(1, 40, 500), (2, 50, 500)]);
+        assert_near(node.job(1).busy_seconds, 1.0, 0.3);
+    }
+}
+
 fn first_releases_accounts() -> serde_json::Value {
     let text = include_str!("../../../tests/fixtures/state-v1.json");
     serde_json::from_str::<serde_json::Value>(text).unwrap()["accounts"].take()
@@ -245,6 +306,8 @@ fn the_first_releases_state_file_opens_whole() {
     let mut again = serde_json::to_value(&saved).unwrap();
     let share = &mut again["jobs"][0][1]["shares"][uuid(0).as_str()];
     share.as_object_mut().unwrap().remove("more");
+    let card = again["cards"][uuid(0).as_str()].as_object_mut().unwrap();
+    card.retain(|name, _| !["read_at", "pids", "energy"].contains(&name.as_str()));
     assert_eq!(again, accounts);
 
     let mut node = Node::new(1);
@@ -254,7 +317,8 @@ fn the_first_releases_state_file_opens_whole() {
     node.work(100.0, &[(2000, 100, 500)]);
     let job = node.job(2000);
     assert_eq!(job.memory_mib, Some(12_345));
-    assert_near(job.average_usage, 1000.0 / 3700.0, 0.001);
+    // The ring adds 12 busy seconds from before this monitor.
+    assert_near(job.average_usage, 1012.0 / 3712.0, 0.001);
     assert_near(job.energy_joules, 385_000.0, 2600.0);
     let gpu = &node.report().gpus[0];
     assert_eq!((gpu.name.as_str(), gpu.cuda_ordinal), ("NVIDIA H100", Some(0)));

@@ -184,16 +184,9 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
         energy: seconds(energy),
         weights: weights.map(seconds),
     };
-    for (age, energy, weights) in [
-        (29.0, 2.0, 1.0),
-        (59.0, 5.0, 1.0),
-        (62.0, 5.0, 3.0),
-        (599.0, 5.0, 3.0),
-        (610.0, 10.0, 3.0),
-    ] {
+    for (age, energy) in [(29.0, 2.0), (32.0, 5.0), (599.0, 5.0), (610.0, 10.0)] {
         node.run_until(3.0 + age);
-        let wanted =
-            [(0, slow(energy, Some(weights))), (1, slow(energy, None)), (2, slow(10.0, None))];
+        let wanted = [(0, slow(energy, Some(1.0))), (1, slow(energy, None)), (2, slow(10.0, None))];
         assert_eq!(node.polls.last().unwrap().1.cards, wanted, "at {age} s");
     }
 }

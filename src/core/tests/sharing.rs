@@ -200,13 +200,13 @@ fn holes_in_the_readings_keep_a_jobs_idle_start() {
 }
 
 #[test]
-fn the_time_that_a_restart_takes_is_not_idle_time() {
-    for (gap, is_whole) in [(10.0, true), (300.0, false)] {
+fn only_the_part_of_a_restart_that_the_ring_covers_counts() {
+    for (gap, covered, is_whole) in [(10.0, 10.0, true), (300.0, 12.0, false)] {
         let mut node = node_with_jobs(1);
         node.run(20.0);
         node.restart(gap);
         node.work(80.0, &[(1, 100, 100)]);
-        assert_near(node.job(1).average_usage, 0.8, 0.01);
+        assert_near(node.job(1).average_usage, 80.0 / (100.0 + covered), 0.01);
         assert_eq!(node.job(1).run.is_whole, is_whole);
     }
 }

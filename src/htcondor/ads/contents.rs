@@ -1,7 +1,7 @@
 //! What each kind of ad says.
 
 use super::jobs::Figures;
-use super::matching::{self, MACHINE, RETIRED, STATUS};
+use super::matching::{self, BLANK, MACHINE, RETIRED, STATUS};
 use super::pacing::Dates;
 use super::syntax::{Ad, list, real, string};
 use crate::htcondor::delivery::Route;
@@ -46,10 +46,19 @@ pub fn device(
         )
 }
 
-/// Keeps the startd from deriving job figures from a device's ad, as it would mix in those of
-/// other jobs. A job that has no ad of its own then reads undefined, and not as in its last run.
-pub fn without_job_figures(device: Ad) -> Ad {
-    with_record(device, &Record::default(), None)
+/// Makes every job figure undefined, in each GPU slot whose job has no ad of its own. Otherwise the
+/// startd would derive them from the device ads, mixing in other jobs' work, and a job that runs
+/// again would keep those of its last run. The device ads cannot say this themselves, since the
+/// startd deletes such attributes from them whenever a claim ends.
+pub fn blank(tag: &str, per_job: bool) -> Ad {
+    let ad = Ad::new(tag, BLANK);
+    if !per_job {
+        // An earlier monitor with other options may have left this ad in the startd.
+        return ad.set("Name", false);
+    }
+    with_record(ad, &Record::default(), None)
+        .set("GPUsAttribution", string(Attribution::Device.name()))
+        .set("Name", "TARGET.PartitionableSlot =!= true")
 }
 
 fn with_record(ad: Ad, record: &Record, idle_seconds: Option<f64>) -> Ad {

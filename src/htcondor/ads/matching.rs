@@ -13,6 +13,7 @@ use crate::model::{DeviceId, JobReport, UnixTime};
 use crate::tuning::lookup::START_SLACK;
 
 pub const MACHINE: &str = "TARGET.PartitionableSlot =?= true && Name";
+pub const BLANK: &str = ".RIGHT.TotalSlotGPUs && Name";
 pub const RETIRED: &str = "Name";
 pub const STATUS: &str = "Name";
 

@@ -31,6 +31,7 @@ pub struct Settings {
 #[derive(Clone)]
 enum Turn {
     Device(DeviceId),
+    Blank,
     Machine,
     Job(JobKey),
     Retirement,
@@ -45,6 +46,7 @@ pub struct Publisher {
     /// The latest, for the machine and status ads. `None` until the devices have been looked for.
     report: Option<Report>,
     devices: BTreeMap<DeviceId, DeviceAd>,
+    blank_due: bool,
     machine_due: bool,
     jobs: BTreeMap<JobKey, JobAd>,
     /// Whether the startd's copies of all job ads are no longer good.
@@ -63,6 +65,7 @@ impl Publisher {
             tags: Tags::restore(saved),
             report: None,
             devices: BTreeMap::new(),
+            blank_due: false,
             machine_due: false,
             jobs: BTreeMap::new(),
             resend_jobs: false,
@@ -88,6 +91,9 @@ impl Publisher {
         let everything = !self.settings.paced || stepped || report.status == Status::Stopped;
         let new_generation = self.tags.add_devices(report.gpus.iter().map(|gpu| &gpu.uuid));
         self.resend_jobs |= everything || new_generation;
+        // Under a startd with no GPU to read, jobs can still be known, and their ads need it too.
+        let has_slots = !report.gpus.is_empty() || self.settings.paced;
+        self.blank_due |= has_slots && (everything || new_generation || self.report.is_none());
 
         let waits = self.waits();
         let longest = match self.settings.per_job {
@@ -184,9 +190,10 @@ impl Publisher {
                 self.jobs.iter().filter_map(|(job, ad)| Some((when(ad.due)?, Turn::Job(*job))));
             devices.chain(jobs).min_by_key(|(since, _)| *since).map(|(_, turn)| turn)
         };
-        // A new device's tag has to appear before the other tags of its generation.
+        // A new device's tag has to appear before the blank ad's, and that before any job's.
         let new_device = self.devices.iter().find(|(_, ad)| ad.was_never_sent());
         let first = new_device.map(|(id, _)| Turn::Device(id.clone()));
+        let first = first.or(self.blank_due.then_some(Turn::Blank));
         // By hand, and at the end, the status comes last and so closes the report.
         let status_first = self.settings.paced && self.report.as_ref()?.status != Status::Stopped;
         let status = self.status.due.then_some(Turn::Status);
@@ -212,8 +219,11 @@ impl Publisher {
                 let device = self.devices.get_mut(&id)?;
                 let (busy, peak) = device.take();
                 let dates = Dates::new(clock, waits.heartbeat, 3);
-                let ad = contents::device(&device.latest, busy, peak, report.simulated, dates);
-                if self.settings.per_job { contents::without_job_figures(ad) } else { ad }
+                contents::device(&device.latest, busy, peak, report.simulated, dates)
+            }
+            Turn::Blank => {
+                self.blank_due = false;
+                contents::blank(&self.tags.blank(), self.settings.per_job)
             }
             Turn::Machine => {
                 self.machine_due = false;

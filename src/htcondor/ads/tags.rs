@@ -1,9 +1,10 @@
 //! The tags under which the startd stores our ads. It keeps every tag until it restarts.
 //!
 //! The startd merges ads in the order in which their tags first appeared, and the last value
-//! wins. Device ads must come first, so the tags of the machine and job ads carry a generation
-//! that changes when a new device turns up. Job tags are numbered and reused, so there are only
-//! ever as many as there have been GPU jobs at one time.
+//! wins. The order must be device ads, the blank ad, job ads. So all but the device ads' tags
+//! carry a generation, which changes when a new device turns up, and whose blank ad overrides the
+//! job ads of all earlier ones. Job tags are numbered and reused, so there are only ever as many
+//! as there have been GPU jobs at one time.
 
 use super::contents;
 use super::syntax::Ad;
@@ -13,15 +14,18 @@ use crate::tuning::ads::RETIRE_AFTER;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
+/// The blank ad and the machine ad.
+const OTHERS_PER_GENERATION: usize = 2;
+
 /// The tags that the startd holds, as the state file has them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedTags {
     devices: BTreeSet<DeviceId>,
     jobs: Vec<Option<SavedJob>>,
     retired: usize,
-    /// The first release also had an ad that gave zeros in advance, which must be retired.
+    /// False for the first release, whose tags are of a generation that is no longer used.
     #[serde(default)]
-    has_no_ad_for_unused_gpus: bool,
+    has_blank_ad: bool,
 }
 
 /// A job tag whose ad can still match a slot.
@@ -45,17 +49,12 @@ pub struct Tags {
 impl Tags {
     pub fn restore(saved: SavedTags) -> Self {
         let tag = |job: SavedJob| JobTag { job: job.key(), slot: job.slot, gone_since: None };
-        let mut tags = Self {
-            devices: saved.devices,
-            jobs: saved.jobs.into_iter().map(|job| job.map(tag)).collect(),
-            retired: saved.retired,
-            retirements: Vec::new(),
-        };
-        if !saved.has_no_ad_for_unused_gpus && !tags.devices.is_empty() {
-            tags.retirements.push(contents::retirement(&format!("unused-{}", tags.generation())));
-            tags.retired += 1;
+        let mut jobs: Vec<_> = saved.jobs.into_iter().map(|job| job.map(tag)).collect();
+        let mut retired = saved.retired;
+        if !saved.has_blank_ad && !saved.devices.is_empty() {
+            retired += std::mem::take(&mut jobs).len() + OTHERS_PER_GENERATION;
         }
-        tags
+        Self { devices: saved.devices, jobs, retired, retirements: Vec::new() }
     }
 
     pub fn save(&self) -> SavedTags {
@@ -64,20 +63,25 @@ impl Tags {
             devices: self.devices.clone(),
             jobs: self.jobs.iter().map(|tag| tag.as_ref().map(job)).collect(),
             retired: self.retired,
-            has_no_ad_for_unused_gpus: true,
+            has_blank_ad: true,
         }
     }
 
     /// How many ads the startd evaluates for us.
     pub fn stored(&self) -> usize {
-        const MACHINE_AND_STATUS: usize = 2;
-        self.devices.len() + self.jobs.len() + MACHINE_AND_STATUS + self.retired
+        const STATUS: usize = 1;
+        self.devices.len() + self.jobs.len() + OTHERS_PER_GENERATION + STATUS + self.retired
     }
 
-    /// It follows from the devices, so that a monitor without saved tags finds the same one.
+    /// It follows from the devices, so that a monitor without saved tags finds the same one. The
+    /// first release put commas between them, and so had other generations.
     fn generation(&self) -> String {
-        let bytes = self.devices.iter().flat_map(|id| id.as_str().bytes().chain([b',']));
+        let bytes = self.devices.iter().flat_map(|id| id.as_str().bytes().chain([b';']));
         format!("{:08x}", stable_hash(bytes))
+    }
+
+    pub fn blank(&self) -> String {
+        format!("blank-{}", self.generation())
     }
 
     pub fn machine(&self) -> String {
@@ -88,15 +92,16 @@ impl Tags {
         format!("job{number}-{}", self.generation())
     }
 
-    /// Returns whether any is new. A new generation then begins, and every job needs its ad again.
+    /// Returns whether any is new. A new generation then begins, whose ads all have to be sent.
     pub fn add_devices<'a>(&mut self, devices: impl Iterator<Item = &'a DeviceId>) -> bool {
         let new: Vec<DeviceId> = devices.filter(|id| !self.devices.contains(id)).cloned().collect();
         if new.is_empty() {
             return false;
         }
-        self.retire_jobs(|_| true);
-        self.retired +=
-            std::mem::take(&mut self.jobs).len() + usize::from(!self.devices.is_empty());
+        if !self.devices.is_empty() {
+            self.retired += OTHERS_PER_GENERATION;
+        }
+        self.retired += std::mem::take(&mut self.jobs).len();
         self.devices.extend(new);
         true
     }
@@ -123,14 +128,11 @@ impl Tags {
             let is_gone = !running.iter().any(|job| job.is_same_run(tag.job));
             tag.gone_since = tag.gone_since.or(Some(now)).filter(|_| is_gone);
         }
-        self.retire_jobs(|tag| {
+        let is_due = |tag: &mut JobTag| {
             tag.gone_since.is_some_and(|since| at_once || now.since(since) >= RETIRE_AFTER)
-        });
-    }
-
-    fn retire_jobs(&mut self, wanted: impl Fn(&JobTag) -> bool) {
+        };
         for number in 0..self.jobs.len() {
-            if self.jobs[number].take_if(|tag| wanted(tag)).is_some() {
+            if self.jobs[number].take_if(is_due).is_some() {
                 self.retirements.push(contents::retirement(&self.job_number(number)));
             }
         }

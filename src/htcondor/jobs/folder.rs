@@ -30,6 +30,8 @@ impl Folder {
             Ok(flat) if has(".job.ad") => Ok(flat),
             Ok(_) if has("scratch") => OwnFolder::new(execute, &top.join("htcondor")),
             Ok(_) => return Self::NotFound,
+            // The configuration can name another startd's folder, which we may not even enter.
+            Err(_) if !has("") => return Self::NotFound,
             Err(error) => Err(error),
         };
         match folder {

@@ -6,7 +6,7 @@ use crate::htcondor::rate_limit::RateLimit;
 use crate::htcondor::tool::Tool;
 use crate::model::BootTime;
 use crate::os::WaitSet;
-use crate::tuning::lookup::{FRUITLESS_BURST, FRUITLESS_GAP, QUERY_GAP, RETRY};
+use crate::tuning::lookup::{FRUITLESS_BURST, FRUITLESS_GAP, HURRIED_GAP, QUERY_GAP, RETRY};
 use std::path::PathBuf;
 
 pub enum Answer {
@@ -16,8 +16,6 @@ pub enum Answer {
         asked_at: BootTime,
         slots: Vec<SlotAd>,
     },
-    NoConfig(String),
-    NoSlots(String),
 }
 
 enum Question {
@@ -33,6 +31,11 @@ pub struct Lookup {
     config_at: BootTime,
     slots_at: BootTime,
     fruitless: RateLimit,
+    /// Whether the next answer is likely to have a GPU job in it.
+    pub hurried: bool,
+    /// Why each question last failed, until it is answered.
+    pub config_fault: Option<String>,
+    pub slots_fault: Option<String>,
 }
 
 impl Lookup {
@@ -44,6 +47,9 @@ impl Lookup {
             config_at: BootTime::BOOT,
             slots_at: BootTime::BOOT,
             fruitless: RateLimit::new(FRUITLESS_BURST, FRUITLESS_GAP),
+            hurried: false,
+            config_fault: None,
+            slots_fault: None,
         }
     }
 
@@ -53,11 +59,15 @@ impl Lookup {
 
     /// Notes that the last answer had no new GPU job in it.
     pub fn was_fruitless(&mut self, now: BootTime) {
-        self.fruitless.spend(now);
+        // A hurried question may have gone beyond the limit, and must not push the next one out.
+        if now >= self.fruitless.allows_at(0) {
+            self.fruitless.spend(now);
+        }
     }
 
     fn slots_due(&self, wanted_at: BootTime) -> BootTime {
-        wanted_at.max(self.slots_at).max(self.fruitless.allows_at(0))
+        let hurried_at = if self.hurried { self.slots_at + HURRIED_GAP } else { BootTime::NEVER };
+        wanted_at.max(self.slots_at).max(self.fruitless.allows_at(0).min(hurried_at))
     }
 
     /// Returns when to call `advance` at the latest, if the slots are wanted from `wanted_at` on.
@@ -95,9 +105,8 @@ impl Lookup {
                     // Without an address the tool would turn to the collector.
                     Question::Slots { .. } if !self.startd_address.starts_with('<') => {
                         self.slots_at = BootTime::NEVER;
-                        return Some(Answer::NoSlots(
-                            "the startd has not given its address".to_owned(),
-                        ));
+                        self.slots_fault = Some("the startd has not given its address".to_owned());
+                        return None;
                     }
                     Question::Slots { .. } => Tool::start("condor_status", &query, folder),
                 };
@@ -110,7 +119,7 @@ impl Lookup {
                 }
             }
         };
-        Some(self.answer(question, outcome.map_err(|failure| failure.to_string()), now))
+        self.answer(question, outcome.map_err(|failure| failure.to_string()), now)
     }
 
     fn answer(
@@ -118,26 +127,26 @@ impl Lookup {
         question: Question,
         outcome: Result<String, String>,
         now: BootTime,
-    ) -> Answer {
-        match (question, outcome) {
-            (Question::Config, Ok(dump)) => {
-                self.config_at = BootTime::NEVER;
-                Answer::Config(Config::parse(&dump))
+    ) -> Option<Answer> {
+        match question {
+            Question::Config => {
+                self.config_at = if outcome.is_ok() { BootTime::NEVER } else { now + RETRY };
+                self.config_fault = outcome.as_ref().err().cloned();
+                Some(Answer::Config(Config::parse(&outcome.ok()?)))
             }
-            (Question::Config, Err(why)) => {
-                self.config_at = now + RETRY;
-                Answer::NoConfig(why)
-            }
-            (Question::Slots { asked_at }, outcome) => {
-                let parse = |text: String| text.split("\n\n").filter_map(SlotAd::parse).collect();
-                let slots: Result<Vec<SlotAd>, String> = outcome.map(parse);
-                let usable = slots.as_ref().is_ok_and(|slots| !slots.is_empty());
-                self.slots_at = now + if usable { QUERY_GAP } else { RETRY };
-                match slots {
-                    Ok(slots) if usable => Answer::Slots { asked_at, slots },
-                    Ok(_) => Answer::NoSlots("condor_status shows no slot".to_owned()),
-                    Err(why) => Answer::NoSlots(why),
-                }
+            Question::Slots { asked_at } => {
+                let slots = outcome.and_then(|text| {
+                    let slots: Vec<SlotAd> = text.split("\n\n").filter_map(SlotAd::parse).collect();
+                    if slots.is_empty() {
+                        Err("condor_status shows no slot".to_owned())
+                    } else {
+                        Ok(slots)
+                    }
+                });
+                self.slots_at = now + if slots.is_ok() { QUERY_GAP } else { RETRY };
+                self.slots_fault = slots.as_ref().err().cloned();
+                self.hurried = false;
+                Some(Answer::Slots { asked_at, slots: slots.ok()? })
             }
         }
     }

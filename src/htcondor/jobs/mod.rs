@@ -4,6 +4,7 @@
 //! which costs the startd nothing, or else by asking the startd.
 
 mod folder;
+mod job;
 mod lookup;
 mod slot_ad;
 mod slot_jobs;
@@ -14,32 +15,11 @@ use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
 use crate::os::{FolderWatch, OwnFolder, Startd, Starter, WaitSet};
 use crate::tuning::{lookup::*, polling};
 use folder::Folder;
+use job::{Job, Stage};
 use lookup::{Answer, Lookup};
 use slot_ad::SlotAd;
 use slot_jobs::SlotJobs;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// The startd is asked at this instant, unless the slot's ad turns up on disk first.
-    Undescribed {
-        ask_at: BootTime,
-    },
-    /// It holds GPUs, and may still be fetching its input.
-    AwaitingProgram,
-    Running,
-    /// It holds no GPU, or is not a job of our startd's.
-    OfNoInterest,
-}
-
-struct Job {
-    key: JobKey,
-    slot: Option<String>,
-    found_at: BootTime,
-    folder: Folder,
-    stage: Stage,
-}
 
 pub struct Finder {
     startd: Startd,
@@ -125,7 +105,7 @@ impl Finder {
         let overdue = clock.now.since(self.looked_at) > polling::RESTING;
         if before_reading || changed || overdue || self.slots_wanted_at() <= clock.now {
             self.looked_at = clock.now;
-            self.follow_starters(clock.now, false);
+            self.follow_starters(clock.now);
             self.look_into_jobs(clock);
         }
         match self.lookup.advance(self.slots_wanted_at(), clock.now) {
@@ -136,17 +116,35 @@ impl Finder {
                     // Not every folder in the configuration is on this node.
                     let _ = watch.watch_entries(folder);
                 }
-                self.follow_starters(clock.now, true);
+                self.follow_starters(clock.now);
                 self.look_into_jobs(clock);
             }
             Some(Answer::Slots { asked_at, slots }) => self.take_slots(asked_at, &slots, clock),
-            // Visible starters are found without the configuration, and their query tells the rest.
-            Some(Answer::NoConfig(_)) if self.startd.children().is_some() => {}
-            Some(Answer::NoConfig(why) | Answer::NoSlots(why)) => {
-                self.events.push(JobEvent::LookupFault(Some(why)));
-            }
             None => {}
         }
+    }
+
+    /// Why jobs are not known as well as they could be.
+    pub fn notes(&self) -> Vec<String> {
+        let (without_config, without_slots) = match self.startd.is_hidden() {
+            false => ("figures go by ad", "jobs are found only by their processes"),
+            true => ("jobs cannot be found", "jobs cannot be found"),
+        };
+        let faults = [
+            (without_config, &self.lookup.config_fault),
+            (without_slots, &self.lookup.slots_fault),
+        ];
+        faults
+            .iter()
+            .filter_map(|(effect, why)| Some(format!("{effect}: {}", why.as_ref()?)))
+            .collect()
+    }
+
+    /// Notes that a GPU has a new process that cannot be traced. It may be that of a job that is
+    /// waiting to be described, and that has no figures until then.
+    pub fn saw_untraced_process(&mut self) {
+        let any_waiting = self.ask_times().next().is_some();
+        self.lookup.hurried |= any_waiting;
     }
 
     /// Notes that a GPU process has been traced to this starter.
@@ -162,8 +160,7 @@ impl Finder {
         }
     }
 
-    /// `first_look` is set if the folders have not been watched until now.
-    fn follow_starters(&mut self, now: BootTime, first_look: bool) {
+    fn follow_starters(&mut self, now: BootTime) {
         let listed =
             self.startd.children().unwrap_or_else(|| folder::starters_in(&self.config.execute));
         let listed: BTreeSet<u32> = listed.into_iter().collect();
@@ -188,11 +185,7 @@ impl Finder {
             if let Some(Starter { key, slot }) = self.startd.starter(pid) {
                 self.add(key, Some(slot), now);
             } else if self.startd.is_hidden() {
-                // A folder that has just appeared dates its job. An older one is dated by its ad.
-                let key = JobKey {
-                    starter: pid,
-                    started: if first_look { BootTime::NEVER } else { now },
-                };
+                let key = JobKey { starter: pid, started: now };
                 if self.startd.still_runs(key) {
                     self.add(key, None, now);
                 }
@@ -201,22 +194,12 @@ impl Finder {
     }
 
     fn add(&mut self, key: JobKey, slot: Option<String>, now: BootTime) {
-        let is_dated = key.started != BootTime::NEVER;
-        let stage = Stage::Undescribed { ask_at: (key.started + ASK_AT_AGE).min(now + ASK_AT_AGE) };
+        let stage = Stage::Undescribed { ask_at: key.started + ASK_AT_AGE };
         let mut job =
             Job { key, slot: slot.clone(), found_at: now, folder: Folder::NotFound, stage };
-        if is_dated && key.started > self.last_start {
-            job.stage = Stage::OfNoInterest;
-        } else if is_dated {
-            self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
-            if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
-                describe(
-                    &mut job,
-                    JobInfo { slot, ..JobInfo::default() },
-                    key.started,
-                    &mut self.events,
-                );
-            }
+        self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
+        if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
+            job.describe(JobInfo { slot, ..JobInfo::default() }, &mut self.events);
         }
         let replaced = self.jobs.insert(key.starter, job);
         self.events.extend(replaced.map(|old| JobEvent::Ended(old.key)));
@@ -236,15 +219,20 @@ impl Finder {
             if let (Stage::Undescribed { .. }, Folder::Ours(folder)) = (job.stage, &job.folder)
                 && let Some(ad) =
                     job_file::read_slot_ad(folder).ok().as_deref().and_then(SlotAd::parse)
-                && let Some(start) = ad.job.start
+                && ad.job.start.is_some()
             {
                 // A hidden starter may be that of another startd on this host.
                 if self.startd.is_hidden() && !ad.is_from(&self.lookup.startd_address) {
-                    pass_over(job, &mut self.events);
+                    job.pass_over(&mut self.events);
                     continue;
                 }
                 note_cpu_slot(&mut self.cpu_slots, &ad);
-                describe(job, ad.job, clock.instant_of(start), &mut self.events);
+                job.check_start(&ad.job, clock, &mut self.events);
+                job.describe(ad.job, &mut self.events);
+            }
+            // A hidden starter's date is certain only once it has been described.
+            if job.slot.is_some() && job.key.started > self.last_start {
+                job.pass_over(&mut self.events);
             }
             if job.stage == Stage::AwaitingProgram
                 && let Some(started) = self.startd.program_start(job.key)
@@ -268,11 +256,12 @@ impl Finder {
                 Some(starter) => starter == job.key.starter,
                 None => job.slot.as_ref() == Some(&ad.job.slot),
             };
-            match slots.iter().find(is_its_slot).and_then(|ad| Some((ad, ad.job.start?))) {
-                Some((ad, start)) => {
-                    describe(job, ad.job.clone(), clock.instant_of(start), &mut self.events)
+            match slots.iter().find(is_its_slot).filter(|ad| ad.job.start.is_some()) {
+                Some(ad) => {
+                    job.check_start(&ad.job, clock, &mut self.events);
+                    job.describe(ad.job.clone(), &mut self.events);
                 }
-                None if self.startd.is_hidden() => pass_over(job, &mut self.events),
+                None if self.startd.is_hidden() => job.pass_over(&mut self.events),
                 // It is about to exit, or is no job at all. Asking again soon would tell no more.
                 None => {
                     job.stage = Stage::Undescribed {
@@ -296,7 +285,6 @@ impl Finder {
         if !self.events[events_before..].iter().any(is_gpu_job) {
             self.lookup.was_fruitless(clock.now);
         }
-        self.events.push(JobEvent::LookupFault(None));
         self.look_into_jobs(clock);
     }
 }
@@ -307,21 +295,4 @@ fn note_cpu_slot(cpu_slots: &mut BTreeSet<String>, ad: &SlotAd) {
     } else {
         cpu_slots.remove(&ad.job.slot);
     }
-}
-
-/// `start` dates a job that has no date yet.
-fn describe(job: &mut Job, info: JobInfo, start: BootTime, events: &mut Vec<JobEvent>) {
-    if job.key.started == BootTime::NEVER {
-        // JobStart is in whole seconds, and the middle of that second is the best guess.
-        job.key.started = (start + Duration::from_millis(500)).min(job.found_at);
-        events.push(JobEvent::Started { job: job.key, slot: None });
-    }
-    job.slot = Some(info.slot.clone());
-    job.stage = if info.gpu_count > 0 { Stage::AwaitingProgram } else { Stage::OfNoInterest };
-    events.push(JobEvent::Described(job.key, info));
-}
-
-fn pass_over(job: &mut Job, events: &mut Vec<JobEvent>) {
-    job.stage = Stage::OfNoInterest;
-    events.push(JobEvent::Ended(job.key));
 }

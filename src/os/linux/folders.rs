@@ -79,7 +79,7 @@ impl OwnFolder {
     }
 }
 
-/// Wakes the monitor when one of some folders changes. A watch ends with its folder.
+/// Wakes the monitor when a folder or file changes. A watch ends with what it watches.
 pub struct FolderWatch(OwnedFd);
 
 impl FolderWatch {
@@ -89,16 +89,18 @@ impl FolderWatch {
 
     /// Watches for entries that are made or removed.
     pub fn watch_entries(&self, folder: &Path) -> io::Result<WatchId> {
-        self.watch(folder, WatchFlags::CREATE | WatchFlags::DELETE)
+        self.watch(folder, WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ONLYDIR)
     }
 
-    /// Watches for files that are replaced by a rename.
-    pub fn watch_renames(&self, folder: &OwnFolder) -> io::Result<WatchId> {
-        self.watch(&folder.path(), WatchFlags::MOVED_TO | WatchFlags::DONT_FOLLOW)
+    /// Watches for the file being replaced, after which the new one has to be watched. Its folder
+    /// is not watched instead, since a job can rename thousands of files a second in there.
+    pub fn watch_file(&self, folder: &OwnFolder, name: &str) -> io::Result<WatchId> {
+        // A rename over the file takes away its last link, which is a change of its attributes.
+        self.watch(&folder.path().join(name), WatchFlags::ATTRIB | WatchFlags::DONT_FOLLOW)
     }
 
-    fn watch(&self, folder: &Path, flags: WatchFlags) -> io::Result<WatchId> {
-        Ok(WatchId(inotify::add_watch(&self.0, folder, flags | WatchFlags::ONLYDIR)?))
+    fn watch(&self, path: &Path, flags: WatchFlags) -> io::Result<WatchId> {
+        Ok(WatchId(inotify::add_watch(&self.0, path, flags)?))
     }
 
     pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>) {

@@ -108,6 +108,13 @@ pub fn hides_processes() -> bool {
     options.contains("hidepid=") && (proc.stat(1).is_none() || only_root_sees)
 }
 
+/// Whether startds can be seen, and none of them runs as root.
+pub fn has_only_unprivileged_startds() -> bool {
+    let proc = Procfs::system();
+    let startds = proc.all().into_iter().filter(|process| process.name == STARTD);
+    startds.filter_map(|startd| proc.real_uid(startd.pid)).min().is_some_and(|uid| uid != 0)
+}
+
 /// Whether any startd has a child by one of these names. True if we cannot tell.
 pub fn startd_runs(names: &[&str]) -> bool {
     let proc = Procfs::system();

@@ -62,7 +62,8 @@ impl Subprocess {
 
     /// Kills it and whatever it has started. It still has to be collected.
     pub fn kill(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
+        // It is reaped only once its output has ended, so until then its pid is still its own.
+        if !self.is_exiting() || matches!(self.child.try_wait(), Ok(None)) {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }
         self.outputs.iter_mut().for_each(|(pipe, _)| *pipe = None);

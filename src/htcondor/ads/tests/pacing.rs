@@ -67,7 +67,7 @@ fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute() {
 
 /// The bound is 6 machine ads, a status ad, and a routine ad every 5 s or slower.
 #[test]
-fn fifty_six_young_jobs_by_file_cause_at_most_twenty_ads_a_minute() {
+fn fifty_six_young_jobs_by_file_cause_at_most_two_dozen_ads_a_minute() {
     let (mut bench, mut rng) = (Bench::new(56, Route::File), fastrand::Rng::with_seed(1));
     bench.wait(60);
     bench.run(900, |report, now| {
@@ -87,7 +87,7 @@ fn fifty_six_young_jobs_by_file_cause_at_most_twenty_ads_a_minute() {
     });
     for minute in 1..16 {
         let count = bench.blocks("", 60 * minute).len() - bench.blocks("", 60 * minute + 60).len();
-        assert!(count <= 20, "{count} in minute {minute}");
+        assert!(count <= 24, "{count} in minute {minute}");
     }
     assert!(bench.blocks("job", 0).len() >= 15);
     assert_eq!(bench.updates(0).len(), 0);

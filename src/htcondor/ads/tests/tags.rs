@@ -26,9 +26,9 @@ fn tags_stay_bounded_over_thousands_of_jobs() {
     });
     let starters: BTreeSet<u32> = bench.sent.iter().filter_map(Block::starter).collect();
     assert_eq!(starters.len(), 15_000 / 7 + 1);
-    let (devices, machine_and_status, jobs) = (2, 2, 3);
+    let (devices, others, jobs) = (2, ["blank", "machine", "status"].len(), 3);
     let tags: BTreeSet<&str> = bench.sent.iter().map(Block::tag).collect();
-    assert_eq!(tags.len(), devices + machine_and_status + jobs);
+    assert_eq!(tags.len(), devices + others + jobs);
 }
 
 #[test]
@@ -46,17 +46,16 @@ fn a_finished_jobs_ad_is_retired_once_unless_another_job_takes_its_tag() {
 }
 
 #[test]
-fn a_late_device_precedes_the_new_tags_and_the_old_job_tag_is_retired() {
+fn a_late_device_precedes_a_new_blank_ad_and_new_job_tags() {
     let mut bench = Bench::new(1, Route::Ad);
     bench.run(20, |report, _| report.jobs = vec![job(1, 0)]);
     bench.report.gpus.push(gpu("GPU-a0c0de00-0000".into()));
     bench.wait(5);
     let mut blocks = bench.blocks("", 20);
     blocks.retain(|block| !block.tag().starts_with("MIG"));
-    assert_eq!(kinds(&blocks), ["GPU", "machine", "job0", "!job0"]);
-    let (old_machine, old_job) = (bench.blocks("machine", 0)[0], bench.blocks("job", 0)[0]);
-    assert!(blocks[1].tag() != old_machine.tag() && blocks[2].tag() != old_job.tag());
-    assert_eq!(blocks[3].tag(), old_job.tag());
+    assert_eq!(kinds(&blocks), ["GPU", "blank", "machine", "job0"]);
+    let mut earlier = bench.sent.iter().filter(|block| block.at < at(20));
+    assert!(earlier.all(|old| blocks.iter().all(|new| new.tag() != old.tag())));
 }
 
 #[test]
@@ -81,25 +80,20 @@ fn a_restored_tag_is_reused_for_its_own_job() {
 }
 
 #[test]
-fn the_first_releases_ad_for_unused_gpus_is_retired_once_after_an_upgrade() {
+fn an_upgrade_begins_a_generation_whose_blank_ad_overrides_the_first_releases_ads() {
     let mut bench = Bench::new(1, Route::File);
     bench.restart_with(&format!(r#"{{"devices": ["{}"], "jobs": [], "retired": 0}}"#, instance(0)));
-    bench.wait(1000);
-    bench.restart();
-    bench.wait(1000);
-    let blocks = bench.blocks("unused", 0);
-    assert_eq!(kinds(&blocks), ["!unused"]);
-    assert!(blocks[0].at < at(1));
-    // The tag that the first release gave it on a node with this device.
-    assert_eq!(blocks[0].tag(), "unused-61b7761d");
+    bench.report.jobs = vec![job(1, 0)];
+    bench.wait(11);
+    assert_eq!(kinds(&bench.blocks("", 0))[..4], ["MIG", "blank", "machine", "status"]);
+    assert_eq!(bench.blocks("job", 0).len(), 1);
+    // The generation that the first release had on a node with this device.
+    assert!(bench.sent.iter().all(|block| !block.tag().ends_with("61b7761d")));
 }
 
 #[test]
-fn without_an_upgrade_no_ad_for_unused_gpus_is_sent() {
+fn the_blank_ad_is_sent_once() {
     let mut bench = Bench::new(1, Route::File);
-    bench.wait(100);
-    bench.restart();
-    bench.wait(100);
-    let kinds: BTreeSet<String> = kinds(&bench.blocks("", 0)).into_iter().collect();
-    assert_eq!(Vec::from_iter(kinds), ["MIG", "machine", "status"]);
+    bench.wait(10_000);
+    assert_eq!(bench.blocks("blank", 0).len(), 1);
 }

@@ -1,0 +1,51 @@
+//! How much is known of one job.
+
+use super::folder::Folder;
+use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
+use crate::tuning::lookup::LATEST_FOLDER;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// The startd is asked at this instant, unless the slot's ad turns up on disk first.
+    Undescribed {
+        ask_at: BootTime,
+    },
+    /// It holds GPUs, and may still be fetching its input.
+    AwaitingProgram,
+    Running,
+    /// It holds no GPU, or is not a job of our startd's.
+    OfNoInterest,
+}
+
+pub struct Job {
+    pub key: JobKey,
+    pub slot: Option<String>,
+    pub found_at: BootTime,
+    pub folder: Folder,
+    pub stage: Stage,
+}
+
+impl Job {
+    pub fn describe(&mut self, info: JobInfo, events: &mut Vec<JobEvent>) {
+        self.slot = Some(info.slot.clone());
+        self.stage = if info.gpu_count > 0 { Stage::AwaitingProgram } else { Stage::OfNoInterest };
+        events.push(JobEvent::Described(self.key, info));
+    }
+
+    /// A hidden starter is taken to begin when its folder is noticed. If its slot's ad shows that it
+    /// began much earlier, as when the monitor was not running, its account starts over from there.
+    pub fn check_start(&mut self, info: &JobInfo, clock: &Clock, events: &mut Vec<JobEvent>) {
+        let (None, Some(start)) = (&self.slot, info.start) else { return };
+        let started = clock.instant_of(start);
+        if self.key.started.since(started) > LATEST_FOLDER {
+            events.push(JobEvent::Ended(self.key));
+            self.key = JobKey { started, ..self.key };
+            events.push(JobEvent::Started { job: self.key, slot: None });
+        }
+    }
+
+    pub fn pass_over(&mut self, events: &mut Vec<JobEvent>) {
+        self.stage = Stage::OfNoInterest;
+        events.push(JobEvent::Ended(self.key));
+    }
+}
