@@ -185,13 +185,16 @@ pub mod sharing {
 pub mod lookup {
     use super::*;
 
-    /// The startd usually writes a job's slot ad to disk a second after the start. If the ad is
-    /// not there by this age, the startd is asked.
-    pub const ASK_AT_AGE: Duration = millis(1500);
-    /// A job with a GPU process has figures already, so its question waits to be joined by others.
-    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(10);
+    /// The startd usually writes a job's slot ad to disk as its program starts. If the ad is not
+    /// there this long after, and a poll has not found the job on a GPU, the startd is asked.
+    pub const ASK_AFTER_PROGRAM: Duration = millis(1200);
+    /// It is asked at this age if the program has still not started.
+    pub const ASK_AT_AGE: Duration = seconds(10);
+    /// A job with a GPU process has figures already. Unless they are in doubt, its question waits
+    /// to be joined by others, or to be answered by the slot's next advertisement.
+    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(120);
     /// A query costs the startd up to 60 ms, however little is asked.
-    pub const QUERY_GAP: Duration = seconds(1);
+    pub const QUERY_GAP: Duration = millis(500);
     /// Queries that find no GPU job are limited to this burst, and then one in this time, so that
     /// a stream of CPU jobs costs little.
     pub const FRUITLESS_BURST: u32 = 6;
@@ -251,7 +254,7 @@ pub mod delivery {
     pub const SMALL_USAGE_STEP: f64 = 0.005;
     pub const LARGE_USAGE_STEP: f64 = 0.02;
     /// A move in usage alone is worth an ad only after this many intervals.
-    pub const USAGE_NEWS_INTERVALS: u32 = 6;
+    pub const USAGE_NEWS_INTERVALS: u32 = 12;
     /// Recent usage swings more, and is worth an ad only after this step.
     pub const RECENT_STEP: f64 = 0.1;
     /// Updates for a job's usage are limited to this burst, and then one in this time, which is

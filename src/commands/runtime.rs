@@ -179,8 +179,9 @@ impl Runtime {
             if self.verbose {
                 self.log.say(&format!("{event:?}"));
             }
-            // A job of a few seconds cannot wait for the next poll to get its first figures.
-            self.to_publish.jobs |= matches!(event, JobEvent::ProgramStarted(..));
+            // Even while no GPU is read, a job must not keep the figures of its last run.
+            self.to_publish.jobs |=
+                matches!(&event, JobEvent::Described(_, info) if info.gpu_count > 0);
             self.handle(Event::Job(event));
         }
     }
@@ -261,8 +262,19 @@ impl Runtime {
     /// The interval's report. A new interval then begins.
     pub fn take_report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
-        report.notes.extend(self.finder().into_iter().flat_map(Finder::notes));
-        report.compose_reason();
+        if let Jobs::OfStartd(finder) = &mut self.jobs {
+            report.notes.extend(finder.notes());
+            report.compose_reason();
+            // Until it is described, such a job may hold a GPU that is unread, or lack one that it uses.
+            let in_doubt = |job: &&JobReport| {
+                report.status != Status::Ok
+                    || job.attribution == Attribution::Device
+                    || job.gpus.len() > 1
+            };
+            for job in report.jobs.iter().filter(in_doubt) {
+                finder.describe_soon(job.run.key, self.clock.now);
+            }
+        }
         self.handle(Event::Reported);
         Report { simulated: self.backend == Backend::Simulated, ..report }
     }

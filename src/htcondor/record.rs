@@ -25,8 +25,10 @@ impl Record {
     pub fn for_file(job: &JobReport) -> Self {
         let run = &job.run;
         let measured_for = |since: BootTime| run.measured_until.since(since);
-        let settled = run.program_started.is_some_and(|at| measured_for(at) >= ZERO_AFTER_PROGRAM)
-            && run.first_process.is_none_or(|at| measured_for(at) >= ZERO_AFTER_PROCESS);
+        let settled = match run.first_process {
+            Some(at) => measured_for(at) >= ZERO_AFTER_PROCESS,
+            None => run.program_started.is_some_and(|at| measured_for(at) >= ZERO_AFTER_PROGRAM),
+        };
         Self::new(job, settled)
     }
 

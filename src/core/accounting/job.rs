@@ -87,7 +87,10 @@ impl Account {
     /// Whether its program has only just started, and has not been seen to work.
     pub fn awaits_first_work(&self, now: BootTime) -> bool {
         self.is_gpu_job()
-            && self.program_started.is_some_and(|started| now.since(started) < QUICK_FOR)
+            && self
+                .program_started
+                .or(self.first_process)
+                .is_some_and(|started| now.since(started) < QUICK_FOR)
             && self.shares.iter().all(|(id, share)| !self.uses(id) || share.total.busy.is_zero())
     }
 

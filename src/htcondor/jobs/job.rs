@@ -10,9 +10,7 @@ pub enum Stage {
     Undescribed {
         ask_at: BootTime,
     },
-    /// It holds GPUs, and may still be fetching its input.
-    AwaitingProgram,
-    Running,
+    HoldsGpus,
     /// It holds no GPU, or is not a job of our startd's.
     OfNoInterest,
 }
@@ -23,12 +21,14 @@ pub struct Job {
     pub found_at: BootTime,
     pub folder: Folder,
     pub stage: Stage,
+    /// Whether it may still be fetching its input.
+    pub awaits_program: bool,
 }
 
 impl Job {
     pub fn describe(&mut self, info: JobInfo, events: &mut Vec<JobEvent>) {
         self.slot = Some(info.slot.clone());
-        self.stage = if info.gpu_count > 0 { Stage::AwaitingProgram } else { Stage::OfNoInterest };
+        self.stage = if info.gpu_count > 0 { Stage::HoldsGpus } else { Stage::OfNoInterest };
         events.push(JobEvent::Described(self.key, info));
     }
 
@@ -41,6 +41,13 @@ impl Job {
             events.push(JobEvent::Ended(self.key));
             self.key = JobKey { started, ..self.key };
             events.push(JobEvent::Started { job: self.key, slot: None });
+        }
+    }
+
+    /// Has the startd asked about it at `at`, if it still needs describing.
+    pub fn ask_at(&mut self, at: BootTime) {
+        if let Stage::Undescribed { ask_at } = &mut self.stage {
+            *ask_at = at;
         }
     }
 

@@ -84,8 +84,18 @@ impl Finder {
     pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
         self.watch.iter().for_each(|watch| watch.wake_in(set));
         // Even if no query is allowed by then, the slot's ad may have reached the disk.
-        let next_look = self.ask_times().filter(|at| *at > now).min().unwrap_or(BootTime::NEVER);
-        next_look.min(self.lookup.wake_in(set, self.slots_wanted_at(), now))
+        let next_question =
+            self.ask_times().filter(|at| *at > now).min().unwrap_or(BootTime::NEVER);
+        let for_lookup = self.lookup.wake_in(set, self.slots_wanted_at(), now);
+        next_question.min(self.next_look()).min(for_lookup)
+    }
+
+    /// Nothing wakes us when a slot's ad reaches the disk, or when a job's program starts.
+    fn next_look(&self) -> BootTime {
+        let is_new =
+            |job: &Job| job.awaits_program && matches!(job.stage, Stage::Undescribed { .. });
+        self.looked_at
+            + if self.jobs.values().any(is_new) { polling::NORMAL } else { 2 * polling::RESTING }
     }
 
     fn ask_times(&self) -> impl Iterator<Item = BootTime> {
@@ -102,8 +112,7 @@ impl Finder {
     /// `before_reading` is set if a reading of the GPUs is about to be billed to the jobs.
     pub fn refresh(&mut self, clock: &Clock, before_reading: bool) {
         let changed = self.watch.as_ref().is_some_and(|watch| !watch.take_changes().is_empty());
-        let overdue = clock.now.since(self.looked_at) > polling::RESTING;
-        if before_reading || changed || overdue || self.slots_wanted_at() <= clock.now {
+        if before_reading || changed || clock.now >= self.next_look().min(self.slots_wanted_at()) {
             self.looked_at = clock.now;
             self.follow_starters(clock.now);
             self.look_into_jobs(clock);
@@ -153,11 +162,15 @@ impl Finder {
         if self.jobs.get(&key.starter).is_none_or(|job| job.key != key) {
             self.add(key, Some(starter.slot), now);
         }
-        if let Some(Job { stage: Stage::Undescribed { ask_at }, .. }) =
-            self.jobs.get_mut(&key.starter)
-        {
-            *ask_at = (*ask_at).max(key.started + ASK_AT_AGE_IF_ON_A_GPU);
+        if let Some(job) = self.jobs.get_mut(&key.starter) {
+            job.awaits_program = false;
+            job.ask_at(key.started + ASK_AT_AGE_IF_ON_A_GPU);
         }
+    }
+
+    /// Has the startd asked about a job now, because its figures depend on which GPUs it holds.
+    pub fn describe_soon(&mut self, key: JobKey, now: BootTime) {
+        self.jobs.entry(key.starter).and_modify(|job| job.ask_at(now));
     }
 
     fn follow_starters(&mut self, now: BootTime) {
@@ -195,8 +208,14 @@ impl Finder {
 
     fn add(&mut self, key: JobKey, slot: Option<String>, now: BootTime) {
         let stage = Stage::Undescribed { ask_at: key.started + ASK_AT_AGE };
-        let mut job =
-            Job { key, slot: slot.clone(), found_at: now, folder: Folder::NotFound, stage };
+        let mut job = Job {
+            key,
+            slot: slot.clone(),
+            found_at: now,
+            folder: Folder::NotFound,
+            stage,
+            awaits_program: true,
+        };
         self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
         if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
             job.describe(JobInfo { slot, ..JobInfo::default() }, &mut self.events);
@@ -234,10 +253,12 @@ impl Finder {
             if job.slot.is_some() && job.key.started > self.last_start {
                 job.pass_over(&mut self.events);
             }
-            if job.stage == Stage::AwaitingProgram
+            if job.awaits_program
+                && job.stage != Stage::OfNoInterest
                 && let Some(started) = self.startd.program_start(job.key)
             {
-                job.stage = Stage::Running;
+                job.awaits_program = false;
+                job.ask_at(started + ASK_AFTER_PROGRAM);
                 self.events.push(JobEvent::ProgramStarted(job.key, started));
             }
         }
