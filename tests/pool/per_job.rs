@@ -35,22 +35,23 @@ cases! {
 fn comparison_with_the_stock_monitor() {
     let figure =
         |value: Option<f64>, decimals| value.map_or("none".into(), |v| format!("{v:.decimals$}"));
-    let cell =
-        |outcome: &Outcome| format!("{}, {}", figure(outcome.usage, 2), figure(outcome.peak, 0));
-    println!("| Case | True | Ours | Stock | Stock, 2 s updates |\n|---|---|---|---|---|");
-    for cases in CASES.chunks(4) {
+    println!(
+        "| Case | True usage | Ours | Stock | True peak, MiB | Ours | Stock |\n|---|{}",
+        "--:|".repeat(6)
+    );
+    for cases in CASES.chunks(5) {
         std::thread::scope(|scope| {
             let start = |&(title, case): &(&'static str, fn(Builder) -> Vec<Outcome>)| {
-                let stock = || Pool::builder().monitor(Monitor::Stock);
-                let pools = [ours("").default_intervals(), stock().default_intervals(), stock()];
+                let pools = [ours("").default_intervals(), Pool::builder().monitor(Monitor::Stock)];
                 // The stock monitor gives no usage to a job that starts before its first ad.
                 (title, pools.map(|pool| scope.spawn(move || case(pool.head_start(30))[0])))
             };
             for (title, runs) in cases.iter().map(start).collect::<Vec<_>>() {
                 let outcomes = runs.map(|run| run.join().unwrap());
-                let cells = outcomes.each_ref().map(cell).join(" | ");
+                let usages = outcomes.map(|outcome| figure(outcome.usage, 2)).join(" | ");
+                let peaks = outcomes.map(|outcome| figure(outcome.peak, 0)).join(" | ");
                 let Outcome { true_usage, true_peak, .. } = outcomes[0];
-                println!("| {title} | {true_usage:.2}, {true_peak} | {cells} |");
+                println!("| {title} | {true_usage:.2} | {usages} | {true_peak} | {peaks} |");
                 outcomes[0].assert_true();
             }
         });

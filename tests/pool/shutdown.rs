@@ -150,6 +150,9 @@ fn the_next_monitor_takes_over_from_the_successor() {
     pool.wait_until("the successor to give way", PROMPTLY, || {
         pool.monitor_pid().is_some() && pool.successor_pid() != Some(successor)
     });
+    // A job that ends in the instant of a handover has no GPUsUsage, so this one ends between two.
+    let monitor = pool.monitor_pid();
+    pool.wait_until("another monitor", PATIENCE, || ![None, monitor].contains(&pool.monitor_pid()));
     std::thread::sleep(std::time::Duration::from_secs(5));
     end_and_check(&pool, job, "job");
 }
