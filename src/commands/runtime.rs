@@ -265,7 +265,8 @@ impl Runtime {
         if let Jobs::OfStartd(finder) = &mut self.jobs {
             report.notes.extend(finder.notes());
             report.compose_reason();
-            // Until it is described, such a job may hold a GPU that is unread, or lack one that it uses.
+            // Unless it has been described, such a job may hold a GPU that is unread or in doubt,
+            // or use more GPUs than it holds.
             let in_doubt = |job: &&JobReport| {
                 report.status != Status::Ok
                     || job.attribution == Attribution::Device

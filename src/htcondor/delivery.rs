@@ -87,7 +87,7 @@ impl Delivery {
                     record,
                     missing_since: None,
                 });
-                file.excuse_if_missing(job_file::create(&file.folder), now)?;
+                file.tolerate_missing(job_file::create(&file.folder), now)?;
                 file
             }
         };
@@ -137,11 +137,11 @@ impl JobFile {
             self.watch = Some(watched);
             Ok(())
         });
-        self.excuse_if_missing(result, now)
+        self.tolerate_missing(result, now)
     }
 
     /// A starter removes its folder just before it exits, and that is no error.
-    fn excuse_if_missing(&mut self, result: io::Result<()>, now: BootTime) -> io::Result<()> {
+    fn tolerate_missing(&mut self, result: io::Result<()>, now: BootTime) -> io::Result<()> {
         let missing = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
         self.missing_since = self.missing_since.or(Some(now)).filter(|_| missing);
         match self.missing_since {

@@ -78,6 +78,9 @@ fn a_signal_writes_the_unreported_usage_and_exits() {
         let mut monitor = node.start("-interval 1h");
         monitor.until_ad(|ad| ad.has_status("ok"));
         sleep(node.work([0], 0.8, 1.0) + 0.25 - now());
+        // The last reading has a deadline that a loaded machine can miss, so a regular one comes first.
+        let polls = node.calls("nvmlDeviceGetSamples");
+        wait_for("a whole poll", || node.calls("nvmlDeviceGetSamples") > polls + 1);
         signal(monitor.pid(), which);
         let ads = monitor.finish().expect(0).ads();
         assert!(ads.last().unwrap().has_status("stopped"));

@@ -90,7 +90,7 @@ fn a_start_that_hangs_beyond_sigkill_is_not_tried_for_ever() {
 }
 
 #[test]
-fn a_worker_set_apart_takes_the_other_cards_back_if_no_new_one_can_start() {
+fn an_isolated_worker_takes_the_other_cards_back_if_no_new_one_can_start() {
     let mut node = Node::with(CARDS, Settings { may_rest: false, ..settings() });
     node.run(3.0);
     node.driver_start = Call::Fails;
