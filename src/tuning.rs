@@ -249,7 +249,8 @@ pub mod delivery {
     /// So does energy that has grown by this part, this long after the last update.
     pub const ENERGY_STEP: f64 = 0.1;
     pub const ENERGY_GAP: Duration = seconds(30);
-    /// The average has moved if the record would be off by this much work, and by the small step.
+    /// The average has moved if the record would be off by the work that the job does in this
+    /// time, and by the small step.
     pub const WORK_STEP: Duration = seconds(1);
     pub const SMALL_USAGE_STEP: f64 = 0.005;
     pub const LARGE_USAGE_STEP: f64 = 0.02;

@@ -82,7 +82,9 @@ impl JobAd {
             return Some(Update::Needed);
         }
         let moved = distance(old.average_usage, new.average_usage);
-        let matters = moved > WORK_STEP.div_duration_f64(age).max(SMALL_USAGE_STEP);
+        let rate_of_work = new.average_usage.unwrap_or(0.0).min(1.0);
+        let step = rate_of_work * WORK_STEP.div_duration_f64(age);
+        let matters = moved > step.max(SMALL_USAGE_STEP);
         let is_large = old.differs_in_kind(&new) || (matters && moved > LARGE_USAGE_STEP);
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
         let wanted = is_large || matters || old.memory_mib != new.memory_mib;

@@ -132,6 +132,22 @@ fn a_steady_job_asks_for_no_update_until_its_usage_moves() {
     assert!((usage - 1800.0 / 3660.0).abs() <= 0.005, "{usage}");
 }
 
+/// A job's first seconds are idle, so its average keeps rising towards its rate of work.
+#[test]
+fn by_ad_a_light_jobs_record_follows_its_work_as_closely_as_a_heavy_ones() {
+    for (rate, idle) in [(0.9, 2.0), (0.5, 1.0), (0.2, 2.0), (0.2, 4.0), (0.1, 3.0)] {
+        let mut bench = one_job(Route::Ad);
+        let average = |age: u32| f64::max(rate * (1.0 - idle / f64::from(age)), 0.0);
+        bench.run(10, |report, now| report.jobs[0].average_usage = Some(average(now)));
+        for age in 10..300 {
+            bench.run(1, |report, now| report.jobs[0].average_usage = Some(average(now)));
+            let sent: f64 = bench.updates(0).last().unwrap().get("GPUsUsage").parse().unwrap();
+            let allowed = f64::max(rate / f64::from(age), 0.005) + 0.0005;
+            assert!(average(age) - sent <= allowed, "{sent} at {age} s, at a rate of {rate}");
+        }
+    }
+}
+
 #[test]
 fn no_job_has_an_ad_before_it_is_three_seconds_old() {
     for route in [Route::File, Route::Ad] {
