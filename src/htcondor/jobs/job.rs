@@ -1,8 +1,9 @@
 //! How much is known of one job.
 
 use super::folder::Folder;
-use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
+use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
+use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -36,7 +37,7 @@ impl Job {
     /// began much earlier, as when the monitor was not running, its account starts over from there.
     pub fn check_start(&mut self, info: &JobInfo, clock: &Clock, events: &mut Vec<JobEvent>) {
         let (None, Some(start)) = (&self.slot, info.start) else { return };
-        let started = clock.instant_of(start);
+        let started = likely_start(start, clock);
         if self.key.started.since(started) > LATEST_FOLDER {
             events.push(JobEvent::Ended(self.key));
             self.key = JobKey { started, ..self.key };
@@ -55,4 +56,9 @@ impl Job {
         self.stage = Stage::OfNoInterest;
         events.push(JobEvent::Ended(self.key));
     }
+}
+
+/// `JobStart` is rounded down to a whole second, so the middle of that second is the best guess.
+pub fn likely_start(job_start: UnixTime, clock: &Clock) -> BootTime {
+    clock.instant_of(job_start + Duration::from_millis(500))
 }

@@ -3,6 +3,7 @@
 //! With `hidepid`, an older HTCondor tells that starters come and go, and which jobs its slots
 //! run, but not which starter is which job's. Such jobs begin and end with the startd's answers.
 
+use super::job::likely_start;
 use super::slot_ad::SlotAd;
 use crate::model::{Clock, JobEvent, JobKey};
 use std::collections::BTreeMap;
@@ -30,7 +31,7 @@ impl SlotJobs {
             let job = ended.remove(&name).unwrap_or_else(|| {
                 let job = JobKey {
                     starter: stand_in_pid(&ad.job.slot),
-                    started: clock.instant_of(start),
+                    started: likely_start(start, clock),
                 };
                 events.extend([
                     JobEvent::Started { job, slot: None },
