@@ -96,13 +96,8 @@ mark() {
 }
 
 run_time() {
-    # hidepid hides the starter, which wrote this file as it began.
-    if [[ ! -e /proc/$PPID ]]; then
-        awk -v now="$EPOCHREALTIME" -v began="$(stat -c %.3Y "$_CONDOR_MACHINE_AD")" 'BEGIN { print now - began }'
-        return
-    fi
     awk -v ticks="$(getconf CLK_TCK)" 'NR == 1 { now = $1 } NR == 2 { print now - $22 / ticks }' \
-        /proc/uptime "/proc/$PPID/stat"
+        /proc/uptime "/unhidden-proc/$PPID/stat"
 }
 
 trap end_owned_loads EXIT
