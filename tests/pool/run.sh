@@ -26,12 +26,22 @@ for name in $chosen; do
 done
 
 status=0
+output=$(mktemp)
+trap 'rm "$output"' EXIT
+
+# Usage: run THREADS ARGUMENTS...
+run() {
+    cargo test --test pool -- --test-threads "$@" | tee -a "$output" || status=$?
+}
+
 # A pool mostly waits for its jobs, so many run at once.
 if ((${#skip_others[@]})); then
-    cargo test --test pool -- --test-threads "${POOLS_AT_ONCE:-15}" "${skip_streams[@]}" "$@" || status=$?
+    run "${POOLS_AT_ONCE:-15}" "${skip_streams[@]}" "$@"
 fi
 # A stream of short jobs keeps a core busy, and would make the other pools late.
 if ((${#skip_streams[@]})); then
-    cargo test --test pool -- --test-threads "${STREAMS_AT_ONCE:-2}" "${skip_others[@]}" "$@" || status=$?
+    run "${STREAMS_AT_ONCE:-2}" "${skip_others[@]}" "$@"
 fi
+# A failed test is followed by pages of its pool's logs, so the causes are repeated last.
+sed -n '/^thread .* panicked at /,+3p' "$output"
 exit "$status"
