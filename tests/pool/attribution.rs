@@ -56,17 +56,20 @@ fn a_second_startd_with_the_same_slot_names_is_kept_apart(delivery: Delivery) {
 }
 
 /// A heavy job and then a light one on the same GPU, each with that GPU's figures over its own run.
-fn short_jobs_get_device_figures(pool: Builder, seconds: u32, reason: &str) {
+/// Their usage may be off by `seconds_off` of their work.
+fn short_jobs_get_device_figures(pool: Builder, seconds_off: f64, reason: &str) {
+    const SECONDS: u32 = 20;
     let pool = pool.start();
-    let heavy = Work::steady(&pool, 0.9, 30000, seconds, "priority = 1");
-    let light = Work::steady(&pool, 0.2, 2000, seconds, "");
+    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let heavy = Work::steady(&pool, 0.9, 30000, SECONDS, "priority = 1");
+    let light = Work::steady(&pool, 0.2, 2000, SECONDS, "");
     let flagged = format!(
         r#"GPUsAttribution == "device" && regexp("{reason}", GPUsMonitorReason) && GPUsMemoryUsage > 0"#
     );
     wait_in_startd(&pool, "slot1_1", &flagged);
     for (work, rate) in [(heavy, 0.9), (light, 0.2)] {
         let outcome = work.outcome(&pool);
-        assert_near(outcome.usage, outcome.true_usage, 2.0 * rate / f64::from(seconds));
+        assert_near(outcome.usage, outcome.true_usage, seconds_off * rate / f64::from(SECONDS));
         assert_near(outcome.peak, outcome.true_peak, 1.0);
         assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
     }
@@ -75,25 +78,26 @@ fn short_jobs_get_device_figures(pool: Builder, seconds: u32, reason: &str) {
 both_ways!(hidepid_gives_device_figures);
 fn hidepid_gives_device_figures(delivery: Delivery) {
     let pool = ours("gpu 0").hidepid().delivery(delivery).default_intervals();
-    short_jobs_get_device_figures(pool, 20, "hidepid");
+    short_jobs_get_device_figures(pool, 2.0, "hidepid");
 }
 
-/// There a job's figures wait for an advertisement, so these come every 2 s.
+/// There a job's figures wait for an advertisement, so these come every 2 s. Its account opens
+/// only when the startd has been asked about it, and so can lack its first seconds.
 #[test]
 fn hidepid_gives_device_figures_on_htcondor_23_9() {
-    short_jobs_get_device_figures(ours("gpu 0").hidepid().version(Version::V23_9), 20, "hidepid");
+    short_jobs_get_device_figures(ours("gpu 0").hidepid().version(Version::V23_9), 3.0, "hidepid");
 }
 
 both_ways!(a_foreign_pid_namespace_gives_device_figures);
 fn a_foreign_pid_namespace_gives_device_figures(delivery: Delivery) {
     let pool = ours("gpu 0 pid-offset=3000000").delivery(delivery).default_intervals();
-    short_jobs_get_device_figures(pool, 20, "/proc does not show");
+    short_jobs_get_device_figures(pool, 2.0, "/proc does not show");
 }
 
 #[test]
 fn a_driver_that_lists_no_processes_gives_device_figures() {
     let pool = ours("gpu 0 lists=hidden").default_intervals();
-    short_jobs_get_device_figures(pool, 20, "lists no process");
+    short_jobs_get_device_figures(pool, 2.0, "lists no process");
 }
 
 #[test]
@@ -123,14 +127,14 @@ fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
 #[test]
 fn per_job_off_leaves_device_figures_to_the_startd() {
     let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off").start();
-    let job = pool.submit("gpu 0 0.5 2000; hold 60", "");
+    let work = Work::steady(&pool, 0.5, 2000, 60, "");
     let flagged =
         r#"GPUsAttribution == "device" && GPUsMonitorReason == "" && GPUsMemoryUsage > 0"#;
     wait_for_slot(&pool, "slot1_1", flagged);
-    let record = pool.wait_finished(job, PATIENCE);
-    assert_near(record.number("GPUsAverageUsage"), 0.5, 0.04);
-    assert_near(record.number("GPUsMemoryUsage"), 2000.0, 1.0);
-    assert_eq!(record.get("GPUsUsage"), "undefined");
+    let outcome = work.outcome(&pool);
+    assert_near(outcome.usage, outcome.true_usage, 0.04);
+    assert_near(outcome.peak, outcome.true_peak, 1.0);
+    assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
 }
 
 #[test]

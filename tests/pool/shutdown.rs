@@ -99,8 +99,9 @@ fn leave_jobs_to_a_successor(pool: &Pool) {
 /// Submits a job that is half busy throughout, with a peak of 9000 MiB after the mark `peak`.
 fn half_busy(pool: &Pool, name: &str) -> Job {
     let script = format!(
-        "gpu 0 0.5 1000; hold 15; mark {name}-running; {}
-        gpu 0 0.5 9000; hold 4; gpu 0 0.5 1000; hold 10; mark {name}-past-peak; {}",
+        "gpu 0 0.5 1000; began=$EPOCHREALTIME; hold 15; mark {name}-running; {}
+        gpu 0 0.5 9000; hold 4; gpu 0 0.5 1000; hold 10; mark {name}-past-peak; {}
+        echo $began $EPOCHREALTIME $(run_time)",
         until("peak"),
         until(&format!("{name}-may-end")),
     );
@@ -112,7 +113,8 @@ fn end_and_check(pool: &Pool, job: Job, name: &str) {
     pool.wait_for_mark(&format!("{name}-past-peak"));
     pool.write(&format!("/pool/marks/{name}-may-end"), "");
     let record = pool.wait_finished(job, PATIENCE);
-    assert_near(record.number("GPUsUsage"), 0.5, USAGE_TOLERANCE);
+    let [began, ended, run_time] = printed_times(&pool.job_output(job));
+    assert_near(record.number("GPUsUsage"), 0.5 * (ended - began) / run_time, USAGE_TOLERANCE);
     assert_eq!(record.get("GPUsMemoryUsage"), "9000");
 }
 

@@ -131,9 +131,7 @@ fn records(pool: &Pool, cluster: Job, plans: &[Plan]) -> Vec<Record> {
     let record = |line: &str| {
         let words: Vec<_> = line.split_whitespace().collect();
         let index: usize = words[0].parse().unwrap();
-        let output = pool.output_of(cluster, index);
-        let times: Vec<f64> = output.split_whitespace().flat_map(str::parse).collect();
-        let [began, ended, run_time] = times[..] else { panic!("job {index} printed {output:?}") };
+        let [began, ended, run_time] = printed_times(&pool.output_of(cluster, index));
         Record {
             plan: plans[index],
             busy_seconds: plans[index].rate * (ended - began),

@@ -110,6 +110,13 @@ impl Outcome {
     }
 }
 
+/// When a job's load began and ended, and its run time, as the job has printed them.
+#[track_caller]
+pub fn printed_times(output: &str) -> [f64; 3] {
+    let times: Vec<f64> = output.split_whitespace().flat_map(str::parse).collect();
+    times.try_into().unwrap_or_else(|_| panic!("a job printed {output:?}"))
+}
+
 /// `GPUsAverageUsage`, `GPUsUsage` and `GPUsMemoryUsage`, as written in a job's record.
 pub fn figures(record: &Ad) -> String {
     ["GPUsAverageUsage", "GPUsUsage", "GPUsMemoryUsage"].map(|name| record.get(name)).join(" ")
