@@ -1,14 +1,10 @@
 //! What one pool's monitor and startd use, while its jobs are young and once they are steady.
 
-use crate::fake::now;
 use crate::pool::Pool;
 use crate::usage::{Meter, Usage};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// The startd advertises all slots this often, and within a few seconds of its start.
-const UPDATE_INTERVAL: f64 = 300.0;
-const START_UP: f64 = 15.0;
 /// How long after the last job's start the first one is still under five minutes old.
 pub const YOUTH: Duration = Duration::from_secs(270);
 /// The startd's own work in starting the jobs is over by then.
@@ -27,33 +23,21 @@ pub struct Cost {
     pub steady: Rates,
 }
 
-/// Per minute, but for the memory and the stretches.
+/// Per minute, but for the memory and the stretch.
 pub struct Rates {
     pub monitor: Usage,
     pub startd_ms: f64,
     pub updates: f64,
     pub calls: f64,
     pub slow_calls: f64,
-    pub stretches: Stretches,
-}
-
-/// The most CPU that the startd used without sleeping, in milliseconds.
-#[derive(Clone, Copy, Default)]
-pub struct Stretches {
-    /// Around its own advertisement of all slots, which it makes with any monitor or none.
-    pub advertising: f64,
-    pub otherwise: f64,
+    /// The most CPU that the startd used without sleeping.
+    pub longest_stretch_ms: f64,
 }
 
 /// Call this once the node is full.
 pub fn cost(pool: &Pool, Periods { warm_up, measure }: Periods) -> Cost {
     let began = Instant::now();
-    let node = Node {
-        pool,
-        proc: pool.path("/proc"),
-        startd: pool.startd_pid().unwrap(),
-        born: pool.query("condor_status -limit 1").number("DaemonStartTime").unwrap(),
-    };
+    let node = Node { pool, proc: pool.path("/proc"), startd: pool.startd_pid().unwrap() };
     std::thread::sleep(SETTLE);
     let young = node.rates(warm_up.min(YOUTH).saturating_sub(SETTLE));
     std::thread::sleep(warm_up.saturating_sub(began.elapsed()));
@@ -64,18 +48,16 @@ struct Node<'a> {
     pool: &'a Pool,
     proc: PathBuf,
     startd: u32,
-    /// The Unix time of the startd's start.
-    born: f64,
 }
 
 impl Node<'_> {
     fn rates(&self, duration: Duration) -> Rates {
         let mut meter = Meter::start(&self.proc, self.pool.monitor_pid());
         let (start, startd_before, counts_before) = (Instant::now(), self.startd(), self.counts());
-        let (mut stretches, mut last_asleep) = (Stretches::default(), startd_before);
+        let (mut longest_stretch_ms, mut last_asleep) = (0.0, startd_before);
         // At least one round, so that the rates are numbers even with no warm-up.
         loop {
-            self.watch(Duration::from_secs(2), &mut last_asleep, &mut stretches);
+            self.watch(Duration::from_secs(2), &mut last_asleep, &mut longest_stretch_ms);
             meter.read();
             if start.elapsed() >= duration {
                 break;
@@ -85,7 +67,14 @@ impl Node<'_> {
         let [calls, slow_calls, updates] =
             [0, 1, 2].map(|n| (counts_after[n] - counts_before[n]) as f64 / minutes);
         let startd_ms = (self.startd().cpu_ms - startd_before.cpu_ms) / minutes;
-        Rates { monitor: meter.rates(minutes), startd_ms, updates, calls, slow_calls, stretches }
+        Rates {
+            monitor: meter.rates(minutes),
+            startd_ms,
+            updates,
+            calls,
+            slow_calls,
+            longest_stretch_ms,
+        }
     }
 
     fn startd(&self) -> Usage {
@@ -100,15 +89,11 @@ impl Node<'_> {
     }
 
     /// Samples the startd every 10 ms. A stretch ends where it has gone to sleep.
-    fn watch(&self, duration: Duration, last_asleep: &mut Usage, longest: &mut Stretches) {
+    fn watch(&self, duration: Duration, last_asleep: &mut Usage, longest: &mut f64) {
         let start = Instant::now();
         while start.elapsed() < duration {
             std::thread::sleep(Duration::from_millis(10));
             let usage = self.startd();
-            let longest = match (now() - self.born) % UPDATE_INTERVAL < START_UP {
-                true => &mut longest.advertising,
-                false => &mut longest.otherwise,
-            };
             *longest = longest.max(usage.cpu_ms - last_asleep.cpu_ms);
             if usage.wakeups > last_asleep.wakeups {
                 *last_asleep = usage;

@@ -45,8 +45,7 @@ fn cpu_rows(prefix: &str, columns: &[&Rates], stock_reports: bool) -> String {
         rows += &line("Added, as a multiple of what stock adds", 2, &multiple);
     }
     rows += &line("Startd's added share of a core, %", 2, &|r| startd_added(r) / ONE_PERCENT);
-    rows += &line("Startd's longest stretch, ms", 0, &|rates| rates.stretches.otherwise);
-    rows + &line("The same as it advertises all slots, ms", 0, &|r| r.stretches.advertising)
+    rows + &line("Startd's longest stretch, ms", 0, &|rates| rates.longest_stretch_ms)
 }
 
 fn row(name: &str, columns: &[&Rates], decimals: usize, value: impl Fn(&Rates) -> f64) -> String {
