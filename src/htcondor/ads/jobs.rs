@@ -82,8 +82,7 @@ impl JobAd {
             return Some(Update::Needed);
         }
         let moved = distance(old.average_usage, new.average_usage);
-        let rate_of_work = new.average_usage.unwrap_or(0.0).min(1.0);
-        let step = rate_of_work * WORK_STEP.div_duration_f64(age);
+        let step = rate_of_work(old, new, since, age) * WORK_STEP.div_duration_f64(age);
         let matters = moved > step.max(SMALL_USAGE_STEP);
         let is_large = old.differs_in_kind(&new) || (matters && moved > LARGE_USAGE_STEP);
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
@@ -132,6 +131,14 @@ impl JobAd {
 /// Goes before other routine ads, except for those that have waited a whole heartbeat.
 fn ahead_of_the_rest(now: BootTime, waits: Waits) -> Due {
     Due::Routine(now - waits.heartbeat)
+}
+
+/// How busy a job keeps its GPUs, up to 1: on average, or `since` the old record if that is more.
+/// After an idle start the average alone is far too low, and would spend the updates in small steps.
+fn rate_of_work(old: Record, new: Record, since: Duration, age: Duration) -> f64 {
+    let [before, average] = [old, new].map(|record| record.average_usage.unwrap_or(0.0));
+    let lately = before + (average - before) * age.div_duration_f64(since);
+    average.max(lately).min(1.0)
 }
 
 /// Whether the old record claims a zero, or figures of the job's own, and the new one does not.

@@ -149,6 +149,24 @@ fn by_ad_a_light_jobs_record_follows_its_work_as_closely_as_a_heavy_ones() {
 }
 
 #[test]
+fn a_job_that_starts_idle_spends_no_update_on_less_than_a_second_of_its_work() {
+    for rate in [0.2, 0.5, 1.0] {
+        let mut bench = one_job(Route::Ad);
+        bench.run(120, |report, now| {
+            report.jobs[0].average_usage = Some(f64::max(rate * (1.0 - 40.0 / f64::from(now)), 0.0))
+        });
+        let usage = |ad: &Block| ad.get("GPUsUsage").parse::<f64>().unwrap();
+        let updates = bench.updates(41);
+        assert!(updates.len() > 10);
+        for pair in updates.windows(2) {
+            let seconds_of_work =
+                (usage(pair[1]) - usage(pair[0])) / rate * pair[1].at.since(at(0)).as_secs_f64();
+            assert!(seconds_of_work > 0.95, "{seconds_of_work} s at {:?}", pair[1].at);
+        }
+    }
+}
+
+#[test]
 fn no_job_has_an_ad_before_it_is_three_seconds_old() {
     for route in [Route::File, Route::Ad] {
         // In each case but the first, all ads are to be sent again while the job is 2 s old.
