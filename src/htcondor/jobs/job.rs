@@ -62,3 +62,16 @@ impl Job {
 pub fn likely_start(job_start: UnixTime, clock: &Clock) -> BootTime {
     clock.instant_of(job_start + Duration::from_millis(500))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_is_dated_mid_second_but_never_in_the_future() {
+        let mut clock = Clock::default();
+        clock.set(BootTime::BOOT + Duration::from_secs(100), UnixTime::from_seconds(5000.25));
+        let age = |start| clock.now.since(likely_start(UnixTime::from_seconds(start), &clock));
+        assert_eq!([age(4998.0), age(5000.0)], [Duration::from_millis(1750), Duration::ZERO]);
+    }
+}
