@@ -111,7 +111,6 @@ fn under_hidepid_a_job_of_seconds_has_figures_and_an_idle_gpu_gives_zeros() {
     assert_eq!(figures(&pool.wait_finished(pool.submit("hold 5", ""), PATIENCE)), ZEROS);
 }
 
-/// The startd's quotient begins up to an interval before the job, hence the short interval.
 #[test]
 fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
     let pool = ours("gpu 0").hidepid().default_intervals().start();
@@ -124,6 +123,7 @@ fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
     assert_eq!(figures(&pool.wait_finished(job, PATIENCE)), UNKNOWN);
 }
 
+/// The startd's quotient begins up to an interval before the job, hence the short interval.
 #[test]
 fn per_job_off_leaves_device_figures_to_the_startd() {
     let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off").start();

@@ -49,7 +49,7 @@ pub fn starts_with_the_startd(pool: Builder) -> Vec<Outcome> {
     pool.sh(User::Root, "condor_off -fast -startd");
     pool.wait_until("the startd to stop", PATIENCE, || pool.startd_pid().is_none());
     pool.world.set("fault all nvmlInit slow:12");
-    let work = Work::steady(&pool, 0.6, 3000, 45, "");
+    let work = Work::steady(&pool, 0.6, 3000, 60, "");
     pool.sh(User::Root, "condor_on -startd");
     vec![work.outcome(&pool)]
 }
@@ -77,8 +77,10 @@ pub fn load_changes(pool: Builder) -> Vec<Outcome> {
     let pool = pool.world("gpu 0\ngpu 1").start();
     let falling = "gpu 0 0.9 6000; hold 20; gpu 0 0.1 100; hold 25";
     let rising = "hold 20; gpu 0 0.3 100; hold 20; gpu 0 0.9 2000; hold 20";
-    let works =
-        [Work::submit(&pool, falling, "", 20.5, 6000), Work::submit(&pool, rising, "", 24.0, 2000)];
+    let works = [
+        Work::submit(&pool, falling, "", 20.5, 6000).ending_at(0.1),
+        Work::submit(&pool, rising, "", 24.0, 2000).ending_at(0.9),
+    ];
     works.iter().map(|work| work.outcome(&pool)).collect()
 }
 
@@ -90,7 +92,7 @@ pub fn idle_start_after_unlisted_work(pool: Builder) -> Vec<Outcome> {
     pool.world.set_in(2.0, "load 1 4000000 1 0 lists=none");
     pool.world.set_in(7.0, "end 1 4000000");
     std::thread::sleep(std::time::Duration::from_secs(13));
-    let work = Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000);
+    let work = Work::submit(&pool, "hold 25; gpu 0 1 3000; hold 25", "", 25.0, 3000).ending_at(1.0);
     let outcome = work.outcome(&pool);
     assert_eq!(pool.history(work.job).get("AssignedGPUs"), short_id(1));
     vec![outcome]

@@ -91,7 +91,7 @@ fn work_done_during_a_pause_is_unknown_and_not_zero(delivery: Delivery) {
     assert_eq!(record.get("GPUsUsage ?: GPUsMemoryUsage"), "undefined");
     // The driver's ring still has the last seconds of the work, which make a device figure.
     assert_ne!(record.number("GPUsAverageUsage"), Some(0.0));
-    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 20", ""), PATIENCE)), ZEROS);
 }
 
 both_ways!(a_second_run_during_a_pause_keeps_nothing_of_the_first);

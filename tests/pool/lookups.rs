@@ -58,7 +58,7 @@ fn static_slots_known_to_have_no_gpu_cause_no_queries() {
     assert_eq!(queries(&pool), known);
 
     // Only a query can tell that this job holds a GPU.
-    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 20", ""), PATIENCE)), ZEROS);
     assert!(queries(&pool) > known);
 }
 

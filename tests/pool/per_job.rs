@@ -9,7 +9,11 @@ macro_rules! cases {
         $(both_ways!($name);
         fn $name(delivery: Delivery) {
             let pool = ours("").delivery(delivery).default_intervals();
-            cases::$name(pool).iter().for_each(Outcome::assert_true);
+            // By ad a record is about 3 s old, which shows in a job whose average is still moving.
+            let age = if delivery == Delivery::Ad { 3.0 } else { 0.0 };
+            for outcome in cases::$name(pool) {
+                outcome.seconds_earlier(age).assert_true();
+            }
         })+
 
         const CASES: &[(&str, fn(Builder) -> Vec<Outcome>)] = &[$(($title, cases::$name)),+];

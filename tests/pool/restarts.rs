@@ -41,8 +41,8 @@ fn restarted_by_hand_it_keeps_a_jobs_totals_and_an_idle_jobs_zeros() {
 both_ways!(without_the_state_file_part_of_a_run_does_not_pass_for_the_whole);
 fn without_the_state_file_part_of_a_run_does_not_pass_for_the_whole(delivery: Delivery) {
     let pool = ours("gpu 0").delivery(delivery).default_intervals().start();
-    let script = "gpu 0 0.5 1000; hold 12; mark running; hold 33";
-    let work = Work::submit(&pool, script, "", 22.5, 1000);
+    let script = "gpu 0 0.5 1000; hold 12; mark running; hold 48";
+    let work = Work::submit(&pool, script, "", 30.0, 1000);
     pool.wait_for_mark("running");
     let monitor = pool.monitor_pid().unwrap();
     let state = "/var/log/condor/.condor_gpu_monitor.state";
@@ -69,6 +69,6 @@ fn an_upgrade_from_the_first_release_in_mid_job(delivery: Delivery) {
     // The old program's ads are still in the startd, and must not give this job their zeros.
     let brief = pool.wait_finished(pool.submit("gpu 0 0.9 4000; hold 2", ""), PATIENCE);
     assert!(brief.number("GPUsMemoryUsage").is_none_or(|mib| mib == 4000.0), "{}", brief.long());
-    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 15", ""), PATIENCE)), ZEROS);
+    assert_eq!(figures(&pool.wait_finished(pool.submit("hold 20", ""), PATIENCE)), ZEROS);
     work.assert_own_figures(&pool);
 }

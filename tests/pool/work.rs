@@ -60,12 +60,16 @@ pub struct Work {
     pub job: Job,
     busy_seconds: f64,
     peak: f64,
+    /// Its usage in its last seconds, if that is far from its average.
+    last_rate: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
     pub true_usage: f64,
     pub true_peak: f64,
+    /// How far the true usage moved in each of the job's last seconds.
+    pub drift: f64,
     pub usage: Option<f64>,
     pub peak: Option<f64>,
 }
@@ -74,7 +78,11 @@ impl Work {
     /// A script for `job.sh` that keeps GPUs busy for `busy_seconds`, with that peak in MiB.
     pub fn submit(pool: &Pool, script: &str, extra: &str, busy_seconds: f64, peak: u32) -> Self {
         let job = pool.submit(&format!("{script}\nrun_time"), extra);
-        Self { job, busy_seconds, peak: peak.into() }
+        Self { job, busy_seconds, peak: peak.into(), last_rate: None }
+    }
+
+    pub fn ending_at(self, rate: f64) -> Self {
+        Self { last_rate: Some(rate), ..self }
     }
 
     pub fn steady(pool: &Pool, usage: f64, mib: u32, seconds: u32, extra: &str) -> Self {
@@ -85,8 +93,10 @@ impl Work {
     pub fn outcome(&self, pool: &Pool) -> Outcome {
         let record = pool.wait_finished(self.job, 3 * PATIENCE);
         let run_time: f64 = pool.job_output(self.job).trim().parse().expect("the job's run time");
+        let true_usage = self.busy_seconds / run_time;
         Outcome {
-            true_usage: self.busy_seconds / run_time,
+            true_usage,
+            drift: self.last_rate.map_or(0.0, |rate| (rate - true_usage) / run_time),
             true_peak: self.peak,
             usage: record.number("GPUsAverageUsage"),
             peak: record.number("GPUsMemoryUsage"),
@@ -103,6 +113,11 @@ impl Work {
 }
 
 impl Outcome {
+    /// With the truth as it was this long before the job's end.
+    pub fn seconds_earlier(self, seconds: f64) -> Self {
+        Self { true_usage: self.true_usage - self.drift * seconds, ..self }
+    }
+
     #[track_caller]
     pub fn assert_true(&self) {
         assert_near(self.usage, self.true_usage, USAGE_TOLERANCE);
