@@ -103,7 +103,7 @@ fn a_second_run_during_a_pause_keeps_nothing_of_the_first(delivery: Delivery) {
     let jobs = [(); 2].map(|()| pool.submit(script, "on_exit_hold = ExitCode != 0"));
     for job in jobs {
         pool.wait_until("a first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
-        assert!(pool.queued(job).number("GPUsUsage") > Some(0.5), "the first run left no figure");
+        assert_near(pool.queued(job).number("GPUsUsage"), 0.75, 0.2);
     }
     let run_again = |job: Job| {
         wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "paused""#);
@@ -135,7 +135,7 @@ fn a_short_second_run_on_htcondor_23_9_keeps_nothing_of_the_first() {
     pool.wait_for_mark("first");
     pool.sh(User::Root, "condor_reconfig -startd");
     pool.wait_until("the first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
-    assert!(pool.queued(job).number("GPUsUsage") > Some(0.5), "the first run left no figure");
+    assert_near(pool.queued(job).number("GPUsUsage"), 0.75, 0.2);
     pool.sh(User::Submitter, &format!("condor_release {}", job.0));
     pool.wait_for_mark("second");
     pool.sh(User::Root, "sleep 3; condor_reconfig -startd");
