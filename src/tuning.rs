@@ -53,12 +53,15 @@ pub mod polling {
     /// Energy is a slow call, made this often.
     pub const ENERGY: Duration = seconds(10);
     /// It is made more often for a card whose newest job is below these ages, so that a record
-    /// lacks less than 2% from five minutes on.
+    /// lacks less than 2% from five minutes on. A job's compute and bandwidth are read as often.
     pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
         [(seconds(30), seconds(2)), (seconds(600), seconds(5))];
     /// ECC counts, row remapping, the recovery action and power limits are slow calls, and change
     /// rarely.
     pub const HEALTH: Duration = seconds(30);
+    /// Temperature and throttling are read before each report that shows them, and no more
+    /// often than this.
+    pub const SENSORS: Duration = seconds(2);
     /// The video engines are looked at this often, and only where a job might otherwise seem idle.
     pub const VIDEO: Duration = seconds(3);
     /// Graphics and MPS processes are listed this often, and whenever memory changes.
@@ -79,6 +82,8 @@ pub mod once {
     pub const SILENT_RING_EXTRA: Duration = seconds(2);
     /// How long a failed back end waits for the other library's list of GPUs.
     pub const WAIT_FOR_LIST: Duration = seconds(3);
+    /// How much longer than the GPUs the startd may take to say whose its jobs are.
+    pub const WAIT_FOR_JOBS: Duration = seconds(3);
     /// `-diagnose` warns of a driver call that takes longer than this.
     pub const SLOW_CALL: Duration = millis(500);
     /// The defaults of `-call-timeout` and `-init-timeout`. A start can take 30 s.
@@ -143,6 +148,8 @@ pub mod samples {
     pub const INSTANCE_ABSENCE: Duration = seconds(3);
     /// No device has this much memory.
     pub const MOST_BYTES: u64 = 1 << 46;
+    /// Cards shut down well below this temperature. One that reads more, or 0, has no sensor.
+    pub const MOST_CELSIUS: u32 = 150;
     /// The most that a card can draw if its limit is unknown. Otherwise it is twice the limit.
     pub const MOST_WATTS: f64 = 3000.0;
     /// Between two readings of energy that are further apart, nobody knows who drew it.
@@ -235,6 +242,24 @@ pub mod sharing {
     pub const SHORTEST_IDLE: Duration = seconds(10);
     /// The window of recent usage slides in this many steps.
     pub const RECENT_STEPS: u32 = 20;
+    /// A job's compute and bandwidth are given if it had each GPU to itself for this part of its
+    /// run, and did this part of its work then. Less would say little about the job.
+    pub const LEAST_ALONE: f64 = 1.0 / 3.0;
+}
+
+/// A job's usage over its run.
+pub mod timeline {
+    use super::*;
+
+    /// A record has at most this many equal parts, none shorter than a poll.
+    pub const MOST_PARTS: usize = 24;
+    pub const SHORTEST_PART: Duration = seconds(1);
+    /// They are made from at most this many slices, which begin this short and double as the run
+    /// grows. A change in usage is then blurred by under two fifths of a part.
+    pub const MOST_SLICES: usize = 128;
+    pub const FIRST_SLICE: Duration = millis(250);
+    /// A part is unknown unless this much of it was measured.
+    pub const LEAST_MEASURED: f64 = 0.5;
 }
 
 /// Learning which GPUs each job holds.
@@ -246,9 +271,13 @@ pub mod lookup {
     pub const ASK_AFTER_PROGRAM: Duration = millis(1200);
     /// It is asked at this age if the program has still not started.
     pub const ASK_AT_AGE: Duration = seconds(10);
-    /// A job with a GPU process has figures already. Unless they are in doubt, its question waits
-    /// to be joined by others, or to be answered by the slot's next advertisement.
-    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(120);
+    /// A job with a GPU process has its main figures already. Its question is asked at this age,
+    /// in time for its first ad. But unless those are in doubt, it waits for this long after the
+    /// last query, so that a stream of jobs shares few.
+    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(2);
+    pub const UNHURRIED_GAP: Duration = seconds(30);
+    /// By hand, all processes are searched this often for the starters of jobs that are on no GPU.
+    pub const LOOK_FOR_STARTERS: Duration = seconds(5);
     /// A query costs the startd up to 60 ms, however little is asked.
     pub const QUERY_GAP: Duration = millis(500);
     /// Queries that find no GPU job are limited to this burst, and then one in this time, so that
@@ -282,6 +311,10 @@ pub mod delivery {
     pub const FILE_WORK_STEP: Duration = millis(100);
     pub const FILE_RECENT_STEP: f64 = 0.01;
     pub const FILE_ENERGY_STEP: f64 = 0.002;
+    /// Likewise while the figure for each GPU, for each part of the run, and the compute and the
+    /// bandwidth are off by less than this. By ad, the second step is worth an update.
+    pub const FILE_DETAIL_STEP: f64 = 0.02;
+    pub const AD_DETAIL_STEP: f64 = 0.1;
     /// Our part of the starter's file starts over when it would pass this many bytes.
     pub const FILE_BYTES: usize = 4096;
     /// A starter removes its files just before it exits. A file that is missing for longer is a

@@ -2,6 +2,7 @@
 
 use super::{Calls, Driver, device_id};
 use crate::model::*;
+use std::time::Duration;
 
 const MIB: u64 = 1 << 20;
 const RING: u32 = 72;
@@ -33,7 +34,7 @@ impl Driver for Simulated {
         Ok(Identity { uuid: uuid(index)?, name })
     }
 
-    fn read(&mut self, index: u32, _: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
+    fn read(&mut self, index: u32, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
         let at = calls.now();
         let micros = at.since(BootTime::BOOT).as_micros() as u64;
         let newest = micros / PERIOD_MICROS;
@@ -42,6 +43,7 @@ impl Driver for Simulated {
             .collect();
         let ring = Some(Ring { capacity: RING, samples });
         let no_processes = Fault::new(FaultKind::Unsupported, "simulated GPUs run no processes");
+        let busy = f64::from(percent(index, micros));
         let device = DeviceReading {
             ids: vec![uuid(index)?],
             activity: Ok(Activity { ring, rate: None }),
@@ -54,12 +56,22 @@ impl Driver for Simulated {
             weights: None,
             video: None,
             peaks: Vec::new(),
+            fullness: slow.fullness.map(|_| Fullness {
+                compute: Some(0.8 * busy),
+                bandwidth: Some(0.4 * busy),
+                covers: Duration::from_micros(PERIOD_MICROS),
+            }),
         };
         let milliwatts = Some(50_000 + 2_000 * percent(index, micros));
         Ok(CardReading {
             at,
             devices: vec![device],
             power: Some(Power { milliwatts, millijoules: None }),
+            sensors: slow.sensors.then(|| Sensors {
+                celsius: Some(30 + percent(index, micros) / 2),
+                throttling: Some(Vec::new()),
+                ..Sensors::default()
+            }),
             ..CardReading::default()
         })
     }

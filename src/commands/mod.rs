@@ -7,6 +7,7 @@ mod mode;
 mod once;
 mod output;
 mod runtime;
+mod screen;
 mod state;
 mod stream;
 mod successor;

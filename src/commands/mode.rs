@@ -40,6 +40,12 @@ impl Mode {
         matches!(self, Mode::Stream(Format::ClassAds) | Mode::Once(Format::ClassAds))
     }
 
+    /// Whether an output shows what no ClassAd has: sensors, and each job's id and owner.
+    pub fn shows_details(self, cli: &Cli) -> bool {
+        cli.prometheus.is_some()
+            || !(self.writes_classads() || matches!(self, Mode::Diagnose { .. }))
+    }
+
     pub fn core_settings(self, cli: &Cli, startd: Option<&Startd>) -> Settings {
         let streams = matches!(self, Mode::Stream(_));
         let (retry, call_timeout, init_timeout) = match streams {
@@ -70,6 +76,7 @@ impl Mode {
             },
             may_rest: startd.is_some() && self.writes_classads(),
             list_users: !self.writes_classads(),
+            shows_sensors: self.shows_details(cli),
             list_without_driver: !cli.simulate && cli.backend == BackendChoice::Auto,
         }
     }

@@ -10,9 +10,9 @@ use crate::cli::Cli;
 use crate::core::Measurement;
 use crate::htcondor::ads;
 use crate::model::{Report, Status};
-use crate::os::{WaitSet, stdout};
+use crate::os::{WaitSet, stdout, terminal};
 use crate::render::{json, prometheus, table};
-use crate::tuning::once::MEASURE;
+use crate::tuning::once::{MEASURE, WAIT_FOR_JOBS};
 use anyhow::Result;
 use std::time::Duration;
 
@@ -31,7 +31,9 @@ pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
 
     stdout::print(&match format {
         Format::Json => json::line(&report),
-        Format::Table => table::lines(&report).join("\n") + "\n",
+        Format::Table => {
+            table::lines(&report, terminal::window().map(|window| window.columns)).join("\n") + "\n"
+        }
         Format::ClassAds => ads::once(&report),
     })?;
     Ok(match report.status {
@@ -46,9 +48,11 @@ pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
 pub fn measure(runtime: &mut Runtime, length: Duration, needs_ordinals: bool) -> Report {
     let mut measurement =
         Measurement::new(&runtime.core, runtime.clock.now, length, needs_ordinals);
+    let owners_by = runtime.clock.now + length + WAIT_FOR_JOBS;
     loop {
         runtime.step();
-        if measurement.is_over(&runtime.core, runtime.clock.now) {
+        let awaits_owners = runtime.awaits_owners() && runtime.clock.now < owners_by;
+        if measurement.is_over(&runtime.core, runtime.clock.now) && !awaits_owners {
             return runtime.take_report();
         }
         runtime.wait(measurement.give_up_at, WaitSet::default());

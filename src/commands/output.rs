@@ -3,18 +3,19 @@
 use super::files::AtomicFile;
 use super::log::Log;
 use super::mode::Format;
+use super::screen::Screen;
 use crate::htcondor::ads::{Publisher, SavedTags};
 use crate::model::{BootTime, Clock, Report};
 use crate::os::WaitSet;
 use crate::os::stdout::{self, Outbox};
-use crate::render::{json, prometheus, table};
+use crate::render::{json, prometheus};
 use std::io::ErrorKind;
 use std::path::Path;
 
 pub struct Output {
-    format: Format,
     /// `None` for the formats other than ClassAds.
     pub publisher: Option<Publisher>,
+    screen: Option<Screen>,
     outbox: Outbox,
     prometheus: Option<AtomicFile>,
 }
@@ -22,8 +23,8 @@ pub struct Output {
 impl Output {
     pub fn new(format: Format, publisher: Publisher, prometheus: Option<&Path>) -> Self {
         Self {
-            format,
             publisher: (format == Format::ClassAds).then_some(publisher),
+            screen: (format == Format::Table).then(Screen::new),
             outbox: Outbox::default(),
             prometheus: prometheus.map(AtomicFile::new),
         }
@@ -39,14 +40,21 @@ impl Output {
     }
 
     pub fn publish(&mut self, report: &Report, clock: &Clock, log: &mut Log) {
-        match &mut self.publisher {
-            Some(publisher) => publisher.set_report(report, clock),
-            None if self.format == Format::Json => self.outbox.push(json::line(report)),
-            None => self.outbox.push(screen(table::lines(report))),
+        match (&mut self.publisher, &mut self.screen) {
+            (Some(publisher), _) => publisher.set_report(report, clock),
+            (_, Some(screen)) => self.outbox.push(screen.draw(report)),
+            _ => self.outbox.push(json::line(report)),
         }
         if let Some(file) = &mut self.prometheus {
             file.write(&prometheus::render(report), log);
         }
+    }
+
+    /// Attends to whoever watches the table. Returns false if they have had enough.
+    pub fn attend_terminal(&mut self) -> bool {
+        let Some(screen) = &mut self.screen else { return true };
+        screen.redraw().into_iter().for_each(|table| self.outbox.push(table));
+        !screen.is_told_to_quit()
     }
 
     /// Takes the ads whose turn has come, or `all` that are due. They go out with `flush`.
@@ -70,25 +78,8 @@ impl Output {
     /// Returns when the next ad is due.
     pub fn wake_in(&self, set: &mut WaitSet) -> BootTime {
         self.outbox.wake_in(set);
+        self.screen.iter().for_each(|screen| screen.wake_in(set));
         let publisher = self.publisher.as_ref().filter(|_| self.is_empty());
         publisher.map_or(BootTime::NEVER, Publisher::next_wake)
     }
-}
-
-/// On a terminal the table replaces the one before it, cut to the window's height.
-fn screen(mut lines: Vec<String>) -> String {
-    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    let Some(rows) = stdout::terminal_rows().filter(|_| !is_dumb) else {
-        return lines.join("\n") + "\n\n";
-    };
-    if rows > 2 && lines.len() >= rows {
-        let all = lines.len();
-        while lines.len() > rows - 2 {
-            // The users' rows, which are indented, give way before any device's does.
-            let user = lines.iter().rposition(|line| line.starts_with("  "));
-            lines.remove(user.unwrap_or(lines.len() - 1));
-        }
-        lines.push(format!("... and {} more lines", all - lines.len()));
-    }
-    format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
 }

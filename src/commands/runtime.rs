@@ -5,12 +5,12 @@ use super::mode::{self, Mode};
 use crate::backend::Backend;
 use crate::cli::Cli;
 use crate::core::{Action, Core, Event, Saved, Tracing};
-use crate::htcondor::{self, jobs::Finder};
+use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
 use crate::os::{self, Startd, Tracer, WaitSet};
 use crate::tuning::polling;
 use crate::worker::{Fleet, Heard, Task};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,8 +25,7 @@ pub struct ToPublish {
 enum Jobs {
     /// Under a startd: from its starters and its slots.
     OfStartd(Box<Finder>),
-    /// By hand: from the processes on the GPUs alone. These are the jobs found so far.
-    OnGpus(BTreeSet<JobKey>),
+    ByHand(Box<ByHand>),
 }
 
 pub struct Runtime {
@@ -58,18 +57,25 @@ impl Runtime {
         let (settings, backend) = (mode.core_settings(cli, startd), mode::backend(cli));
         let mut clock = Clock::default();
         os::read_clock(&mut clock);
+        let tracer =
+            (settings.tracing == Tracing::On).then(|| Tracer::new(startd.map(|startd| startd.pid)));
         let jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
             Some(startd) => {
                 let own = htcondor::daemon_above().filter(|(pid, _)| *pid == startd.pid);
                 let address = own.map(|(_, address)| address).unwrap_or_default();
                 Jobs::OfStartd(Box::new(Finder::new(startd.clone(), address, last_job_start)))
             }
-            None => Jobs::OnGpus(BTreeSet::new()),
+            None => {
+                let asks_startd = tracer.is_some() && mode.shows_details(cli);
+                Jobs::ByHand(Box::new(ByHand::new(
+                    asks_startd,
+                    tracer.as_ref().is_some_and(Tracer::is_blind),
+                )))
+            }
         };
         let trace = cli.verbose || matches!(mode, Mode::Diagnose { .. });
         Self {
-            tracer: (settings.tracing == Tracing::On)
-                .then(|| Tracer::new(startd.map(|startd| startd.pid))),
+            tracer,
             task: Task::Sample { backend, interval: settings.interval, trace },
             core: Core::new(settings, saved, clock.now, fastrand::u64(..)),
             clock,
@@ -93,8 +99,13 @@ impl Runtime {
     pub fn finder(&self) -> Option<&Finder> {
         match &self.jobs {
             Jobs::OfStartd(finder) => Some(finder),
-            Jobs::OnGpus(_) => None,
+            Jobs::ByHand(_) => None,
         }
+    }
+
+    /// Whether the startd is about to say whose the jobs are.
+    pub fn awaits_owners(&self) -> bool {
+        matches!(&self.jobs, Jobs::ByHand(jobs) if jobs.is_asking(self.clock.now))
     }
 
     /// Tells the core of all that has happened, and does what it asks.
@@ -160,12 +171,11 @@ impl Runtime {
                 finder.refresh(&self.clock, before_reading);
                 finder.take_events()
             }
-            (Jobs::OnGpus(jobs), Some(tracer)) => {
-                let (running, ended) = jobs.iter().partition(|job| tracer.is_running(**job));
-                *jobs = running;
-                BTreeSet::into_iter(ended).map(JobEvent::Ended).collect()
+            (Jobs::ByHand(jobs), Some(tracer)) => {
+                jobs.refresh(&self.clock, tracer);
+                jobs.take_events()
             }
-            (Jobs::OnGpus(_), None) => Vec::new(),
+            (Jobs::ByHand(_), None) => Vec::new(),
         };
         self.tell_of_jobs(events);
     }
@@ -195,9 +205,9 @@ impl Runtime {
                 found.into_iter().for_each(|starter| finder.saw_on_gpu(starter, self.clock.now));
                 finder.take_events()
             }
-            Jobs::OnGpus(jobs) => {
-                let new = found.into_iter().filter(|starter| jobs.insert(starter.key));
-                new.map(|new| JobEvent::Started { job: new.key, slot: Some(new.slot) }).collect()
+            Jobs::ByHand(jobs) => {
+                found.into_iter().for_each(|starter| jobs.saw_on_gpu(starter, self.clock.now));
+                jobs.take_events()
             }
         };
         self.tell_of_jobs(events);
@@ -235,8 +245,10 @@ impl Runtime {
         if wake.on_reply {
             self.fleet.wake_in(&mut set);
         }
-        let for_jobs =
-            self.finder().map_or(BootTime::NEVER, |finder| finder.wake_in(&mut set, now));
+        let for_jobs = match &self.jobs {
+            Jobs::OfStartd(finder) => finder.wake_in(&mut set, now),
+            Jobs::ByHand(jobs) => jobs.wake_in(&mut set, now),
+        };
         // Nothing wakes us for the pause file.
         let for_pause =
             if self.pause_file.is_some() { now + polling::NORMAL } else { BootTime::NEVER };
@@ -271,6 +283,12 @@ impl Runtime {
             for job in report.jobs.iter().filter(in_doubt) {
                 finder.describe_soon(job.run.key, self.clock.now);
             }
+        }
+        if let Jobs::ByHand(jobs) = &self.jobs
+            && report.jobs.iter().any(|job| job.run.info.is_none())
+        {
+            report.notes.extend(jobs.note());
+            report.compose_reason();
         }
         self.handle(Event::Reported);
         Report { simulated: self.backend == Backend::Simulated, ..report }

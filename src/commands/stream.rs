@@ -1,4 +1,4 @@
-//! The default mode: a report every interval, until a signal or a closed stdout.
+//! The default mode: a report every interval, until a signal, a closed stdout or the key `q`.
 
 use super::Exit;
 use super::log::Log;
@@ -37,7 +37,7 @@ pub fn run(
     startd.iter().for_each(|startd| os::successor::dismiss(startd.pid));
     let mut stream = Stream::new(cli, format, startd.as_ref());
     let stopped_by = loop {
-        if !stream.step() {
+        if !stream.output.attend_terminal() || !stream.step() {
             break None;
         }
         let mut set = WaitSet::default();

@@ -62,6 +62,7 @@ impl CardHealth {
             HardwareEvent::Xid(xid) => self.past.xid = Some(xid),
             HardwareEvent::Unavailable => self.past.unavailable = true,
             HardwareEvent::ContainedError => return self.expects_contained_error = 2,
+            HardwareEvent::Xids { .. } => return,
         }
         // A reset from before this event cannot have cured it.
         (self.may_be_reset, self.counter_fell_to) = (false, None);
@@ -136,6 +137,11 @@ impl CardHealth {
         let errors = self.past.answers.memory_errors;
         (errors > 0 && !self.is_sick())
             .then(|| format!("{errors} uncorrectable ECC errors were contained"))
+    }
+
+    /// The count of uncorrectable memory errors, if the driver gave it when it was last asked.
+    pub fn memory_errors(&self) -> Option<u64> {
+        self.latest.as_ref()?.memory_errors
     }
 
     /// The power limit and its default, in watts.

@@ -7,6 +7,7 @@ mod health;
 mod measurement;
 mod ordinals;
 mod schedule;
+mod sensors;
 mod summary;
 mod supervisor;
 #[cfg(test)]
@@ -37,6 +38,8 @@ pub struct Settings {
     pub may_rest: bool,
     /// Whether reports list each device's users, jobs or not.
     pub list_users: bool,
+    /// Whether an output shows each device's compute and bandwidth, and its card's sensors.
+    pub shows_sensors: bool,
     /// Whether the list of ordinals names the GPUs while the back end does not work.
     pub list_without_driver: bool,
 }
@@ -285,9 +288,17 @@ impl Core {
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
             let mut slow = self.accounts.slow_calls(card, now, self.settings.list_users);
-            // Energy that would fall due between two resting polls is read at the first.
+            // What would fall due between two resting polls is read at the first.
             if poll == Poll::Resting {
-                slow.energy = slow.energy.saturating_sub(polling::RESTING) + polling::NORMAL;
+                let sooner =
+                    |period: Duration| period.saturating_sub(polling::RESTING) + polling::NORMAL;
+                (slow.energy, slow.fullness) = (sooner(slow.energy), slow.fullness.map(sooner));
+            }
+            if self.settings.shows_sensors {
+                slow.sensors = poll != Poll::Quick && self.schedule.reports_before_next_poll();
+                // Otherwise only a first reading is made, from which the next one counts.
+                let for_report = if slow.sensors { Duration::ZERO } else { FOR_EVER };
+                slow.fullness = Some(slow.fullness.unwrap_or(FOR_EVER).min(for_report));
             }
             wanted.then_some(slow)
         };
@@ -312,7 +323,12 @@ impl Core {
             Some(News::HardwareError(id, event)) => {
                 for (uuid, card) in &mut self.accounts.cards {
                     if *uuid == id || card.devices.iter().any(|device| device.ids.contains(&id)) {
-                        card.health.event(event);
+                        match event {
+                            HardwareEvent::Xids { count, last } => {
+                                card.sensors.count_xids(count, last)
+                            }
+                            _ => card.health.event(event),
+                        }
                     }
                 }
             }

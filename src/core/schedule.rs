@@ -107,6 +107,10 @@ impl Schedule {
         due
     }
 
+    pub fn reports_before_next_poll(&self) -> bool {
+        self.next_report <= self.next_poll
+    }
+
     /// Whether an extra report now would leave the next regular one a reading of its own.
     pub fn has_room_for_report(&self, now: BootTime) -> bool {
         self.next_report.since(now) > self.longest_period()

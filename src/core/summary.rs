@@ -130,6 +130,7 @@ fn add_card(
         energy_joules_total: card.energy.joules,
         energy_source: card.energy.source,
     };
+    let sensors = card.sensors.report(now, readable, card.health.memory_errors());
     report.power_watts = sum_known([report.power_watts, power.power_watts]);
     report.gpus.extend(card.devices.iter().map(|device| DeviceReport {
         cuda_ordinal: core.accounts.ordinals.of(device.id()),
@@ -137,6 +138,7 @@ fn add_card(
         state,
         reason: fault.as_ref().map(|fault| fault.text.clone()),
         power,
+        sensors: sensors.clone(),
         ..device.report(uuid, now, core.settings.tracing)
     }));
     for fault in fault.into_iter().chain(host_fault(&core.supervisor, uuid)) {

@@ -420,7 +420,9 @@ impl Supervisor {
                 worker.role = Role::Shared;
             }
         }
-        self.ask(id, now, false, &|_| Some(SlowCalls { energy: polling::ENERGY, weights: None }));
+        self.ask(id, now, false, &|_| {
+            Some(SlowCalls { energy: polling::ENERGY, ..SlowCalls::default() })
+        });
     }
 
     fn answered(

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// The arguments that have `condor_config_val` print what `Config::parse` reads.
-pub const DUMP: [&str; 7] = [
+pub const DUMP: [&str; 8] = [
     "-subsystem",
     "STARTD",
     "-dump",
@@ -16,6 +16,7 @@ pub const DUMP: [&str; 7] = [
     r"(^|\.|^SLOT[0-9]+_)EXECUTE$",
     "^UPDATE_INTERVAL$",
     "^CONDOR_VERSION$",
+    "^STARTD_ADDRESS_FILE$",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -43,12 +44,13 @@ pub struct Config {
     pub execute: BTreeSet<PathBuf>,
     /// The longest that an ad which asks for an update takes to reach its job.
     pub ad_delay: Duration,
+    pub address_file: Option<PathBuf>,
 }
 
 /// What is safe to assume while the configuration cannot be read.
 impl Default for Config {
     fn default() -> Self {
-        Self { execute: BTreeSet::new(), ad_delay: DEFAULT_UPDATE_INTERVAL }
+        Self { execute: BTreeSet::new(), ad_delay: DEFAULT_UPDATE_INTERVAL, address_file: None }
     }
 }
 
@@ -70,6 +72,7 @@ impl Config {
                 .filter(|p| p.is_absolute())
                 .collect(),
             ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
+            address_file: value("STARTD_ADDRESS_FILE").map(PathBuf::from),
         }
     }
 }

@@ -84,7 +84,7 @@ impl Delivery {
                     folder,
                     slot,
                     watch: None,
-                    record,
+                    record: Record::default(),
                     missing_since: None,
                 });
                 file.tolerate_missing(job_file::create(&file.folder), now)?;

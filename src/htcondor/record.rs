@@ -1,7 +1,7 @@
-//! The five figures that a starter passes on to its job's record.
+//! The figures that a starter passes on to its job's record.
 
 use super::ads::real;
-use crate::model::{Attribution, BootTime, JobReport};
+use crate::model::{Attribution, BootTime, JobReport, UnixTime, Usages};
 use crate::tuning::delivery::*;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ const ROUNDS_TO_ZERO: f64 = 0.0005;
 
 /// A job can end at any moment, and keeps whatever it was given last. So a record holds only what
 /// would be true of the whole run if the job ended before the next one reached it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub average_usage: Option<f64>,
     /// The average again, but only if it is the job's own and covers its whole run.
@@ -18,6 +18,15 @@ pub struct Record {
     pub recent_usage: Option<f64>,
     pub memory_mib: Option<u64>,
     pub energy_joules: Option<f64>,
+    pub per_device: Option<Usages>,
+    pub timeline: Option<Usages>,
+    pub compute: Option<f64>,
+    pub bandwidth: Option<f64>,
+    /// These three are no usage, but a starter passes on only names that end so. A job's own ad
+    /// lacks the size of its GPU and of its share, and does not say which run a figure is from.
+    pub memory_total_mib: Option<u64>,
+    pub whole_gpus: Option<f64>,
+    pub job_start: Option<UnixTime>,
 }
 
 impl Record {
@@ -50,6 +59,7 @@ impl Record {
         let zeros_stand = settled && job.run.is_whole;
         let average_usage =
             job.average_usage.filter(|usage| zeros_stand || *usage >= ROUNDS_TO_ZERO);
+        let info = job.run.info.as_ref();
         Self {
             average_usage,
             usage: average_usage
@@ -57,17 +67,38 @@ impl Record {
             recent_usage: average_usage.and(job.recent_usage),
             memory_mib: job.memory_mib.filter(|mib| zeros_stand || *mib > 0),
             energy_joules: job.energy_joules.filter(|joules| zeros_stand || *joules >= 1.0),
+            per_device: average_usage.and_then(|_| job.per_device_usage.clone()),
+            timeline: average_usage.and_then(|_| job.timeline_usage.clone()),
+            compute: average_usage.and(job.compute_usage),
+            bandwidth: average_usage.and(job.bandwidth_usage),
+            memory_total_mib: job.memory_total_mib,
+            whole_gpus: info.and_then(|info| info.whole_gpus),
+            job_start: info.and_then(|info| info.start),
         }
     }
 
     /// Whether a figure has become known or unknown, or has stopped being 0.
     pub fn differs_in_kind(&self, other: &Self) -> bool {
         let kind = |record: &Self| {
-            let known = [record.usage, record.recent_usage, record.energy_joules]
-                .map(|figure| figure.is_some());
+            let known = [
+                record.usage.is_some(),
+                record.recent_usage.is_some(),
+                record.energy_joules.is_some(),
+                record.per_device.is_some(),
+                record.compute.is_some(),
+                record.bandwidth.is_some(),
+                record.job_start.is_some(),
+            ];
             (record.average_usage.map(|usage| usage > 0.0), known, record.memory_mib.is_some())
         };
         kind(self) != kind(other)
+    }
+
+    /// How far the compute, the bandwidth or the usage of one GPU has moved.
+    pub fn details_moved(&self, old: &Self) -> f64 {
+        distance(old.compute, self.compute)
+            .max(distance(old.bandwidth, self.bandwidth))
+            .max(widest_distance(&old.per_device, &self.per_device))
     }
 
     /// Whether a file that holds `old` is worth writing to, for a job of this age.
@@ -78,20 +109,44 @@ impl Record {
                 > FILE_WORK_STEP.div_duration_f64(age).clamp(ROUNDS_TO_ZERO, FILE_RECENT_STEP)
             || distance(old.recent_usage, self.recent_usage) > FILE_RECENT_STEP
             || has_grown(old.energy_joules, self.energy_joules, FILE_ENERGY_STEP)
+            || self.details_moved(old) > FILE_DETAIL_STEP
+            || widest_distance(&old.timeline, &self.timeline) > FILE_DETAIL_STEP
     }
 
     /// Each figure's name and text. An unknown figure has to be said, or a job would keep that of
     /// its last run.
-    pub fn attributes(&self) -> [(&'static str, String); 5] {
+    pub fn attributes(&self) -> [(&'static str, String); 12] {
         [
             ("GPUsAverageUsage", real(self.average_usage, 3)),
             ("GPUsUsage", real(self.usage, 3)),
             ("RecentGPUsUsage", real(self.recent_usage, 3)),
+            ("GPUsPerDeviceUsage", self.per_device.as_ref().map(|usages| list(usages, 3))),
+            ("GPUsTimelineUsage", self.timeline.as_ref().map(|usages| list(usages, 2))),
+            ("GPUsComputeUsage", real(self.compute, 3)),
+            ("GPUsBandwidthUsage", real(self.bandwidth, 3)),
+            ("GPUsHeldUsage", real(self.whole_gpus, 4)),
+            ("GPUsJobStartUsage", self.job_start.map(|start| start.whole_seconds().to_string())),
+            ("GPUsMemoryCapacityUsage", self.memory_total_mib.map(|mib| mib.to_string())),
             ("GPUsMemoryUsage", self.memory_mib.map(|mib| mib.to_string())),
             ("GPUsEnergyUsage", real(self.energy_joules.map(f64::floor), 0)),
         ]
         .map(|(name, value)| (name, value.unwrap_or_else(|| "undefined".to_owned())))
     }
+}
+
+fn list(usages: &Usages, decimals: usize) -> String {
+    let text =
+        |usage: &Option<f64>| real(*usage, decimals).unwrap_or_else(|| "undefined".to_owned());
+    format!("{{{}}}", usages.iter().map(text).collect::<Vec<_>>().join(", "))
+}
+
+/// How far the entry of a list has moved that has moved most. One that is newly unknown is far.
+fn widest_distance(old: &Option<Usages>, new: &Option<Usages>) -> f64 {
+    let moved = |(old, new): (&Option<f64>, &Option<f64>)| match old.is_some() == new.is_some() {
+        true => distance(*old, *new),
+        false => f64::INFINITY,
+    };
+    old.iter().flatten().zip(new.iter().flatten()).map(moved).fold(0.0, f64::max)
 }
 
 /// Whether a figure has become known, or has grown by this part.

@@ -34,6 +34,8 @@ pub struct JobInfo {
     pub gpu_count: u32,
     /// The slot's `AssignedGPUs`, which is empty where GPUs are only counted.
     pub gpus: Vec<String>,
+    /// How many whole GPUs those come to, where a GPU that the node offers four times is a quarter.
+    pub whole_gpus: Option<f64>,
 }
 
 impl JobInfo {

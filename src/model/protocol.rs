@@ -17,11 +17,15 @@ pub struct Request {
 }
 
 /// How often a card's slow calls are worth making, given who is on it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowCalls {
     pub energy: Duration,
     /// Per-process utilization, which is needed only where several users share a device.
     pub weights: Option<Duration>,
+    /// Compute and bandwidth, which are needed for a job that is alone, and for some outputs.
+    pub fullness: Option<Duration>,
+    /// Whether a report that shows the sensors comes after this poll.
+    pub sensors: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +42,8 @@ pub enum HardwareEvent {
     Unavailable,
     /// An uncorrectable memory error has harmed only the process that met it.
     ContainedError,
+    /// So many Xids of any kind have come, a job's own faults included.
+    Xids { count: u64, last: u64 },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,11 +12,13 @@ pub struct CardReading {
     pub at: BootTime,
     /// The whole GPU, or its MIG instances.
     pub devices: Vec<DeviceReading>,
-    /// `None` between the polls that read it; likewise `health`.
+    /// `None` between the polls that read it; likewise `health` and `sensors`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<Power>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sensors: Option<Sensors>,
     /// Whether a process has come or gone. It stays in the worker.
     #[serde(skip)]
     pub processes_changed: bool,
@@ -46,6 +48,20 @@ pub struct DeviceReading {
     /// more after it has left the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peaks: Vec<(u32, u64)>,
+    /// `None` between the polls that read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fullness: Option<Fullness>,
+}
+
+/// How much of a device was at work, in percent. Its usage says only whether any of it was.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Fullness {
+    /// The share of its multiprocessors that were active.
+    pub compute: Option<f64>,
+    /// The share of its memory's bandwidth that was used.
+    pub bandwidth: Option<f64>,
+    /// Both are means over this long before the reading.
+    pub covers: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,6 +109,29 @@ pub struct Power {
     pub milliwatts: Option<u32>,
     /// The driver's running total.
     pub millijoules: Option<u64>,
+}
+
+/// What only the outputs for people and scripts show. A query that fails gives `None`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sensors {
+    pub celsius: Option<u32>,
+    /// What is holding the card's clocks down.
+    pub throttling: Option<Vec<Throttle>>,
+    /// Corrected memory errors since the last reset.
+    pub corrected_errors: Option<u64>,
+    /// Whether the driver would tell of an Xid, so that none means none.
+    pub hears_xids: bool,
+}
+
+words! {
+    Throttle {
+        PowerLimit = "power-limit",
+        Thermal = "thermal",
+        /// The power supply has asked the card to slow down.
+        PowerBrake = "power-brake",
+        /// The card has slowed itself down, for either of the last two or for no stated reason.
+        Hardware = "hardware",
+    }
 }
 
 /// A query that failed, or that the card lacks, gives `None`.

@@ -1,6 +1,6 @@
 //! The figures for one interval. The serialized field names are the JSON output.
 
-use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, UnixTime, one_line};
+use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, Throttle, UnixTime, one_line};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -78,7 +78,7 @@ impl DeviceState {
     }
 }
 
-/// A whole GPU or a MIG instance. Power and energy are those of the whole card.
+/// A whole GPU or a MIG instance. Power, energy and sensors are those of the whole card.
 #[derive(Clone, Debug, Serialize)]
 pub struct DeviceReport {
     pub id: String,
@@ -94,11 +94,16 @@ pub struct DeviceReport {
     pub busy_seconds: Option<f64>,
     pub busy_seconds_total: Option<f64>,
     pub usage_source: Option<Source>,
+    /// The active share of its multiprocessors, and the used share of its memory's bandwidth.
+    pub compute_usage: Option<f64>,
+    pub bandwidth_usage: Option<f64>,
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub memory_source: Option<Source>,
     #[serde(flatten)]
     pub power: PowerReport,
+    #[serde(flatten)]
+    pub sensors: SensorReport,
     pub attribution: Attribution,
     /// Why a figure is absent, by the figure's name.
     pub missing: BTreeMap<&'static str, String>,
@@ -127,9 +132,23 @@ impl PowerReport {
     }
 }
 
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SensorReport {
+    pub temperature_celsius: Option<u32>,
+    pub throttling: Option<Vec<Throttle>>,
+    /// Since the monitor started.
+    pub xid_errors: Option<u64>,
+    pub last_xid: Option<u64>,
+    /// Since the card was last reset.
+    pub ecc_corrected_errors: Option<u64>,
+    pub ecc_uncorrected_errors: Option<u64>,
+}
+
 /// A slot, or a process outside any, on one device in one interval.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct UserReport {
+    #[serde(skip)]
+    pub job: Option<JobKey>,
     pub slot: Option<String>,
     pub pid: Option<u32>,
     pub command: Option<String>,
@@ -137,18 +156,36 @@ pub struct UserReport {
     pub memory_mib: Option<u64>,
 }
 
+/// A list of usages, of which some may be unknown.
+pub type Usages = Vec<Option<f64>>;
+
 /// A job's figures over its whole run so far.
 #[derive(Clone, Debug, Serialize)]
 pub struct JobReport {
     pub slot: String,
+    pub job_id: Option<String>,
+    pub owner: Option<String>,
+    /// The devices that its figures count.
     pub gpus: Vec<DeviceId>,
+    /// The known devices that its slot names, in that order, and the others that it has been on.
+    pub held_gpus: Option<Vec<DeviceId>>,
+    pub unheld_gpus: Option<Vec<DeviceId>>,
     pub attribution: Attribution,
     pub average_usage: Option<f64>,
     pub recent_usage: Option<f64>,
+    /// The average on each of `held_gpus`.
+    pub per_device_usage: Option<Usages>,
+    /// The usage in equal parts of its run.
+    pub timeline_usage: Option<Usages>,
+    /// Like the average, but over the time in which it had each device to itself.
+    pub compute_usage: Option<f64>,
+    pub bandwidth_usage: Option<f64>,
     pub busy_seconds: Option<f64>,
     pub idle_seconds: Option<f64>,
     /// The highest on one of its devices.
     pub memory_mib: Option<u64>,
+    /// What that device has.
+    pub memory_total_mib: Option<u64>,
     pub energy_joules: Option<f64>,
     /// Whether it has a process on a GPU now.
     pub active: bool,

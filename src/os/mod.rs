@@ -11,4 +11,4 @@ pub use linux::owners::{Starter, Tracer};
 pub use linux::signals::{Signal, Signals};
 pub use linux::subprocess::{Finished, Subprocess};
 pub use linux::wait::WaitSet;
-pub use linux::{stdout, successor, worker};
+pub use linux::{stdout, successor, terminal, worker};

@@ -11,9 +11,11 @@ fn bytes(mib: Option<u64>) -> Option<f64> {
 }
 
 #[rustfmt::skip]
-const DEVICE: [Metric<DeviceReport>; 4] = [
+const DEVICE: [Metric<DeviceReport>; 6] = [
     ("busy_seconds_total", "Time that the device has been busy.", |g| g.busy_seconds_total),
     ("usage_ratio", "Busy fraction of the last interval.", |g| g.usage),
+    ("compute_ratio", "Share of the multiprocessors that were active in the last interval.", |g| g.compute_usage),
+    ("bandwidth_ratio", "Share of the memory bandwidth that was used in the last interval.", |g| g.bandwidth_usage),
     ("memory_used_bytes", "Highest memory use in the last interval.", |g| bytes(g.memory_mib)),
     ("memory_capacity_bytes", "Memory that the device has.", |g| bytes(g.memory_total_mib)),
 ];
@@ -27,10 +29,22 @@ const CARD: [Metric<PowerReport>; 4] = [
 ];
 
 #[rustfmt::skip]
-const SLOT: [Metric<JobReport>; 7] = [
+const SENSORS: [Metric<SensorReport>; 5] = [
+    ("temperature_celsius", "The card's temperature.", |s| s.temperature_celsius.map(f64::from)),
+    ("xid_errors_total", "Xid errors since the monitor started, those that jobs cause included.", |s| count(s.xid_errors)),
+    ("last_xid", "The number of the last Xid error.", |s| count(s.last_xid)),
+    ("ecc_corrected_errors_total", "Corrected memory errors since the card's last reset.", |s| count(s.ecc_corrected_errors)),
+    ("ecc_uncorrected_errors_total", "Uncorrected memory errors since the card's last reset.", |s| count(s.ecc_uncorrected_errors)),
+];
+
+#[rustfmt::skip]
+const SLOT: [Metric<JobReport>; 10] = [
     ("slot_busy_seconds_total", "Busy time of the slot's job, over all its GPUs.", |j| j.busy_seconds),
     ("slot_average_usage_ratio", "The job's busy time over its run time.", |j| j.average_usage),
     ("slot_recent_usage_ratio", "The job's usage in the recent window.", |j| j.recent_usage),
+    ("slot_compute_ratio", "The job's active multiprocessors, in GPUs, while it had its GPUs to itself.", |j| j.compute_usage),
+    ("slot_bandwidth_ratio", "The job's memory bandwidth, in GPUs, while it had its GPUs to itself.", |j| j.bandwidth_usage),
+    ("slot_held_gpus", "The GPUs that the job holds, where a share of a divided GPU counts as that share.", |j| j.run.info.as_ref()?.whole_gpus),
     ("slot_idle_seconds", "Time since the job last kept a GPU busy.", |j| j.idle_seconds),
     ("slot_memory_peak_bytes", "The job's highest memory use on one GPU.", |j| bytes(j.memory_mib)),
     ("slot_energy_joules_total", "The job's part of its GPUs' energy.", |j| j.energy_joules),
@@ -43,6 +57,10 @@ const MONITOR: [Metric<Report>; 3] = [
     ("monitor_last_reading_timestamp_seconds", "When a GPU was last read.", |r| r.last_reading.map(UnixTime::seconds)),
     ("monitor_simulated", "1 if the GPUs are simulated.", |r| flag(r.simulated)),
 ];
+
+fn count(count: Option<u64>) -> Option<f64> {
+    count.map(|count| count as f64)
+}
 
 fn flag(set: bool) -> Option<f64> {
     Some(u8::from(set).into())
@@ -78,6 +96,35 @@ fn families<'a, T: 'a>(
     metrics.iter().map(one).collect()
 }
 
+/// A family of series whose labels come from each item. The same labels appear once.
+fn labelled(name: &str, help: &str, series: impl Iterator<Item = (String, bool)>) -> String {
+    let series: BTreeMap<String, bool> = series.collect();
+    family(name, help, series.into_iter().map(|(labels, is_set)| (labels, flag(is_set))))
+}
+
+/// Facts of jobs, to be joined to the other series by `slot` or `gpu`.
+fn job_facts(jobs: &[JobReport]) -> String {
+    // Of two startds' slots with one name, the last stands here, as it does in the figures.
+    let jobs: BTreeMap<&str, &JobReport> = jobs.iter().map(|job| (&*job.slot, job)).collect();
+    let info = jobs.iter().map(|(slot, job)| {
+        let [id, owner] = [&job.job_id, &job.owner].map(|text| text.as_deref().unwrap_or_default());
+        (labels(&[("slot", slot), ("job_id", id), ("owner", owner)]), true)
+    });
+    let gpus = jobs.iter().flat_map(|(slot, job)| {
+        let held = job.held_gpus.iter().flatten().map(|gpu| (gpu, "true"));
+        let all = held.chain(job.unheld_gpus.iter().flatten().map(|gpu| (gpu, "false")));
+        all.map(|(gpu, held)| {
+            (labels(&[("slot", slot), ("gpu", gpu.short()), ("held", held)]), true)
+        })
+    });
+    labelled("slot_info", "The id and the owner of the slot's job.", info)
+        + &labelled(
+            "slot_gpu_info",
+            "Each GPU that the job holds, or has used without holding it.",
+            gpus,
+        )
+}
+
 pub fn render(report: &Report) -> String {
     let gpus = || report.gpus.iter();
     let info = gpus().map(|g| {
@@ -97,6 +144,16 @@ pub fn render(report: &Report) -> String {
             (labels(&[("gpu", &g.id), ("state", state.name())]), flag(g.state == state))
         })
     });
+    let card = |g: &DeviceReport| labels(&[("card", g.card_uuid.short())]);
+    let throttles = gpus().filter_map(|g| Some((g, g.sensors.throttling.as_ref()?)));
+    let throttles = throttles.flat_map(|(g, causes)| {
+        Throttle::ALL.iter().map(|cause| {
+            (
+                labels(&[("card", g.card_uuid.short()), ("reason", cause.name())]),
+                causes.contains(cause),
+            )
+        })
+    });
     let statuses =
         Status::ALL.iter().map(|&s| (labels(&[("status", s.name())]), flag(report.status == s)));
     [
@@ -105,7 +162,10 @@ pub fn render(report: &Report) -> String {
         family("info", "The device's names.", info),
         family("state", "1 for the device's present state.", states),
         families(&DEVICE, gpus().map(|g| (labels(&[("gpu", &g.id)]), g))),
-        families(&CARD, gpus().map(|g| (labels(&[("card", g.card_uuid.short())]), &g.power))),
+        families(&SENSORS, gpus().map(|g| (card(g), &g.sensors))),
+        labelled("throttled", "1 if the card's clocks are held down for this reason.", throttles),
+        families(&CARD, gpus().map(|g| (card(g), &g.power))),
+        job_facts(&report.jobs),
         families(&SLOT, report.jobs.iter().map(|job| (labels(&[("slot", &job.slot)]), job))),
     ]
     .concat()

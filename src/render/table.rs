@@ -1,82 +1,156 @@
-//! The view for people: 80 columns, a row per device, and its users under it.
+//! The view for people: a row per device, and its users under it.
 
-use crate::model::{DeviceReport, Report, Source, UserReport};
-use std::time::{Duration, UNIX_EPOCH};
+use super::text::{WIDTH, abbreviate, cut, or_dash, percent, timestamp, wrap};
+use crate::model::{Attribution, DeviceReport, JobReport, Report, SensorReport, UserReport};
+use crate::tuning::sharing::IDLE_NOISE;
 
-const WIDTH: usize = 80;
+const COLUMNS: usize = 9;
+const HEADINGS: [&str; COLUMNS] =
+    ["GPU", "BUSY", "SM", "BW", "MEMORY MiB", "POWER", "TEMP", "STATE", "OWNER"];
+const FIGURES: std::ops::Range<usize> = 1..7;
+const OWNER: usize = 8;
+/// The columns that a narrow window loses, in that order.
+const LEAST_NEEDED: [&str; 8] =
+    ["BW", "SM", "TEMP", "POWER", "OWNER", "STATE", "MEMORY MiB", "BUSY"];
+/// An owner's name is cut down to this length before any column goes.
+const SHORTEST_OWNER: usize = 8;
+const LONGEST_CELL: usize = 24;
 
-pub fn lines(report: &Report) -> Vec<String> {
-    let time = Duration::from_secs(report.time.seconds().clamp(0.0, 1e11) as u64);
-    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + time);
+enum Line {
+    Row([String; COLUMNS]),
+    Text(String),
+}
+
+/// No line is longer than `width`.
+pub fn lines(report: &Report, width: Option<usize>) -> Vec<String> {
+    let width = width.unwrap_or(WIDTH);
     let label = if report.simulated { "  SIMULATED" } else { "" };
-    let mut lines = vec![format!("{time}  status: {}{label}", report.status.name())];
-    if let Some(reason) = &report.reason {
-        lines.extend(wrap(reason, ""));
-    }
+    let status = format!("status: {}{label}", report.status.name());
+    let dated = format!("{}  {status}", timestamp(report.time));
+    let mut lines = vec![Line::Text(if dated.len() <= width { dated } else { status })];
+    lines.extend(report.reason.iter().flat_map(|reason| wrap(reason, "", width)).map(Line::Text));
     if !report.gpus.is_empty() {
-        lines.push(row(["GPU", "BUSY", "MEMORY MiB", "POWER", "STATE", "SOURCES"]));
+        lines.push(Line::Row(HEADINGS.map(String::from)));
     }
-    let mut model = "";
+    let (mut model, mut card) = ("", None);
     for gpu in &report.gpus {
         if gpu.name != model {
             model = &gpu.name;
-            lines.push(format!("{:.WIDTH$}", format!("[{model}]")));
+            lines.push(Line::Text(format!("[{model}]")));
         }
         lines.push(device_row(gpu));
-        lines.extend(gpu.users.iter().map(user_row));
+        if card.replace(&gpu.card_uuid) != Some(&gpu.card_uuid) {
+            lines.extend(troubles(&gpu.sensors).map(|text| Line::Text(format!("! {text}"))));
+        }
+        lines.extend(user_lines(gpu, &report.jobs));
     }
-    lines
+    lay_out(&lines, width)
 }
 
-/// Breaks text at spaces so that it fits, with `indent` before each line.
-pub fn wrap(text: &str, indent: &str) -> Vec<String> {
-    let room = WIDTH - indent.len();
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ').flat_map(|word| word.as_bytes().chunks(room)) {
-        let word = String::from_utf8_lossy(word);
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < WIDTH => *line += &format!(" {word}"),
-            _ => lines.push(format!("{indent}{word}")),
+fn lay_out(lines: &[Line], width: usize) -> Vec<String> {
+    let mut widths = [0; COLUMNS];
+    for line in lines {
+        if let Line::Row(cells) = line {
+            widths = std::array::from_fn(|at| widths[at].max(cells[at].len().min(LONGEST_CELL)));
+        }
+    }
+    let owner = std::mem::replace(&mut widths[OWNER], SHORTEST_OWNER);
+    widths[OWNER] = widths[OWNER].min(owner);
+    let needed =
+        |widths: &[usize]| widths.iter().filter(|it| **it > 0).map(|it| it + 1).sum::<usize>();
+    for lost in LEAST_NEEDED.iter().filter_map(|name| HEADINGS.iter().position(|it| it == name)) {
+        if needed(&widths) > width + 1 {
+            widths[lost] = 0;
+        }
+    }
+    if widths[OWNER] > 0 {
+        widths[OWNER] = owner.min(widths[OWNER] + width + 1 - needed(&widths));
+    }
+    let cell = |(at, text): (usize, &String)| match (widths[at], FIGURES.contains(&at)) {
+        (0, _) => None,
+        (room, true) => Some(format!("{text:>room$}")),
+        (room, false) => Some(format!("{:room$}", cut(text, room))),
+    };
+    let text = |line: &Line| match line {
+        Line::Text(text) => text.clone(),
+        Line::Row(cells) => cells.iter().enumerate().filter_map(cell).collect::<Vec<_>>().join(" "),
+    };
+    lines.iter().map(|line| cut(text(line).trim_end(), width)).collect()
+}
+
+fn device_row(gpu: &DeviceReport) -> Line {
+    Line::Row([
+        abbreviate(&gpu.id),
+        percent(gpu.usage),
+        percent(gpu.compute_usage),
+        percent(gpu.bandwidth_usage),
+        format!("{}/{}", or_dash(gpu.memory_mib), or_dash(gpu.memory_total_mib)),
+        or_dash(gpu.power.power_watts.map(|watts| format!("{watts:.0} W"))),
+        or_dash(gpu.sensors.temperature_celsius.map(|celsius| format!("{celsius} C"))),
+        gpu.state.name().to_owned(),
+        String::new(),
+    ])
+}
+
+/// What slows a card down, and its errors, if there is any of that.
+fn troubles(sensors: &SensorReport) -> Option<String> {
+    let causes: Vec<&str> = sensors.throttling.iter().flatten().map(|cause| cause.name()).collect();
+    let count = |count: Option<u64>, what: &str| {
+        count.filter(|count| *count > 0).map(|count| format!("{what}: {count}"))
+    };
+    let all = [
+        (!causes.is_empty()).then(|| format!("throttled: {}", causes.join(", "))),
+        count(sensors.xid_errors, "Xids")
+            .zip(sensors.last_xid)
+            .map(|(xids, last)| format!("{xids}, last {last}")),
+        count(sensors.ecc_uncorrected_errors, "uncorrected ECC"),
+        count(sensors.ecc_corrected_errors, "corrected ECC"),
+    ];
+    all.into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))
+}
+
+/// Those who have used the device, and then the jobs that hold it and have not.
+fn user_lines(gpu: &DeviceReport, jobs: &[JobReport]) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for user in &gpu.users {
+        let job = jobs.iter().find(|job| Some(job.run.key) == user.job);
+        lines.push(user_row(user, job));
+        if job.is_some_and(|job| job.unheld_gpus.iter().flatten().any(|id| *id == gpu.uuid)) {
+            lines.push(Line::Text("  ! this job does not hold this GPU".to_owned()));
+        }
+    }
+    // A job that is not listed has done nothing, unless some work has no name to it.
+    let is_named = |user: &UserReport| user.job.is_some() || user.command.is_some();
+    let named: f64 = gpu.users.iter().filter_map(|user| user.usage).sum();
+    let is_idle = gpu.attribution == Attribution::Job
+        && gpu.users.iter().all(is_named)
+        && gpu.usage.is_some_and(|usage| usage - named <= IDLE_NOISE);
+    for job in jobs.iter().filter(|job| job.held_gpus.iter().flatten().any(|id| *id == gpu.uuid)) {
+        if !gpu.users.iter().any(|user| user.job == Some(job.run.key)) {
+            let (usage, memory_mib) = is_idle.then_some((0.0, 0)).unzip();
+            let slot = Some(job.slot.clone());
+            lines.push(user_row(
+                &UserReport { slot, usage, memory_mib, ..UserReport::default() },
+                Some(job),
+            ));
         }
     }
     lines
 }
 
-fn row([id, busy, memory, power, state, rest]: [&str; 6]) -> String {
-    let row = format!("{id:<17.17} {busy:>4} {memory:>13} {power:>6} {state:<12} {rest}");
-    format!("{row:.WIDTH$}").trim_end().to_owned()
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| value.to_string())
-}
-
-fn percent(fraction: Option<f64>) -> String {
-    or_dash(fraction.map(|fraction| format!("{:.0}%", fraction * 100.0)))
-}
-
-/// The start of a MIG id tells it apart; the older form also needs its `/<gi>/<ci>` ending.
-fn abbreviate(id: &str) -> String {
-    let ending = id.find('/').map_or("", |slash| &id[slash..]);
-    format!("{:.12}{ending}", id.replace("MIG-GPU-", "MIG-"))
-}
-
-fn device_row(gpu: &DeviceReport) -> String {
-    let memory = format!("{}/{}", or_dash(gpu.memory_mib), or_dash(gpu.memory_total_mib));
-    let power = or_dash(gpu.power.power_watts.map(|watts| format!("{watts:.0} W")));
-    let sources = [gpu.usage_source, gpu.memory_source, gpu.power.energy_source];
-    let sources = sources.map(|source| source.map_or("-", Source::name)).join(",");
-    row([&abbreviate(&gpu.id), &percent(gpu.usage), &memory, &power, gpu.state.name(), &sources])
-}
-
-fn user_row(user: &UserReport) -> String {
-    let (who, kind) = match (&user.slot, &user.command) {
-        (Some(slot), _) => (slot.clone(), "job"),
-        (None, command) => (
-            format!("pid {}", or_dash(user.pid)),
-            if command.is_some() { "outside" } else { "untraced" },
-        ),
+fn user_row(user: &UserReport, job: Option<&JobReport>) -> Line {
+    let pid = || format!("pid {}", or_dash(user.pid));
+    let (who, kind, owner) = match (&user.slot, &user.command) {
+        (Some(slot), _) => {
+            let id = job.and_then(|job| job.job_id.as_deref());
+            // Nearly all owners have the same domain.
+            let owner = job.and_then(|job| job.owner.as_deref()?.split('@').next());
+            (slot.clone(), id.map_or("job".to_owned(), |id| format!("job {id}")), owner)
+        }
+        (None, Some(command)) => (pid(), "outside".to_owned(), Some(command.as_str())),
+        (None, None) => (pid(), "untraced".to_owned(), None),
     };
-    let command = user.command.as_deref().unwrap_or_default();
-    row([&format!("  {who}"), &percent(user.usage), &or_dash(user.memory_mib), "", kind, command])
+    let (usage, memory, none) = (percent(user.usage), or_dash(user.memory_mib), String::new);
+    let owner = owner.unwrap_or_default().to_owned();
+    Line::Row([format!("  {who}"), usage, none(), none(), memory, none(), none(), kind, owner])
 }

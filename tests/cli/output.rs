@@ -172,13 +172,10 @@ fn the_table_shows_slots_and_outsiders_in_plain_80_columns() {
         let row = table.lines().find(|line| line.starts_with(start)).expect(&table);
         row.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert_has(
-        &row(&format!("{} ", short_id(0))),
-        "80% 30222/40960 210 W ok ring,memory-v2,counter",
-    );
+    assert_has(&row(&format!("{} ", short_id(0))), "80% 64% 40% 30222/40960 210 W 40 C ok");
     assert_eq!(row("  slot1_7"), "slot1_7 60% 30000 job");
     assert_has(&row(&format!("  pid {}", std::process::id())), "20% 222 outside");
-    assert_has(&row(&mig_uuid(1, 1)[..12]), "gpm,memory-v2,counter");
+    assert_has(&row(&mig_uuid(1, 1)[..12]), "0% 0% 0% 0/100000");
     assert_has(&row(&format!("{} ", short_id(2))), "needs-reset");
 
     let mut monitor = node.ads("-table");

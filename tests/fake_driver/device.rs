@@ -157,8 +157,8 @@ export! { on_device;
     fn nvmlDeviceGetTotalEccErrors(device: _, handle: Handle, kind: u32, age: u32, out: Ptr<u64>) {
         device.whole()?;
         require(kind < 2 && age < 2, INVALID_ARGUMENT)?;
-        let volatile_uncorrected = (kind, age) == (1, 0);
-        out.put(if volatile_uncorrected { device.gpu.keys.ecc } else { 0 })
+        let volatile = [device.gpu.keys.corrected, device.gpu.keys.ecc][kind as usize];
+        out.put(if age == 0 { volatile } else { 0 })
     }
 
     fn nvmlDeviceGetRemappedRows(
@@ -209,7 +209,13 @@ export! { on_device;
 
     fn nvmlDeviceGetTemperature(device: _, handle: Handle, _sensor: u32, celsius: Ptr<u32>) {
         device.whole()?;
-        celsius.put(40)
+        celsius.put(device.gpu.keys.temperature)
+    }
+
+    fn nvmlDeviceGetCurrentClocksThrottleReasons(device: _, handle: Handle, reasons: Ptr<u64>) {
+        device.whole()?;
+        let is_idle = device.gpu.running().next().is_none();
+        reasons.put(device.gpu.keys.throttle | u64::from(is_idle))
     }
 
     fn nvmlDeviceGetPciInfo_v3(device: _, handle: Handle, out: Ptr<PciInfo>) {

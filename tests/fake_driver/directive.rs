@@ -38,6 +38,8 @@ pub struct Load {
     pub managed: u64,
     /// How busy it keeps the video encoder, and the decoder.
     pub video: [f64; 2],
+    /// The part of the multiprocessors, and of the memory's bandwidth, that its kernels fill.
+    pub fills: [f64; 2],
     pub lists: u8,
 }
 
@@ -169,6 +171,7 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
         return Err(format!("busy is {busy}, not from 0 to 1"));
     }
     let (mut lists, mut managed, mut video) = (COMPUTE, 0, [0.0; 2]);
+    let mut fills = [0.8, 0.5];
     for option in options {
         match pair(option, '=')? {
             ("burst", value) => {
@@ -179,6 +182,8 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
             ("managed", value) => managed = number(value)?,
             ("encode", value) => video[0] = number(value)?,
             ("decode", value) => video[1] = number(value)?,
+            ("sm", value) => fills[0] = number(value)?,
+            ("bandwidth", value) => fills[1] = number(value)?,
             ("lists", value) => {
                 lists = value.split(',').try_fold(0, |lists, name| match name {
                     "compute" => Ok(lists | COMPUTE),
@@ -191,7 +196,7 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
             _ => return Err(format!("unknown option {option:?}")),
         }
     }
-    Ok(Load { wave, mib: number(mib)?, managed, video, lists })
+    Ok(Load { wave, mib: number(mib)?, managed, video, fills, lists })
 }
 
 fn fault(text: &str) -> Result<Option<Fault>, String> {

@@ -49,6 +49,7 @@ pub const NAMES: &[&str] = &[
     "nvmlDeviceGetComputeMode",
     "nvmlDeviceGetFanSpeed",
     "nvmlDeviceGetTemperature",
+    "nvmlDeviceGetCurrentClocksThrottleReasons",
     "nvmlDeviceGetPciInfo_v3",
     "nvmlDeviceGetCudaComputeCapability",
     "nvmlDeviceGetMaxClockInfo",

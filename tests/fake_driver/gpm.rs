@@ -1,4 +1,4 @@
-//! GPU performance monitoring, the only source of a MIG instance's activity.
+//! GPU performance monitoring, the only source of compute activity and of a MIG instance's usage.
 
 use crate::abi::*;
 use crate::directive::{Micros, SECOND};
@@ -52,8 +52,8 @@ fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: 
     Ok(())
 }
 
-/// How busy the GPU, its video encoder and its decoder were.
-fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<[f64; 3]> {
+/// How busy the GPU, its video encoder, its decoder, its multiprocessors and its memory were.
+fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<[f64; 5]> {
     let mut reading =
         |sample| look_up(&mut driver.nvml.gpm_samples, sample)?.ok_or(INVALID_ARGUMENT);
     let (first, second) = (reading(samples[0])?, reading(samples[1])?);
@@ -71,12 +71,13 @@ fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<[f64; 3]> {
     let mean = activity.ok_or(INVALID_ARGUMENT)?.mean(first.time, second.time);
     let group = first.group.map(|(_, index)| index as u8);
     let video = |engine| gpu.video(engine, group, first.time, second.time);
+    let fullness = |part| gpu.fullness(part, group, first.time, second.time);
     let factor = match gpu.keys.gpm {
         "nan" => f64::NAN,
         "over" => 1.01,
         _ => 1.0,
     };
-    Ok([mean, video(0), video(1)].map(|busy| busy * factor))
+    Ok([mean, video(0), video(1), fullness(0), fullness(1)].map(|busy| busy * factor))
 }
 
 export! { system;
@@ -92,13 +93,13 @@ export! { system;
         let Query { version, count, samples } = query.get()?;
         require(version == 1, ARGUMENT_VERSION_MISMATCH)?;
         require((1..=METRIC_MAX).contains(&count), INVALID_ARGUMENT)?;
-        let [busy, encoder, decoder] = busy(driver, samples)?;
+        let [busy, encoder, decoder, multiprocessors, memory] = busy(driver, samples)?;
         for metric in query.after::<Metric>().slice(count as usize)? {
-            // The others read lower than GRAPHICS_UTIL, so that a test notices the wrong one.
             let (name, status, value) = match metric.id {
                 1 => (c"GRAPHICS_UTIL", 0, 100.0 * busy),
-                2 => (c"SM_UTIL", 0, 80.0 * busy),
-                3 => (c"SM_OCCUPANCY", 0, 40.0 * busy),
+                2 => (c"SM_UTIL", 0, 100.0 * multiprocessors),
+                3 => (c"SM_OCCUPANCY", 0, 50.0 * multiprocessors),
+                10 => (c"DRAM_BW_UTIL", 0, 100.0 * memory),
                 30 => (c"NVDEC_0_UTIL", 0, 100.0 * decoder),
                 166 => (c"NVENC_0_UTIL", 0, 100.0 * encoder),
                 _ => (c"OTHER", NOT_SUPPORTED, 0.0),

@@ -59,6 +59,9 @@ keys! {
         events: u64 = 0x401f,
         recovery: u32 = 0,
         ecc: u64 = 0,
+        corrected: u64 = 0,
+        temperature: u32 = 40,
+        throttle: u64 = 0,
     }
     flags { unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting }
     words {

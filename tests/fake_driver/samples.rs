@@ -42,6 +42,7 @@ struct ProcessesQuery {
 }
 
 const GPU_UTILIZATION_SAMPLES: u32 = 1;
+const MEMORY_UTILIZATION_SAMPLES: u32 = 2;
 
 fn percent(fraction: f64) -> u32 {
     (fraction * 100.0).round() as u32
@@ -69,7 +70,11 @@ impl Device<'_> {
         if spiked { 100 } else { percent(self.gpu.sample(tick)) }
     }
 
-    fn ring(&self, last_seen: u64) -> Vec<Sample> {
+    fn memory_utilization(&self, tick: Micros) -> u32 {
+        percent(self.gpu.fullness(1, None, tick - self.gpu.period(), tick))
+    }
+
+    fn ring(&self, kind: u32, last_seen: u64) -> Vec<Sample> {
         let (gpu, keys) = (self.gpu, &self.gpu.keys);
         let (period, size) = (gpu.period(), Micros::from(keys.ring));
         let latest = self.driver.now / period;
@@ -87,6 +92,7 @@ impl Device<'_> {
             let value = match self.utilization(tick) {
                 0 if keys.silent => continue,
                 _ if keys.out_of_range > 0 && serial % 5 == 0 => keys.out_of_range,
+                _ if kind == MEMORY_UTILIZATION_SAMPLES => self.memory_utilization(tick),
                 value => value,
             };
             samples.push(Sample { timestamp, value: self.union(value) });
@@ -169,14 +175,14 @@ export! { on_device;
         out: Ptr<Sample>,
     ) {
         let capacity = device.gpu.keys.ring;
-        require(kind == GPU_UTILIZATION_SAMPLES, NOT_SUPPORTED)?;
+        require([GPU_UTILIZATION_SAMPLES, MEMORY_UTILIZATION_SAMPLES].contains(&kind), NOT_SUPPORTED)?;
         require(device.gpu.mig.is_none() && capacity > 0, NOT_SUPPORTED)?;
         value_type.put(UNSIGNED_INT)?;
         if out.is_null() {
             return count.put(capacity);
         }
         require(count.get()? > 0, INVALID_ARGUMENT)?;
-        let mut samples = device.ring(last_seen);
+        let mut samples = device.ring(kind, last_seen);
         require(!samples.is_empty(), NOT_FOUND)?;
         samples.truncate(count.get()? as usize);
         count.put(samples.len() as u32)?;
@@ -185,8 +191,8 @@ export! { on_device;
 
     fn nvmlDeviceGetUtilizationRates(device: _, handle: Handle, rates: Ptr<[u32; 2]>) {
         require(device.gpu.mig.is_none(), NOT_SUPPORTED)?;
-        let busy = device.utilization(device.gpu.tick(device.driver.now));
-        rates.put([busy, busy / 2])
+        let tick = device.gpu.tick(device.driver.now);
+        rates.put([device.utilization(tick), device.memory_utilization(tick)])
     }
 
     fn nvmlDeviceGetProcessUtilization(

@@ -25,6 +25,8 @@ pub struct Gpu {
     pub added: Micros,
     pub removals: u32,
     pub activity: Activity,
+    /// That of the multiprocessors and of the memory, for the whole GPU or a GPU instance.
+    fullness: BTreeMap<Option<u8>, [Activity; 2]>,
     /// Includes those that ended recently enough to be in the ring.
     pub processes: Vec<Process>,
     /// The last processes to have ended, oldest first, each with its pid and its end.
@@ -117,7 +119,7 @@ impl World {
                 for gpu in self.gpus.values_mut() {
                     gpu.end_all(time);
                     (gpu.added, gpu.settled) = (time, (time, 0.0));
-                    (gpu.keys.ecc, gpu.keys.recovery) = (0, 0);
+                    (gpu.keys.ecc, gpu.keys.corrected, gpu.keys.recovery) = (0, 0, 0);
                     for repair in [&mut gpu.keys.remap, &mut gpu.keys.retirement] {
                         if *repair == "pending" {
                             *repair = "none";
@@ -179,6 +181,11 @@ impl Gpu {
         let inside =
             self.processes.iter().filter(|p| group.is_none() || self.group(p.instance) == group);
         inside.map(|process| process.video[engine].mean(from, to)).sum::<f64>().min(1.0)
+    }
+
+    /// How full the multiprocessors (0) or the memory's bandwidth (1) were.
+    pub fn fullness(&self, part: usize, group: Option<u8>, from: Micros, to: Micros) -> f64 {
+        self.fullness.get(&group).map_or(0.0, |parts| parts[part].mean(from, to))
     }
 
     pub fn energy(&self, now: Micros) -> f64 {
@@ -251,6 +258,17 @@ impl Gpu {
 
     fn add_up(&mut self, time: Micros) {
         let waves: Vec<_> = self.running().map(|p| (self.group(p.instance), p.load.wave)).collect();
+        let loads: Vec<_> = self.running().map(|p| (self.group(p.instance), p.load)).collect();
+        loads.iter().for_each(|(group, _)| _ = self.fullness.entry(*group).or_default());
+        for (group, parts) in &mut self.fullness {
+            for (part, activity) in parts.iter_mut().enumerate() {
+                let own = loads.iter().filter(|it| it.0 == *group).map(|it| it.1);
+                activity.set(
+                    time,
+                    own.map(|it| Wave { busy: it.wave.busy * it.fills[part], ..it.wave }),
+                );
+            }
+        }
         let groups = self.mig.as_mut().map_or(&mut [][..], |mig| &mut mig.activity);
         let part = 1.0 / groups.len().max(1) as f64;
         self.activity

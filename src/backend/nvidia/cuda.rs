@@ -121,6 +121,7 @@ impl Driver for CudaDriver {
             weights: None,
             video: None,
             peaks: Vec::new(),
+            fullness: None,
         };
         Ok(CardReading { at: calls.now(), devices: vec![device], ..CardReading::default() })
     }

@@ -130,8 +130,14 @@ fn config(checks: &mut Checks) -> Option<String> {
         checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
     } else {
         let detail = format!("the startd is set to run {program}");
-        if setting("STARTD_CRON_GPUs_MONITOR_METRICS").is_some_and(|m| m.contains("GPUsEnergy")) {
+        let metrics = setting("STARTD_CRON_GPUs_MONITOR_METRICS").unwrap_or_default();
+        if metrics.contains("GPUsTimeline") {
             checks.pass("config", &detail);
+        } else if metrics.contains("GPUsEnergy") {
+            // An earlier release's file does all that it ever did.
+            let more =
+                "with this release's 90-gpu-monitor.conf, -report would show more of each job";
+            checks.pass("config", &format!("{detail}; {more}"));
         } else {
             let detail = format!("{detail}, but jobs get no energy, and a restart may take 300 s");
             checks.warn(

@@ -10,7 +10,8 @@ use super::once::measure;
 use super::runtime::Runtime;
 use crate::cli::Cli;
 use crate::model::{Fault, one_line};
-use crate::render::{json, table};
+use crate::render::json;
+use crate::render::text::{WIDTH, wrap};
 use crate::tuning::once::DIAGNOSE;
 use crate::{backend, os};
 use anyhow::Result;
@@ -70,9 +71,9 @@ impl Checks {
         for Check { check, result, detail, fix } in &self.checks {
             let verdict = format!("{result:?}").to_uppercase();
             let first = lines.len();
-            lines.extend(table::wrap(&format!("{check}: {detail}"), "      "));
+            lines.extend(wrap(&format!("{check}: {detail}"), "      ", WIDTH));
             lines[first].replace_range(..verdict.len(), &verdict);
-            lines.extend(fix.iter().flat_map(|fix| table::wrap(&format!("fix: {fix}"), "      ")));
+            lines.extend(fix.iter().flat_map(|fix| wrap(&format!("fix: {fix}"), "      ", WIDTH)));
         }
         lines.join("\n") + "\n"
     }

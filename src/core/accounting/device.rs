@@ -28,6 +28,7 @@ pub struct Step {
     pub peaks: Vec<(Whose, u64)>,
     /// Who may be using the video encoder or decoder.
     pub video_users: Vec<Whose>,
+    pub fullness: Option<Fullness>,
     /// The time that could now be shared out, if any.
     pub settlement: Option<Settlement>,
     /// The jobs that hold the device or have been on it.
@@ -128,6 +129,10 @@ impl Device {
                 && self.unseen_work_at.is_some_and(|at| now.since(at) < ALONE_AFTER))
     }
 
+    pub fn total_mib(&self) -> Option<u64> {
+        self.memory.last.map(|memory| mib(memory.total)).filter(|mib| *mib > 0)
+    }
+
     /// The instances of one card weigh by their size in the split of its energy.
     pub fn size(&self) -> f64 {
         self.memory.last.map_or(1.0, |memory| memory.total.max(1) as f64)
@@ -152,6 +157,7 @@ impl Device {
         let to_report = timeline.after(self.reports_from);
         self.interval.span += to_report;
         self.unreported += to_report.busy;
+        reading.fullness.into_iter().for_each(|fullness| self.interval.fullness.add(fullness));
 
         let mut departed = None;
         if let Some(list) = reading.processes {
@@ -204,6 +210,7 @@ impl Device {
             measured: span.known,
             peaks: reading.peaks.into_iter().filter_map(peak).collect(),
             video_users: reading.video.map(|pids| self.video_users(&pids, at)).unwrap_or_default(),
+            fullness: reading.fullness,
             settlement,
             holders,
             outside_work_before,
@@ -318,14 +325,13 @@ impl Device {
                 busy_seconds,
             ]),
             usage_source: usage.and(self.busy.source),
+            compute_usage: self.interval.fullness.compute.fraction(),
+            bandwidth_usage: self.interval.fullness.bandwidth.fraction(),
             memory_mib: peak.map(mib),
-            memory_total_mib: self
-                .memory
-                .last
-                .map(|memory| mib(memory.total))
-                .filter(|mib| *mib > 0),
+            memory_total_mib: self.total_mib(),
             memory_source: peak.and(self.memory.last).map(|memory| memory.source),
             power: PowerReport::default(),
+            sensors: SensorReport::default(),
             attribution: match (untraceable, self.read_at) {
                 (None, Some(_)) => Attribution::Job,
                 _ => Attribution::Device,

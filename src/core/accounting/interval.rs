@@ -1,5 +1,6 @@
 //! One device's figures since the last report.
 
+use super::fullness::Totals;
 use super::settlement::{Parts, Settlement};
 use super::span::Span;
 use crate::model::{UserReport, Whose, mib};
@@ -10,6 +11,7 @@ use std::time::Duration;
 pub struct Interval {
     pub span: Span,
     pub peak_bytes: Option<u64>,
+    pub fullness: Totals,
     shared_out: Duration,
     users: BTreeMap<Whose, User>,
 }
@@ -53,6 +55,7 @@ impl Interval {
                 Whose::Unknown { pid, .. } => (Some(*pid), None),
             };
             UserReport {
+                job: whose.job(),
                 slot: user.slot.clone(),
                 pid,
                 command,

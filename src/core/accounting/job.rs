@@ -1,5 +1,6 @@
 //! One job's account, and the figures that follow from it.
 
+use super::course::{Course, timeline};
 use super::device::{Device, Step};
 use super::share::Share;
 use crate::model::*;
@@ -18,6 +19,8 @@ pub struct Account {
     /// The devices that its slot names, and the names that match no device so far.
     held: BTreeSet<DeviceId>,
     unmatched: BTreeSet<String>,
+    /// The device of each name that has matched.
+    matched: BTreeMap<String, DeviceId>,
     /// Whether GPUs had been read for a while between its start and its being found.
     pub found_late: bool,
     pub program_started: Option<BootTime>,
@@ -34,6 +37,7 @@ impl Account {
             info: None,
             held: BTreeSet::new(),
             unmatched: BTreeSet::new(),
+            matched: BTreeMap::new(),
             found_late: false,
             program_started: None,
             first_process: None,
@@ -55,7 +59,10 @@ impl Account {
 
     /// A match stands for the rest of the run, even if the name later comes to mean another GPU.
     pub fn match_names(&mut self, devices: &BTreeMap<String, DeviceId>) {
-        self.held.extend(self.unmatched.iter().filter_map(|name| devices.get(name)).cloned());
+        for (name, device) in self.unmatched.iter().filter_map(|name| devices.get_key_value(name)) {
+            self.held.insert(device.clone());
+            self.matched.insert(name.clone(), device.clone());
+        }
         self.unmatched.retain(|name| !devices.contains_key(name));
         self.drop_needless_shares();
     }
@@ -114,7 +121,7 @@ impl Account {
                     step.settlement.as_ref().map(|settled| settled.timeline.total().known);
                 let still_to_add = settled.unwrap_or_else(|| device.sharing.waiting());
                 for (from, to) in device.measured_stretches() {
-                    share.add_absence(from, to.min(step.at - still_to_add));
+                    share.add_absence(self.key, from, to.min(step.at - still_to_add));
                 }
             }
             self.shares.insert(id.clone(), share);
@@ -143,8 +150,26 @@ impl Account {
         let is_fresh = average.is_some() && silence < STALE_JOB;
         let idle = shares.iter().map(|share| share.idle).min().filter(|_| is_fresh);
 
+        let fullest = shares.iter().max_by_key(|share| share.peak());
+        let held_gpus = self.held_in_order();
+        let unheld =
+            self.shares.iter().filter(|(id, share)| share.opened && !self.held.contains(id));
+        let average_on = |id: &DeviceId| self.shares.get(id)?.total.fraction();
+
         let mut report = JobReport {
             slot,
+            job_id: self.info.as_ref().and_then(|info| info.id.clone()),
+            owner: self.info.as_ref().and_then(|info| info.owner.clone()),
+            unheld_gpus: self.knows_its_gpus().then(|| unheld.map(|(id, _)| id.clone()).collect()),
+            per_device_usage: held_gpus
+                .as_ref()
+                .filter(|held| self.knows_its_gpus() && !held.is_empty() && average.is_some())
+                .map(|held| held.iter().map(average_on).collect()),
+            held_gpus,
+            timeline_usage: average.map(|_| self.timeline(&shares, now)),
+            compute_usage: sum(&|share| share.fullness.means(share.total)[0]),
+            bandwidth_usage: sum(&|share| share.fullness.means(share.total)[1]),
+            memory_total_mib: fullest.and_then(|share| share.total_mib),
             attribution: if own { Attribution::Job } else { Attribution::Device },
             average_usage: average,
             recent_usage: sum(&|share| share.recent(now, window)).filter(|_| is_fresh),
@@ -176,12 +201,29 @@ impl Account {
             && shares.iter().all(|share| share.unread.is_zero());
         if report.busy_seconds == Some(0.0) && !missed_nothing {
             (report.average_usage, report.busy_seconds) = (None, None);
+            (report.per_device_usage, report.timeline_usage) = (None, None);
+            (report.compute_usage, report.bandwidth_usage) = (None, None);
         }
         if own && self.first_process.is_none() && !shares.iter().any(|share| share.shows_use()) {
             report.memory_mib = missed_nothing.then_some(0);
             report.energy_joules = missed_nothing.then_some(0.0);
         }
         Some(report)
+    }
+
+    /// Each device once, in the order of the slot's names. `None` until the job is described.
+    fn held_in_order(&self) -> Option<Vec<DeviceId>> {
+        let devices = self.info.as_ref()?.gpus.iter().filter_map(|name| self.matched.get(name));
+        let mut seen = BTreeSet::new();
+        Some(devices.filter(|device| seen.insert(*device)).cloned().collect())
+    }
+
+    fn timeline(&self, shares: &[&Share], now: BootTime) -> Usages {
+        let courses: Vec<&Course> = shares.iter().map(|share| &share.course).collect();
+        let measured = courses.iter().map(|course| course.until).min().unwrap_or_default();
+        // The last seconds have just not been read yet. After a longer silence they are unknown.
+        let age = now.since(self.key.started);
+        timeline(&courses, if age < measured + STALE_JOB { measured } else { age })
     }
 
     /// The devices whose shares make up the job's figures, and whether those are all its own.

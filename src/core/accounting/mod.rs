@@ -5,9 +5,11 @@
 
 mod alone;
 mod busy;
+mod course;
 mod coverage;
 mod device;
 mod energy;
+mod fullness;
 mod interval;
 mod job;
 mod memory;
@@ -23,6 +25,7 @@ pub use saved::{Saved, SavedJob};
 use super::Settings;
 use super::health::CardHealth;
 use super::ordinals::Ordinals;
+use super::sensors::CardSensors;
 use crate::model::*;
 use crate::tuning::restart::KEEP_SAVED_JOBS;
 use crate::tuning::samples::INSTANCE_ABSENCE;
@@ -44,6 +47,7 @@ pub struct Card {
     pub devices: Vec<Device>,
     pub energy: Meter,
     pub health: CardHealth,
+    pub sensors: CardSensors,
     pub first_read_at: Option<BootTime>,
     pub read_at: Option<BootTime>,
 }
@@ -168,6 +172,7 @@ impl Accounts {
         let last_read_at = card.read_at.replace(at);
         card.first_read_at.get_or_insert(at);
         card.health.read(&reading);
+        card.sensors.read(at, reading.sensors.take());
         // A device that no monitor has read was only a guess.
         let mut before = std::mem::take(&mut card.devices);
         before.retain(|device| device.read_at.is_some());
@@ -266,7 +271,10 @@ impl Accounts {
             });
             (is_shared && list_users).then_some(polling::WEIGHTS_FOR_OUTSIDERS)
         };
-        SlowCalls { energy: by_age.map_or(polling::ENERGY, |(_, period)| *period), weights }
+        let energy = by_age.map_or(polling::ENERGY, |(_, period)| *period);
+        let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
+        let fullness = devices.iter().any(has_one_job).then_some(energy);
+        SlowCalls { energy, weights, fullness, sensors: false }
     }
 }
 

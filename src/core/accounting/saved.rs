@@ -4,7 +4,9 @@
 
 use super::Card;
 use super::alone::Alone;
+use super::course::Course;
 use super::device::Device;
+use super::fullness::OwnFullness;
 use super::job::Account;
 use super::memory::Baseline;
 use super::share::Share;
@@ -126,6 +128,11 @@ struct SavedShare {
     /// Absent in the first release's files, whose shares had all been opened.
     #[serde(default)]
     more: Option<MoreOfShare>,
+    /// Without these, the run so far is unknown in its timeline, its compute and its bandwidth.
+    #[serde(default)]
+    course: Course,
+    #[serde(default)]
+    fullness: OwnFullness,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -147,6 +154,8 @@ impl SavedAccount {
             doubtful: share.doubtful,
             idle: share.idle,
             measured_at: Some(share.read_until),
+            course: share.course.clone(),
+            fullness: share.fullness,
             more: Some(MoreOfShare {
                 opened: share.opened,
                 unread: share.unread,
@@ -191,6 +200,9 @@ impl SavedAccount {
                 baseline: Baseline::new(more.unlisted_before),
                 alone: Alone::from(more.alone_from),
                 history: [(read_until, saved.total)].into(),
+                course: saved.course,
+                fullness: saved.fullness,
+                total_mib: None,
             };
             account.shares.insert(id, share);
         }

@@ -1,7 +1,9 @@
 //! One job on one device.
 
 use super::alone::{Alone, Outcome, Presumed};
+use super::course::Course;
 use super::device::{Device, Step};
+use super::fullness::OwnFullness;
 use super::memory::Baseline;
 use super::settlement::{Part, Settlement};
 use super::span::Span;
@@ -35,6 +37,10 @@ pub struct Share {
     pub alone: Alone,
     /// Earlier values of `total`, for the recent usage.
     pub history: VecDeque<(BootTime, Span)>,
+    pub course: Course,
+    pub fullness: OwnFullness,
+    /// The memory that the device has.
+    pub total_mib: Option<u64>,
 }
 
 impl Share {
@@ -51,11 +57,12 @@ impl Share {
     }
 
     /// Counts a stretch in which the device was read and the job is known to have been off it.
-    pub fn add_absence(&mut self, from: BootTime, to: BootTime) {
+    pub fn add_absence(&mut self, job: JobKey, from: BootTime, to: BootTime) {
         let from = from.max(self.read_until);
         if from < to {
             self.extend(to, to.since(from));
             self.total += Span::idle(to.since(from));
+            self.course.add(to.since(job.started), Span::idle(to.since(from)));
             self.idle += to.since(from);
             self.history.push_back((to, self.total));
         }
@@ -114,8 +121,14 @@ impl Share {
                 part.span.busy += part.spread_on_others;
                 part.unknown += part.spread_on_others;
             }
+            self.course.add(step.at.since(job.started), part.span);
             self.add(part, step.at, recent);
         }
+        if let Some(reading) = step.fullness {
+            let alone_from = self.alone.from.max(job.started);
+            self.fullness.read(step.at, reading, alone_from, self.total.busy);
+        }
+        self.total_mib = device.total_mib().or(self.total_mib);
         // Encoding and decoding do not count as usage, but a job that does them is not idle.
         if step.video_users.iter().any(|whose| verdict(whose) != Verdict::SomeoneElses) {
             self.idle = Duration::ZERO;
@@ -193,6 +206,9 @@ impl Share {
         self.total += span;
         self.latest = span;
         self.doubtful += unknown;
+        if unknown > span.known.mul_f64(DOUBTFUL_USAGE) {
+            self.fullness.doubted_at = at;
+        }
         let worked = span.busy > span.known.mul_f64(IDLE_BELOW);
         self.idle = if worked { Duration::ZERO } else { self.idle + span.known };
         if self.history.back().is_none_or(|(last, _)| at.since(*last) >= window / RECENT_STEPS) {

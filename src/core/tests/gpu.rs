@@ -42,6 +42,10 @@ pub struct Gpu {
     pub idle_watts: f64,
     pub busy_watts: f64,
     pub busy_seconds: f64,
+    /// The part of the multiprocessors that a process's kernels fill, where that is not all.
+    pub fills: BTreeMap<u32, f64>,
+    /// Busy seconds times that part.
+    pub active_seconds: f64,
     pub joules: f64,
     /// When it was read, in seconds from the start.
     pub read_at: Vec<f64>,
@@ -95,6 +99,7 @@ impl Gpu {
             for &(pid, percent, _) in &self.loads {
                 let busy = step.as_secs_f64() * f64::from(percent) / 100.0;
                 self.busy_seconds += busy;
+                self.active_seconds += busy * self.fills.get(&pid).unwrap_or(&1.0);
                 *self.work_in_sample.entry(pid).or_default() += busy;
             }
             (time, self.into_sample) = (time - step, self.into_sample + step);

@@ -5,6 +5,7 @@ mod mixes;
 mod node;
 mod worker;
 
+mod details;
 mod energy;
 mod health;
 mod records;

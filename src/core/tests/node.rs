@@ -33,6 +33,7 @@ pub fn settings() -> Settings {
         tracing: Tracing::On,
         may_rest: true,
         list_users: false,
+        shows_sensors: false,
         list_without_driver: false,
     }
 }

@@ -305,7 +305,8 @@ fn the_first_releases_state_file_opens_whole() {
     let saved: Saved = serde_json::from_value(accounts.clone()).unwrap();
     let mut again = serde_json::to_value(&saved).unwrap();
     let share = &mut again["jobs"][0][1]["shares"][uuid(0).as_str()];
-    share.as_object_mut().unwrap().remove("more");
+    let added = ["more", "course", "fullness"];
+    share.as_object_mut().unwrap().retain(|name, _| !added.contains(&name.as_str()));
     let card = again["cards"][uuid(0).as_str()].as_object_mut().unwrap();
     card.retain(|name, _| !["read_at", "pids", "energy"].contains(&name.as_str()));
     assert_eq!(again, accounts);
@@ -320,6 +321,9 @@ fn the_first_releases_state_file_opens_whole() {
     // The ring adds 12 busy seconds from before this monitor.
     assert_near(job.average_usage, 1012.0 / 3712.0, 0.001);
     assert_near(job.energy_joules, 385_000.0, 2600.0);
+    // That release kept no timeline, and saw too much of the run for the rest to stand for it.
+    let parts = job.timeline_usage.as_ref().unwrap();
+    assert_eq!((&parts[..23], parts[23], job.compute_usage), (&[None; 23][..], Some(1.0), None));
     let gpu = &node.report().gpus[0];
     assert_eq!((gpu.name.as_str(), gpu.cuda_ordinal), ("NVIDIA H100", Some(0)));
 }

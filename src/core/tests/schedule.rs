@@ -183,10 +183,12 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
     let slow = |energy, weights: Option<f64>| SlowCalls {
         energy: seconds(energy),
         weights: weights.map(seconds),
+        ..SlowCalls::default()
     };
     for (age, energy) in [(29.0, 2.0), (32.0, 5.0), (599.0, 5.0), (610.0, 10.0)] {
         node.run_until(3.0 + age);
-        let wanted = [(0, slow(energy, Some(0.0))), (1, slow(energy, None)), (2, slow(10.0, None))];
+        let alone = SlowCalls { fullness: Some(seconds(energy)), ..slow(energy, None) };
+        let wanted = [(0, slow(energy, Some(0.0))), (1, alone), (2, slow(10.0, None))];
         assert_eq!(node.polls.last().unwrap().1.cards, wanted, "at {age} s");
     }
 }

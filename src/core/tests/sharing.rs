@@ -259,6 +259,7 @@ fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
         let instance = |n: u32| {
             let process = |pid| Process { pid, bytes: Some(MIB), proxied: false };
             DeviceReading {
+                fullness: None,
                 ids: vec![format!("MIG-0000000{n}").try_into().unwrap()],
                 activity: Ok(Activity { ring: None, rate: Some(super::worker::rate(50.0)) }),
                 memory: Ok(Memory { used: 2 * MIB, total: 1 << 34, source: Source::MemoryV2 }),

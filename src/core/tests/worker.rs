@@ -152,6 +152,9 @@ struct Reader {
     listed_at: Option<BootTime>,
     weights_at: Option<BootTime>,
     energy_at: Option<BootTime>,
+    fullness_at: Option<BootTime>,
+    /// The GPU's active seconds at that time.
+    active_seconds: f64,
 }
 
 fn is_due(last: &mut Option<BootTime>, now: BootTime, period: Duration) -> bool {
@@ -207,6 +210,7 @@ impl Reader {
             weights,
             video: None,
             peaks: Vec::new(),
+            fullness: slow.fullness.and_then(|period| self.fullness(at, gpu, period)),
         };
         CardReading {
             at,
@@ -215,6 +219,16 @@ impl Reader {
             processes_changed,
             ..CardReading::default()
         }
+    }
+
+    fn fullness(&mut self, at: BootTime, gpu: &Gpu, period: Duration) -> Option<Fullness> {
+        let last = self.fullness_at;
+        is_due(&mut self.fullness_at, at, period).then_some(())?;
+        let active =
+            gpu.active_seconds - std::mem::replace(&mut self.active_seconds, gpu.active_seconds);
+        let covers = at.since(last?);
+        let percent = 100.0 * active / covers.as_secs_f64();
+        Some(Fullness { compute: Some(percent), bandwidth: Some(percent / 2.0), covers })
     }
 
     fn activity(&mut self, at: BootTime, gpu: &Gpu) -> Probe<Activity> {

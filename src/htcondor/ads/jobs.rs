@@ -66,14 +66,14 @@ impl JobAd {
     }
 
     fn wanted_update(&self, now: BootTime, age: Duration) -> Option<Update> {
-        let Some((at, old)) = self.advertised else { return Some(Update::Needed) };
-        let (new, since) = (self.latest.record, now.since(at));
+        let Some((at, old)) = &self.advertised else { return Some(Update::Needed) };
+        let (new, since) = (&self.latest.record, now.since(*at));
         if since < UPDATE_GAP {
             return None;
         }
         let repeat =
             age >= REPEAT_UPDATE_AT_AGE && age.saturating_sub(since) < REPEAT_UPDATE_AT_AGE;
-        let mib = |record: Record| record.memory_mib.map(|mib| mib as f64);
+        let mib = |record: &Record| record.memory_mib.map(|mib| mib as f64);
         if repeat
             || takes_back(old, new)
             || has_grown(mib(old), mib(new), PEAK_STEP)
@@ -84,23 +84,27 @@ impl JobAd {
         let moved = distance(old.average_usage, new.average_usage);
         let step = rate_of_work(old, new, since, age) * WORK_STEP.div_duration_f64(age);
         let matters = moved > step.max(SMALL_USAGE_STEP);
-        let is_large = old.differs_in_kind(&new) || (matters && moved > LARGE_USAGE_STEP);
+        let is_large = old.differs_in_kind(new) || (matters && moved > LARGE_USAGE_STEP);
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
-        let wanted = is_large || matters || old.memory_mib != new.memory_mib;
+        let wanted = is_large
+            || matters
+            || old.memory_mib != new.memory_mib
+            || new.details_moved(old) > AD_DETAIL_STEP;
         (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
     }
 
     /// What policies and `condor_status` need, whichever way the record is delivered.
     fn due_for_the_slot(&self, at: BootTime, sent: &Figures, now: BootTime, waits: Waits) -> Due {
-        let (old, new) = (sent.record, self.latest.record);
+        let (old, new) = (&sent.record, &self.latest.record);
         let (was, is) = (&sent.job, &self.latest.job);
         let usage_moved = distance(old.average_usage, new.average_usage) > LARGE_USAGE_STEP
-            || distance(old.recent_usage, new.recent_usage) > RECENT_STEP;
+            || distance(old.recent_usage, new.recent_usage) > RECENT_STEP
+            || new.details_moved(old) > AD_DETAIL_STEP;
         // A policy must not hold a job for what is no longer known of it.
         let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
         let lost_its_own =
             (was.attribution, is.attribution) == (Attribution::Job, Attribution::Device);
-        let has_news = old.differs_in_kind(&new)
+        let has_news = old.differs_in_kind(new)
             || old.memory_mib != new.memory_mib
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
         if is_no_longer_idle || lost_its_own {
@@ -123,7 +127,7 @@ impl JobAd {
         if update == Update::Useful {
             self.useful_updates.spend(now);
         }
-        self.advertised = Some((now, self.latest.record));
+        self.advertised = Some((now, self.latest.record.clone()));
         true
     }
 }
@@ -135,14 +139,14 @@ fn ahead_of_the_rest(now: BootTime, waits: Waits) -> Due {
 
 /// How busy a job keeps its GPUs, up to 1: on average, or `since` the old record if that is more.
 /// After an idle start the average alone is far too low, and would spend the updates in small steps.
-fn rate_of_work(old: Record, new: Record, since: Duration, age: Duration) -> f64 {
+fn rate_of_work(old: &Record, new: &Record, since: Duration, age: Duration) -> f64 {
     let [before, average] = [old, new].map(|record| record.average_usage.unwrap_or(0.0));
     let lately = before + (average - before) * age.div_duration_f64(since);
     average.max(lately).min(1.0)
 }
 
 /// Whether the old record claims a zero, or figures of the job's own, and the new one does not.
-fn takes_back(old: Record, new: Record) -> bool {
-    let claims = |record: Record| [record.usage.is_some(), record.average_usage == Some(0.0)];
+fn takes_back(old: &Record, new: &Record) -> bool {
+    let claims = |record: &Record| [record.usage.is_some(), record.average_usage == Some(0.0)];
     claims(old).into_iter().zip(claims(new)).any(|(before, now)| before && !now)
 }

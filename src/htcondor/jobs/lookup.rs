@@ -57,6 +57,15 @@ impl Lookup {
         matches!(self.running, Some((Question::Config, _)))
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Whether a question is out, or is about to be if the slots are wanted now.
+    pub fn is_busy(&self, now: BootTime) -> bool {
+        self.running.is_some() || now >= self.config_at.min(self.slots_due(now))
+    }
+
     /// Notes that the last answer had no new GPU job in it.
     pub fn was_fruitless(&mut self, now: BootTime) {
         // A hurried question may have gone beyond the limit, and must not push the next one out.

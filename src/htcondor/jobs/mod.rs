@@ -3,11 +3,14 @@
 //! A job is known from the moment that its starter is. It is described by its slot's ad on disk,
 //! which costs the startd nothing, or else by asking the startd.
 
+mod by_hand;
 mod folder;
 mod job;
 mod lookup;
 mod slot_ad;
 mod slot_jobs;
+
+pub use by_hand::ByHand;
 
 use super::config::Config;
 use super::job_file;
@@ -33,6 +36,8 @@ pub struct Finder {
     slot_jobs: SlotJobs,
     /// When to ask whether one of `slot_jobs` has ended.
     recheck_slots_at: BootTime,
+    /// When to ask about jobs that have their main figures without an answer.
+    unhurried_at: BootTime,
     /// Static slots that have no GPU. Their jobs need no looking into.
     cpu_slots: BTreeSet<String>,
     /// Starters that begin later are passed over.
@@ -51,6 +56,7 @@ impl Finder {
             jobs: BTreeMap::new(),
             slot_jobs: SlotJobs::default(),
             recheck_slots_at: BootTime::NEVER,
+            unhurried_at: BootTime::BOOT,
             cpu_slots: BTreeSet::new(),
             last_start,
             events: Vec::new(),
@@ -164,7 +170,7 @@ impl Finder {
         }
         if let Some(job) = self.jobs.get_mut(&key.starter) {
             job.awaits_program = false;
-            job.ask_at(key.started + ASK_AT_AGE_IF_ON_A_GPU);
+            job.ask_at((key.started + ASK_AT_AGE_IF_ON_A_GPU).max(self.unhurried_at));
         }
     }
 
@@ -266,6 +272,7 @@ impl Finder {
 
     fn take_slots(&mut self, asked_at: BootTime, slots: &[SlotAd], clock: &Clock) {
         slots.iter().for_each(|ad| note_cpu_slot(&mut self.cpu_slots, ad));
+        self.unhurried_at = asked_at + UNHURRIED_GAP;
         let events_before = self.events.len();
         // A starter that was found before the question and still runs is the one that the answer
         // is about. One that was found later may have taken over its slot meanwhile.

@@ -4,7 +4,8 @@ use crate::htcondor::{assignments, items};
 use crate::model::{JobInfo, UnixTime, one_line};
 
 /// The attributes that `SlotAd::parse` reads.
-pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,StarterPid,SlotType";
+pub const ATTRIBUTES: &str =
+    "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,DetectedGPUs,StarterPid,SlotType";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotAd {
@@ -28,6 +29,12 @@ impl SlotAd {
         let number = |name| value(name)?.parse::<f64>().ok().filter(|number| number.is_finite());
         let slot = string("Name")?.split('@').next().filter(|slot| JobInfo::is_slot_name(slot))?;
         let gpus: Vec<String> = items(string("AssignedGPUs").unwrap_or("")).map(one_line).collect();
+        // The node's list has a GPU once for each share of it.
+        let detected = string("DetectedGPUs").unwrap_or("");
+        let share = |gpu: &String| {
+            let shares = items(detected).filter(|id| id == gpu).count();
+            (shares > 0).then(|| 1.0 / shares as f64)
+        };
         Some(Self {
             job: JobInfo {
                 id: string("JobId").map(one_line),
@@ -35,6 +42,7 @@ impl SlotAd {
                 slot: slot.to_owned(),
                 start: number("JobStart").map(UnixTime::from_seconds),
                 gpu_count: (number("GPUs").unwrap_or(0.0).ceil() as u32).max(gpus.len() as u32),
+                whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
                 gpus,
             },
             starter: number("StarterPid").map(|pid| pid as u32),
@@ -62,7 +70,9 @@ mod tests {
     #[test]
     fn reads_a_gpu_jobs_slot() {
         let ad = SlotAd::parse(
-            "AssignedGPUs = \"GPU-a0c0de00, CUDA1\"\nGpus = 2\nJobId = \"12.3\"\nJobStart = 1798226091\n\
+            "AssignedGPUs = \"GPU-a0c0de00, CUDA1\"\nGpus = 2\n\
+             DetectedGPUs = \"GPU-a0c0de00, CUDA1, GPU-a0c0de00, GPU-a0c0de00, GPU-a0c0de00\"\n\
+             JobId = \"12.3\"\nJobStart = 1798226091\n\
              MyAddress = \"<10.0.0.1:9618?addrs=10.0.0.1-9618&noUDP&sock=startd_40_03e0>\"\n\
              Name = \"slot1_4@second@node\"\nRemoteUser = \"a\x1bb@pool\"\nStarterPid = 88\n",
         )
@@ -74,6 +84,7 @@ mod tests {
             start: Some(UnixTime::from_seconds(1798226091.0)),
             gpu_count: 2,
             gpus: vec!["GPU-a0c0de00".into(), "CUDA1".into()],
+            whole_gpus: Some(1.25),
         };
         assert_eq!((&ad.job, ad.starter, ad.is_static), (&job, Some(88), false));
         assert!(ad.is_from("<10.0.0.1:9618?sock=startd_40_03e0&alias=node>"));

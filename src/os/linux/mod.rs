@@ -10,6 +10,7 @@ pub mod signals;
 pub mod stdout;
 pub mod subprocess;
 pub mod successor;
+pub mod terminal;
 pub mod wait;
 pub mod worker;
 

@@ -2,7 +2,7 @@
 
 use super::wait::WaitSet;
 use rustix::event::PollFlags;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGWINCH, SIGXFSZ};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 use std::io;
 use std::os::fd::AsFd;
@@ -24,7 +24,8 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         // SIGXFSZ is caught so that a file size limit is an error like a full disk.
-        let signals = [SIGTERM, SIGINT, SIGHUP, SIGURG, SIGXFSZ];
+        // SIGWINCH only wakes us, to fit the table to its window.
+        let signals = [SIGTERM, SIGINT, SIGHUP, SIGURG, SIGWINCH, SIGXFSZ];
         Ok(Self(SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?))
     }
 

@@ -29,12 +29,6 @@ pub fn stderr_has_room() -> bool {
     is_writable(io::stderr())
 }
 
-/// The window's height if stdout is a terminal, or 0 if that terminal does not tell.
-pub fn terminal_rows() -> Option<usize> {
-    let rows = || rustix::termios::tcgetwinsize(stdout()).map_or(0, |size| size.ws_row.into());
-    rustix::termios::isatty(stdout()).then(rows)
-}
-
 pub fn is_closed() -> bool {
     events(stdout()).intersects(PollFlags::ERR | PollFlags::HUP | PollFlags::NVAL)
 }

@@ -13,6 +13,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::UtilizationInfo;
 use nvml_wrapper_sys::bindings as sys;
 
+const BUSY: sys::nvmlSamplingType_t = sys::nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES;
+
 #[derive(Clone, Copy)]
 pub enum Meter<'a> {
     Whole,
@@ -30,13 +32,13 @@ pub struct ActivityReader {
     /// The mean of the samples that the last reading added.
     last_percent: u32,
     failing: bool,
-    gpm: GpmReader,
+    pub gpm: GpmReader,
 }
 
 impl ActivityReader {
     pub fn read(&mut self, device: &Device, meter: Meter, calls: &mut Calls) -> Probe<Activity> {
         if let Meter::Instance(parent, id) = meter {
-            return Ok(Activity { ring: None, rate: self.gpm.read(parent, id, calls)? });
+            return Ok(Activity { ring: None, rate: self.gpm.instance_rate(parent, id, calls)? });
         }
         let ring = self.ring(device, calls);
         let now = calls.now();
@@ -75,12 +77,14 @@ impl ActivityReader {
     fn ring(&mut self, device: &Device, calls: &mut Calls) -> Probe<Ring> {
         if self.capacity == 0 {
             let mut count = 0;
-            calls.nvml_or_none("nvmlDeviceGetSamples", || samples(device, &mut count, false))?;
+            calls.nvml_or_none("nvmlDeviceGetSamples", || {
+                samples(device, BUSY, &mut count, false)
+            })?;
             self.capacity = count.min(4096);
         }
         let mut room = self.capacity.max(128);
         let found = calls.nvml_or_none("nvmlDeviceGetSamples", || {
-            until_it_fits(&mut room, |count| samples(device, count, true))
+            until_it_fits(&mut room, |count| samples(device, BUSY, count, true))
         })?;
         let mut samples = Vec::new();
         if let Some(mut found) = found {
@@ -111,11 +115,16 @@ impl ActivityReader {
 }
 
 /// Fetches up to `count` samples, or with `fetch` false sets `count` to the ring's capacity.
-fn samples(device: &Device, count: &mut u32, fetch: bool) -> Result<Vec<Sample>, NvmlError> {
+pub fn samples(
+    device: &Device,
+    which: sys::nvmlSamplingType_t,
+    count: &mut u32,
+    fetch: bool,
+) -> Result<Vec<Sample>, NvmlError> {
     let empty = sys::nvmlSample_t { timeStamp: 0, sampleValue: sys::nvmlValue_t { ullVal: 0 } };
     let mut buffer = vec![empty; *count as usize];
     let pointer = if fetch { buffer.as_mut_ptr() } else { std::ptr::null_mut() };
-    let (which, mut kind) = (sys::nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, 0);
+    let mut kind = 0;
     // SAFETY: the handle is live, and the pointer is null or has room for `count` entries.
     unsafe {
         raw!(device, nvmlDeviceGetSamples(device.handle(), which, 0, &mut kind, count, pointer))

@@ -1,6 +1,7 @@
 //! One poll of one device, making the costly calls only when they can tell something new.
 
 use super::activity::{ActivityReader, Meter};
+use super::fullness::FullnessReader;
 use super::memory::{MemoryReader, PeakReader};
 use super::processes::{self, Layout, List};
 use super::weights::WeightReader;
@@ -9,13 +10,13 @@ use crate::model::*;
 use crate::tuning::polling;
 use nvml_wrapper::Device;
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 #[derive(Default)]
 pub struct Reader {
     activity: ActivityReader,
     memory: MemoryReader,
     peaks: PeakReader,
+    fullness: FullnessReader,
     weights: WeightReader,
     /// The same call, for a stretch of its own, says who uses the video engines.
     video_users: WeightReader,
@@ -39,14 +40,14 @@ impl Reader {
         })
     }
 
-    /// `handles` has one for each of `ids`. `weights_period` is `None` if nobody needs weights.
+    /// `handles` has one for each of `ids`.
     pub fn read(
         &mut self,
         ids: Vec<DeviceId>,
-        handles: &[&Device],
+        handles: &[&Device<'static>],
         meter: Meter,
         layout: Layout,
-        weights_period: Option<Duration>,
+        slow: SlowCalls,
         calls: &mut Calls,
     ) -> DeviceReading {
         let device = handles[0];
@@ -77,12 +78,12 @@ impl Reader {
 
         let is_busy = activity.as_ref().is_ok_and(shows_work);
         let newest = self.activity.newest_timestamp;
-        let weigh = weights_period.is_some_and(|period| self.weights_due.due(now, period))
+        let weigh = slow.weights.is_some_and(|period| self.weights_due.due(now, period))
             || (self.processes_changed && involved > 1);
         let weights = weigh.then(|| self.weights.read(device, is_busy, newest, calls));
         // A lone user's time needs no weights, so those read when a second one comes must not
         // reach back into it.
-        if weights_period.is_none() && weights.is_none() {
+        if slow.weights.is_none() && weights.is_none() {
             self.weights.skip_to(newest);
         }
         let may_seem_idle = match self.pids.len() {
@@ -91,8 +92,16 @@ impl Reader {
             _ => true,
         };
         let video_due = may_seem_idle && self.video_due.due(now, polling::VIDEO);
+        let fullness = slow.fullness.and_then(|period| match meter {
+            Meter::Whole => self.fullness.read(device, period, calls),
+            // An instance's usage has just been read from the same two samples.
+            Meter::Instance(..) => {
+                self.activity.gpm.fullness(activity.as_ref().ok()?.rate?.covers, calls)
+            }
+        });
         DeviceReading {
             ids,
+            fullness,
             activity,
             memory,
             processes,

@@ -22,8 +22,8 @@ const UNAVAILABLE: u64 = sys::nvmlEventTypeGpuUnavailableError as u64;
 pub enum Events {
     #[default]
     Unregistered,
-    /// The set lives as long as the worker, so it is never freed.
-    Registered(sys::nvmlEventSet_t),
+    /// The set, and its types of event. It lives as long as the worker, so it is never freed.
+    Registered(sys::nvmlEventSet_t, u64),
     Unsupported,
 }
 
@@ -36,12 +36,12 @@ impl Events {
     ) -> Vec<(sys::nvmlDevice_t, HardwareEvent)> {
         if let Self::Unregistered = self {
             match register(card, calls) {
-                Ok(set) => *self = Self::Registered(set),
+                Ok(registered) => *self = registered,
                 Err(fault) if fault.is_limitation() => *self = Self::Unsupported,
                 Err(_) => {}
             }
         }
-        let Self::Registered(set) = *self else { return Vec::new() };
+        let Self::Registered(set, _) = *self else { return Vec::new() };
         let next = || {
             // SAFETY: the struct holds only numbers and a raw pointer, for which zero is valid.
             let mut event: sys::nvmlEventData_t = unsafe { zeroed() };
@@ -52,11 +52,20 @@ impl Events {
             };
             calls.nvml("nvmlEventSetWait", wait).ok()?
         };
-        let events = std::iter::from_fn(next).take(EVENTS_PER_LOOK);
+        let all: Vec<_> = std::iter::from_fn(next).take(EVENTS_PER_LOOK).collect();
         let mut events: Vec<_> =
-            events.filter_map(|event| Some((event.device, meaning(&event)?))).collect();
+            all.iter().filter_map(|event| Some((event.device, meaning(event)?))).collect();
         events.dedup();
+        let xids: Vec<_> = all.iter().filter(|event| event.eventType == XID).collect();
+        events.extend(xids.chunk_by(|a, b| a.device == b.device).map(|run| {
+            let last = run[run.len() - 1];
+            (last.device, HardwareEvent::Xids { count: run.len() as u64, last: last.eventData })
+        }));
         events
+    }
+
+    pub fn hears_xids(&self) -> bool {
+        matches!(self, Self::Registered(_, types) if types & XID != 0)
     }
 }
 
@@ -69,7 +78,7 @@ fn meaning(event: &sys::nvmlEventData_t) -> Option<HardwareEvent> {
     }
 }
 
-fn register(card: &Device, calls: &mut Calls) -> Probe<sys::nvmlEventSet_t> {
+fn register(card: &Device, calls: &mut Calls) -> Probe<Events> {
     // One type that the card lacks would fail the whole registration. Xids are the oldest type.
     let mut supported = 0;
     // SAFETY: the handle is live, and `supported` outlives the call.
@@ -90,5 +99,5 @@ fn register(card: &Device, calls: &mut Calls) -> Probe<sys::nvmlEventSet_t> {
         // SAFETY: the set is live, and is not used again.
         let _ = calls.nvml("nvmlEventSetFree", || unsafe { raw!(card, nvmlEventSetFree(set)) });
     }
-    registered.map(|()| set)
+    registered.map(|()| Events::Registered(set, types))
 }

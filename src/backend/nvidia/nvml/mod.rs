@@ -4,10 +4,12 @@ mod activity;
 mod call;
 mod device;
 mod events;
+mod fullness;
 mod gpm;
 mod health;
 mod memory;
 mod processes;
+mod sensors;
 mod weights;
 
 use crate::backend::{Cadence, Calls, Driver, c_text, device_id};
@@ -37,6 +39,7 @@ struct Card {
     readers: BTreeMap<DeviceId, Reader>,
     events: events::Events,
     health: health::HealthReader,
+    sensors: sensors::SensorReader,
     has_counter: bool,
     periodic_due: Cadence,
     energy_due: Cadence,
@@ -117,6 +120,7 @@ impl Driver for NvmlDriver {
             readers: BTreeMap::new(),
             events: events::Events::default(),
             health: health::HealthReader::new(&self.version),
+            sensors: sensors::SensorReader::default(),
             has_counter: false,
             periodic_due: Cadence::default(),
             energy_due: Cadence::default(),
@@ -172,8 +176,8 @@ impl Card {
         if periodic || self.mig.is_none() {
             self.check_mig_mode(calls);
         }
-        let weights_period = slow.weights.map(|period| period.min(interval));
-        let devices = self.read_devices(layout, weights_period, calls)?;
+        let weights = slow.weights.map(|period| period.min(interval));
+        let devices = self.read_devices(layout, SlowCalls { weights, ..slow }, calls)?;
         let at = calls.now();
         // Energy is also read when processes come or go, so that it goes to those who drew it.
         // Without a counter it is summed from the power, which is then read at every poll.
@@ -184,8 +188,19 @@ impl Card {
             self.has_counter = power.millijoules.is_some();
             power
         });
+        let hears_xids = self.events.hears_xids();
+        let sensors =
+            slow.sensors.then(|| self.sensors.read(&self.handle, hears_xids, calls)).flatten();
         let health = self.health.read(&self.handle, polling::HEALTH.min(3 * interval), calls);
-        Ok(CardReading { at, devices, power, health, processes_changed, calls: Vec::new() })
+        Ok(CardReading {
+            at,
+            devices,
+            power,
+            health,
+            sensors,
+            processes_changed,
+            calls: Vec::new(),
+        })
     }
 
     fn check_mig_mode(&mut self, calls: &mut Calls) {
@@ -199,7 +214,7 @@ impl Card {
     fn read_devices(
         &mut self,
         layout: processes::Layout,
-        weights_period: Option<Duration>,
+        slow: SlowCalls,
         calls: &mut Calls,
     ) -> Probe<Vec<DeviceReading>> {
         let targets = self.targets(calls)?;
@@ -211,7 +226,7 @@ impl Card {
                 false => (handles.iter().collect(), Meter::Instance(&self.handle, instance)),
             };
             let reader = self.readers.entry(ids[0].clone()).or_default();
-            devices.push(reader.read(ids, &handles, meter, layout, weights_period, calls));
+            devices.push(reader.read(ids, &handles, meter, layout, slow, calls));
         }
         card_fault(&devices).map_or(Ok(devices), Err)
     }

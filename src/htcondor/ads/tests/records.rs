@@ -18,8 +18,7 @@ fn idle_job(measured_until: f64) -> JobReport {
 }
 
 fn figures(record: Record) -> [String; 5] {
-    assert_eq!(record.attributes().map(|(name, _)| name), NAMES);
-    record.attributes().map(|(_, value)| value)
+    NAMES.map(|name| record.attributes().into_iter().find(|it| it.0 == name).unwrap().1)
 }
 
 fn by_file(job: &JobReport) -> [String; 5] {

@@ -59,6 +59,11 @@ impl Tracer {
         self.proven
     }
 
+    /// Whether `/proc` hides other users' processes from us.
+    pub fn is_blind(&self) -> bool {
+        self.proc.stat(1).is_none()
+    }
+
     pub fn is_running(&mut self, job: JobKey) -> bool {
         let started = || self.proc.stat(job.starter).map(|starter| starter.started);
         *self.starters.entry(job.starter).or_insert_with(started) == Some(job.started)
@@ -157,7 +162,16 @@ impl Tracer {
         }
     }
 
+    pub fn all_starters(&self) -> Vec<Starter> {
+        self.running(|starter, _| starter)
+    }
+
     fn running_jobs(&self) -> Vec<Marks> {
+        self.running(|job, children| Marks::of(&self.proc, job, children))
+    }
+
+    /// What `describe` makes of each running job's starter and its children.
+    fn running<T>(&self, describe: impl Fn(Starter, &[Stat]) -> T) -> Vec<T> {
         let all = std::cell::OnceCell::new();
         let children = |pid: u32| {
             self.proc.children(pid).unwrap_or_else(|| {
@@ -165,13 +179,13 @@ impl Tracer {
                 all.iter().filter(|process| process.parent == pid).cloned().collect()
             })
         };
-        let mut marks = Vec::new();
+        let mut jobs = Vec::new();
         for startd in self.startds() {
             for child in children(startd.pid) {
                 let job = starter_of(&self.proc, &child, &startd);
-                marks.extend(job.map(|job| Marks::of(&self.proc, job, &children(child.pid))));
+                jobs.extend(job.map(|job| describe(job, &children(child.pid))));
             }
         }
-        marks
+        jobs
     }
 }

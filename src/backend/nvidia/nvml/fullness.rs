@@ -1,0 +1,64 @@
+//! How full a whole GPU is: from GPM, or else its bandwidth alone from the memory controller.
+
+use super::activity::samples;
+use super::call::until_it_fits;
+use super::gpm::GpmReader;
+use crate::backend::{Cadence, Calls};
+use crate::model::{BootTime, Fullness};
+use nvml_wrapper::Device;
+use nvml_wrapper_sys::bindings::nvmlSamplingType_enum_NVML_MEMORY_UTILIZATION_SAMPLES as MEMORY;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct FullnessReader {
+    due: Cadence,
+    gpm: GpmReader,
+    lacks_gpm: bool,
+    /// When the memory controller was last read, and the newest timestamp in its ring.
+    controller_read_at: Option<BootTime>,
+    newest: u64,
+    /// A rate covers a second at most, so without a ring it is read at every poll.
+    lacks_ring: bool,
+}
+
+impl FullnessReader {
+    /// The means since the last time, once in `period`.
+    pub fn read(
+        &mut self,
+        card: &Device<'static>,
+        period: Duration,
+        calls: &mut Calls,
+    ) -> Option<Fullness> {
+        if !self.due.due(calls.now(), period) && !self.lacks_ring {
+            return None;
+        }
+        if !self.lacks_gpm {
+            match self.gpm.sample(card, None, calls) {
+                Ok(covers) => {
+                    (self.controller_read_at, self.lacks_ring) = (None, false);
+                    return self.gpm.fullness(covers?, calls);
+                }
+                Err(fault) => self.lacks_gpm = fault.is_limitation(),
+            }
+        }
+        let (bandwidth, now) = (self.controller_percent(card, calls), calls.now());
+        let covers = now.since(self.controller_read_at.replace(now)?);
+        Some(Fullness { compute: None, bandwidth, covers })
+    }
+
+    /// The part of the time in which memory was being read or written.
+    fn controller_percent(&mut self, card: &Device, calls: &mut Calls) -> Option<f64> {
+        let fetch = || until_it_fits(&mut 128, |count| samples(card, MEMORY, count, true));
+        let ring = calls.nvml("nvmlDeviceGetSamples", fetch);
+        self.lacks_ring = ring.is_err();
+        let ring = ring.unwrap_or_default();
+        let new = ring.iter().filter(|&&(stamp, percent)| stamp > self.newest && percent <= 100);
+        let (count, sum) = new.fold((0, 0), |(count, sum), sample| (count + 1, sum + sample.1));
+        self.newest = ring.iter().map(|sample| sample.0).max().unwrap_or(self.newest);
+        if count > 0 {
+            return Some(f64::from(sum) / f64::from(count));
+        }
+        let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || card.utilization_rates());
+        rate.ok().map(|rate| rate.memory.into())
+    }
+}

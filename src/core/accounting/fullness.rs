@@ -1,0 +1,63 @@
+//! How full a device was: its compute and its bandwidth.
+//!
+//! Drivers do not split these by process, so a job gets them only for time in which it was alone.
+
+use super::busy::fraction;
+use super::span::Span;
+use crate::model::{BootTime, Fullness, as_seconds};
+use crate::tuning::samples::MOST_RATE_PERCENT;
+use crate::tuning::sharing::LEAST_ALONE;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The sum of some readings.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub compute: Span,
+    pub bandwidth: Span,
+}
+
+impl Totals {
+    pub fn add(&mut self, reading: Fullness) {
+        let figures =
+            [(&mut self.compute, reading.compute), (&mut self.bandwidth, reading.bandwidth)];
+        for (total, percent) in figures {
+            if let Some(part) = percent.and_then(|percent| fraction(percent, MOST_RATE_PERCENT)) {
+                *total += Span { known: reading.covers, busy: reading.covers.mul_f64(part) };
+            }
+        }
+    }
+}
+
+/// One job's part of a device's readings.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OwnFullness {
+    totals: Totals,
+    /// The job's busy time during those readings, and in all as of the device's last one.
+    #[serde(with = "as_seconds")]
+    work: Duration,
+    #[serde(with = "as_seconds")]
+    work_before: Duration,
+    /// When the device last did work that may or may not be the job's.
+    pub doubted_at: BootTime,
+}
+
+impl OwnFullness {
+    /// Takes a reading, of a job that has been alone since `alone_from` and has done `work` in all.
+    pub fn read(&mut self, at: BootTime, reading: Fullness, alone_from: BootTime, work: Duration) {
+        let new_work = work.saturating_sub(std::mem::replace(&mut self.work_before, work));
+        if at - reading.covers >= alone_from.max(self.doubted_at) {
+            self.totals.add(reading);
+            self.work += new_work;
+        }
+    }
+
+    /// The mean compute and bandwidth, where they stand for enough of a run with this `total`.
+    pub fn means(&self, total: Span) -> [Option<f64>; 2] {
+        let has_its_work = self.work >= total.busy.mul_f64(LEAST_ALONE);
+        [self.totals.compute, self.totals.bandwidth].map(|span| {
+            let has_its_time = span.known >= total.known.mul_f64(LEAST_ALONE);
+            span.fraction().filter(|_| has_its_work && has_its_time)
+        })
+    }
+}
