@@ -3,7 +3,7 @@
 use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const AFTER_HELP: &str = "\
 Options take one dash or two. A TIME is like 500ms, 10s or 5min, or bare seconds.
@@ -12,7 +12,8 @@ Exit status:
   0  success, or stopped by SIGTERM, SIGINT or a closed stdout
   1  an error of the program's own, such as output that cannot be written
   2  a usage error
-  3  -once: no GPU could be measured; -diagnose: a check failed
+  3  -once: no GPU could be measured; -diagnose: a check failed;
+     -report: no such job, or HTCondor's records cannot be read
   4  -once: a GPU is faulty and the rest were measured; -diagnose: warnings only";
 
 /// Report GPU usage, memory, energy and health to HTCondor, per device and per job
@@ -31,11 +32,23 @@ pub struct Cli {
     #[arg(long, conflicts_with_all = ["once", "table", "prometheus"])]
     pub diagnose: bool,
 
+    /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs
+    #[arg(long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
+    pub report: bool,
+
+    /// With -report: a job such as 123.0, a cluster or a user [default: all users]
+    #[arg(value_name = "JOB|USER", value_parser = subject)]
+    pub subject: Option<Subject>,
+
+    /// With -report: how far back to count, as a TIME or a date in UTC [default: 1week]
+    #[arg(long, value_name = "TIME", requires = "report", value_parser = since, allow_hyphen_values = true)]
+    pub since: Option<Since>,
+
     /// Print one JSON object per report
     #[arg(long)]
     pub json: bool,
 
-    /// Print a table, redrawn in place on a terminal
+    /// Print a table, redrawn in place on a terminal, where q quits
     #[arg(long, conflicts_with = "json")]
     pub table: bool,
 
@@ -129,6 +142,58 @@ pub enum BackendChoice {
     Cuda,
 }
 
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Job(u64, u64),
+    Cluster(u64),
+    User(String),
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Job(cluster, process) => write!(f, "{cluster}.{process}"),
+            Self::Cluster(cluster) => write!(f, "{cluster}"),
+            Self::User(name) => f.write_str(name),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Since {
+    Ago(Duration),
+    /// As the time since 1970.
+    Date(Duration),
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    // HTCondor's ids have 31 bits.
+    let number = |text: &str| text.parse::<i32>().ok().and_then(|number| number.try_into().ok());
+    let id = match text.split_once('.') {
+        Some((cluster, process)) => {
+            number(cluster).zip(number(process)).map(|(c, p)| Subject::Job(c, p))
+        }
+        None => number(text).map(Subject::Cluster),
+    };
+    // A name goes into a ClassAd string, for which HTCondor has two rules of escaping.
+    let is_name = text.chars().any(|c| !c.is_ascii_digit() && c != '.')
+        && !text.chars().any(|c| c.is_control() || c == '"' || c == '\\');
+    id.or(is_name.then(|| Subject::User(text.to_owned())))
+        .ok_or("expected a job such as 123.0, a cluster such as 123, or a user's name")
+}
+
+fn since(text: &str) -> Result<Since, &'static str> {
+    let date = ["", ":00", " 00:00:00"]
+        .iter()
+        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
+    let date = date
+        .filter(|date| *date <= SystemTime::now())
+        .and_then(|date| date.duration_since(UNIX_EPOCH).ok());
+    date.map(Since::Date).or(time("1s", "10years")(text).ok().map(Since::Ago)).ok_or(
+        "expected a time such as 12h or 30days, up to 10years, or a past date such as 2026-01-31",
+    )
+}
+
 /// A parser for a time from `least` to `most`.
 pub fn time(
     least: &'static str,
@@ -149,11 +214,15 @@ pub fn time(
 /// `arguments` begin with the program's name. Asking for help gives an error that holds it.
 pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let cli = Cli::try_parse_from(with_two_dashes(arguments))?;
-    if cli.retry_min > cli.retry_max {
-        let message = "--retry-min is longer than --retry-max";
-        return Err(Cli::command().error(ErrorKind::ValueValidation, message));
-    }
-    Ok(cli)
+    let message = match &cli.subject {
+        _ if cli.retry_min > cli.retry_max => "--retry-min is longer than --retry-max".to_owned(),
+        Some(subject) if !cli.report => format!("unexpected argument '{subject}' without --report"),
+        Some(Subject::Job(..)) if cli.since.is_some() => {
+            "--since does not apply to one job, whose runs are all shown".to_owned()
+        }
+        _ => return Ok(cli),
+    };
+    Err(Cli::command().error(ErrorKind::ValueValidation, message))
 }
 
 /// What is wrong, in one line.

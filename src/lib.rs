@@ -12,6 +12,7 @@ mod htcondor;
 mod model;
 mod os;
 mod render;
+mod report;
 mod tuning;
 mod worker;
 

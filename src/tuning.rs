@@ -402,6 +402,32 @@ pub mod restart {
     pub const WAIT_FOR_SUCCESSOR: Duration = seconds(2);
 }
 
+/// `-report`, and when its figures warrant advice.
+pub mod report {
+    use super::*;
+
+    /// The default of `-since`.
+    pub const PERIOD: Duration = seconds(7 * 86_400);
+    pub const WORST_JOBS: usize = 10;
+    /// A record lacks a job's last second or so, which is too much of a shorter run to advise on.
+    pub const SHORTEST_RUN: Duration = seconds(10);
+    /// A GPU with a lower average has done no work. Making a context alone can come near this.
+    pub const NO_WORK: f64 = 0.005;
+    /// A part of the timeline is idle below this, and a wait is long from this part of the run.
+    pub const IDLE_PART: f64 = 0.015;
+    pub const LONG_WAIT: f64 = 0.25;
+    /// Usage is low below this part of what the job holds.
+    pub const LOW_USAGE: f64 = 0.3;
+    /// Kernels are small if they fill less than this part of the GPU.
+    pub const SMALL_KERNELS: f64 = 0.1;
+    /// An allocation that fails is never counted, so memory need not be quite full to run out.
+    pub const NEARLY_FULL: f64 = 0.9;
+    /// A request for memory should be the peak times this, since a short spike can go unseen.
+    pub const MEMORY_MARGIN: f64 = 1.15;
+    /// It is worth lowering if this part of it would do.
+    pub const FAR_BELOW: f64 = 0.7;
+}
+
 // Constants that must stay below others.
 const _: () = {
     const fn below(shorter: Duration, longer: Duration) -> bool {

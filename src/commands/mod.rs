@@ -6,6 +6,7 @@ mod log;
 mod mode;
 mod once;
 mod output;
+mod report;
 mod runtime;
 mod screen;
 mod state;
@@ -44,7 +45,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     let is_read_by_startd =
         startd.as_ref().is_some_and(|s| s.is_our_parent() && daemon == Some(s.pid));
     if is_read_by_startd && !mode.writes_classads() {
-        let text = "the startd reads only ClassAds: remove -json, -table and -diagnose\n";
+        let text = "the startd reads only ClassAds: remove -json, -table, -report and -diagnose\n";
         refuse(&clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text), true);
     }
     match mode {
@@ -52,6 +53,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
             stream::run(&cli, format, startd, arguments.get(1..).unwrap_or_default())
         }
         Mode::Once(format) => once::run(&cli, format),
+        Mode::Report => report::run(&cli),
         Mode::Diagnose { json } => diagnose::run(&cli, json),
     }
 }

@@ -19,6 +19,7 @@ pub enum Mode {
     Stream(Format),
     Once(Format),
     Diagnose { json: bool },
+    Report,
 }
 
 impl Mode {
@@ -29,6 +30,7 @@ impl Mode {
             _ => Format::ClassAds,
         };
         match (cli.diagnose, cli.once) {
+            _ if cli.report => Mode::Report,
             (true, _) => Mode::Diagnose { json: cli.json },
             (_, true) => Mode::Once(format),
             _ => Mode::Stream(format),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// The arguments that have `condor_config_val` print what `Config::parse` reads.
-pub const DUMP: [&str; 8] = [
+pub const DUMP: [&str; 9] = [
     "-subsystem",
     "STARTD",
     "-dump",
@@ -17,6 +17,7 @@ pub const DUMP: [&str; 8] = [
     "^UPDATE_INTERVAL$",
     "^CONDOR_VERSION$",
     "^STARTD_ADDRESS_FILE$",
+    "^MACHINE_RESOURCE_GPUs$",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -45,12 +46,19 @@ pub struct Config {
     /// The longest that an ad which asks for an update takes to reach its job.
     pub ad_delay: Duration,
     pub address_file: Option<PathBuf>,
+    /// The node's GPUs, if they are listed by hand.
+    pub listed_gpus: String,
 }
 
 /// What is safe to assume while the configuration cannot be read.
 impl Default for Config {
     fn default() -> Self {
-        Self { execute: BTreeSet::new(), ad_delay: DEFAULT_UPDATE_INTERVAL, address_file: None }
+        Self {
+            execute: BTreeSet::new(),
+            ad_delay: DEFAULT_UPDATE_INTERVAL,
+            address_file: None,
+            listed_gpus: String::new(),
+        }
     }
 }
 
@@ -73,6 +81,7 @@ impl Config {
                 .collect(),
             ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
             address_file: value("STARTD_ADDRESS_FILE").map(PathBuf::from),
+            listed_gpus: value("MACHINE_RESOURCE_GPUs").unwrap_or_default().to_owned(),
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod ads;
 pub mod config;
 pub mod delivery;
+pub mod history;
 mod job_file;
 pub mod jobs;
 mod rate_limit;

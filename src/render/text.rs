@@ -47,3 +47,30 @@ pub fn abbreviate(id: &str) -> String {
     let ending = id.find('/').map_or("", |slash| &id[slash..]);
     format!("{:.12}{ending}", id.replace("MIG-GPU-", "MIG-"))
 }
+
+/// Such as `2026-12-25 07:50`, in UTC.
+pub fn date(time: UnixTime) -> String {
+    format!("{:.16}", timestamp(time).replace('T', " "))
+}
+
+/// In its two largest units, such as `3h 05m`.
+pub fn length_of_time(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        s @ ..60 => format!("{s}s"),
+        s @ ..3600 => format!("{}m {:02}s", s / 60, s % 60),
+        s @ ..86_400 => format!("{}h {:02}m", s / 3600, s / 60 % 60),
+        s => format!("{}d {:02}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+/// With as many decimals as a small amount needs in order not to look like none.
+pub fn amount(value: Option<f64>) -> String {
+    or_dash(value.map(|value| match value {
+        0.0 => "0".to_owned(),
+        ..0.00005 => "<0.0001".to_owned(),
+        ..0.1 => format!("{value:.4}"),
+        ..10.0 => format!("{value:.2}"),
+        ..1000.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }))
+}

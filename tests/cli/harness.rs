@@ -422,7 +422,7 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn spawn(mut command: Command) -> Self {
-        let other = ["json", "table", "diagnose", "help", "version"];
+        let other = ["json", "table", "diagnose", "report", "help", "version"];
         let is_other = |word: &str| other.contains(&word.trim_start_matches('-'));
         let classads = !command.get_args().any(|word| is_other(&word.to_string_lossy()));
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));

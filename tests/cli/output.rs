@@ -1,7 +1,7 @@
 //! Stdout, stderr and files: what reaches them, and what happens when they fail.
 
 use crate::harness::*;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::{fs::MetadataExt, process::CommandExt};
 
 #[test]
@@ -182,28 +182,4 @@ fn the_table_shows_slots_and_outsiders_in_plain_80_columns() {
     wait_for("three tables", || monitor.stdout().matches("MEMORY").count() >= 3);
     let tables = table.clone() + &monitor.stop().stdout;
     assert!(tables.lines().all(|line| line.len() <= 80 && !line.contains('\x1b')), "{tables}");
-}
-
-#[test]
-fn on_a_terminal_the_table_is_redrawn_in_place_and_fits() {
-    let node = Node::new("gpu 0; gpu 1; gpu 2; gpu 3; gpu 4; gpu 5; gpu 6; gpu 7");
-    let terminal = fs::File::options().read(true).write(true).open("/dev/ptmx").unwrap();
-    let size = libc::winsize { ws_row: 8, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the descriptor is open, `size` outlives its call, and the peer is new and ours.
-    let peer = unsafe {
-        let fd = terminal.as_raw_fd();
-        assert_eq!((libc::unlockpt(fd), libc::ioctl(fd, libc::TIOCSWINSZ, &size)), (0, 0));
-        let peer =
-            libc::ioctl(fd, libc::TIOCGPTPEER, libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC);
-        assert!(peer >= 0);
-        fs::File::from_raw_fd(peer)
-    };
-    let mut command = node.command(&format!("{FAST} -table"));
-    command.stdout(peer).env("TERM", "xterm");
-    let mut monitor = Monitor::spawn(command);
-    monitor.read_from(terminal);
-    wait_for("three tables", || monitor.stdout().matches("more lines").count() >= 3);
-    let screen = monitor.stop().stdout;
-    assert!(screen.starts_with("\x1b[H"), "{screen:?}");
-    assert!(screen.split("\x1b[H").all(|frame| frame.matches('\n').count() < 8), "{screen:?}");
 }

@@ -1,6 +1,6 @@
 //! Jobs whose true figures are known, and what HTCondor recorded for them.
 
-use crate::pool::{Ad, Builder, Job, PATIENCE, Pool};
+use crate::pool::{Ad, Builder, Job, PATIENCE, Pool, User};
 
 pub const USAGE_TOLERANCE: f64 = 0.03;
 
@@ -159,4 +159,26 @@ pub fn logged_tags(pool: &Pool, words: &str) -> Vec<String> {
 #[track_caller]
 pub fn wait_for_slot(pool: &Pool, slot: &str, expression: &str) {
     pool.wait_until(expression, PATIENCE, || pool.slot(slot).get(expression) == "true");
+}
+
+/// What `-report` prints, as a user on the access point.
+#[track_caller]
+pub fn report(pool: &Pool, arguments: &str) -> String {
+    let text = pool.sh(User::Submitter, &format!("condor_gpu_monitor -report {arguments}"));
+    let fits =
+        |line: &str| line.len() <= 80 && line.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    assert!(arguments.contains("-json") || text.lines().all(fits), "{text}");
+    text
+}
+
+#[track_caller]
+pub fn report_json(pool: &Pool, arguments: &str) -> serde_json::Value {
+    serde_json::from_str(&report(pool, &format!("-json {arguments}"))).unwrap()
+}
+
+/// Checks for these words in a row, however they are spaced or wrapped.
+#[track_caller]
+pub fn assert_says(text: &str, words: &str) {
+    let all = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(all.contains(words), "no {words:?} in:\n{text}");
 }

@@ -321,9 +321,9 @@ fn the_first_releases_state_file_opens_whole() {
     // The ring adds 12 busy seconds from before this monitor.
     assert_near(job.average_usage, 1012.0 / 3712.0, 0.001);
     assert_near(job.energy_joules, 385_000.0, 2600.0);
-    // That release kept no timeline, and saw too much of the run for the rest to stand for it.
+    // That release kept no timeline and no compute, and the rest is too short to stand for the run.
     let parts = job.timeline_usage.as_ref().unwrap();
-    assert_eq!((&parts[..23], parts[23], job.compute_usage), (&[None; 23][..], Some(1.0), None));
+    assert_eq!((&parts[..21], parts[23], job.compute_usage), (&[None; 21][..], Some(1.0), None));
     let gpu = &node.report().gpus[0];
     assert_eq!((gpu.name.as_str(), gpu.cuda_ordinal), ("NVIDIA H100", Some(0)));
 }

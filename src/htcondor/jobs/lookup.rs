@@ -26,6 +26,7 @@ enum Question {
 pub struct Lookup {
     pub startd_address: String,
     tools_folder: Option<PathBuf>,
+    listed_gpus: String,
     running: Option<(Question, Tool)>,
     /// When each question may next be asked.
     config_at: BootTime,
@@ -43,6 +44,7 @@ impl Lookup {
         Self {
             startd_address,
             tools_folder,
+            listed_gpus: String::new(),
             running: None,
             config_at: BootTime::BOOT,
             slots_at: BootTime::BOOT,
@@ -141,11 +143,16 @@ impl Lookup {
             Question::Config => {
                 self.config_at = if outcome.is_ok() { BootTime::NEVER } else { now + RETRY };
                 self.config_fault = outcome.as_ref().err().cloned();
-                Some(Answer::Config(Config::parse(&outcome.ok()?)))
+                let config = Config::parse(&outcome.ok()?);
+                self.listed_gpus.clone_from(&config.listed_gpus);
+                Some(Answer::Config(config))
             }
             Question::Slots { asked_at } => {
                 let slots = outcome.and_then(|text| {
-                    let slots: Vec<SlotAd> = text.split("\n\n").filter_map(SlotAd::parse).collect();
+                    let slots: Vec<SlotAd> = text
+                        .split("\n\n")
+                        .filter_map(|ad| SlotAd::parse(ad, &self.listed_gpus))
+                        .collect();
                     if slots.is_empty() {
                         Err("condor_status shows no slot".to_owned())
                     } else {

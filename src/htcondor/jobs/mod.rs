@@ -242,8 +242,8 @@ impl Finder {
                 };
             }
             if let (Stage::Undescribed { .. }, Folder::Ours(folder)) = (job.stage, &job.folder)
-                && let Some(ad) =
-                    job_file::read_slot_ad(folder).ok().as_deref().and_then(SlotAd::parse)
+                && let Ok(text) = job_file::read_slot_ad(folder)
+                && let Some(ad) = SlotAd::parse(&text, &self.config.listed_gpus)
                 && ad.job.start.is_some()
             {
                 // A hidden starter may be that of another startd on this host.

@@ -2,10 +2,10 @@
 
 use crate::htcondor::{assignments, items};
 use crate::model::{JobInfo, UnixTime, one_line};
+use std::collections::BTreeSet;
 
 /// The attributes that `SlotAd::parse` reads.
-pub const ATTRIBUTES: &str =
-    "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,DetectedGPUs,StarterPid,SlotType";
+pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotAd {
@@ -18,8 +18,9 @@ pub struct SlotAd {
 }
 
 impl SlotAd {
-    /// `None` unless the text is the ad of a slot with a plain name.
-    pub fn parse(text: &str) -> Option<Self> {
+    /// `None` unless the text is the ad of a slot with a plain name. `listed_gpus` are those of
+    /// the configuration, which the ad only counts.
+    pub fn parse(text: &str, listed_gpus: &str) -> Option<Self> {
         let attributes: Vec<(&str, &str)> = assignments(text).collect();
         let value = |wanted: &str| {
             let found = attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
@@ -29,11 +30,15 @@ impl SlotAd {
         let number = |name| value(name)?.parse::<f64>().ok().filter(|number| number.is_finite());
         let slot = string("Name")?.split('@').next().filter(|slot| JobInfo::is_slot_name(slot))?;
         let gpus: Vec<String> = items(string("AssignedGPUs").unwrap_or("")).map(one_line).collect();
-        // The node's list has a GPU once for each share of it.
-        let detected = string("DetectedGPUs").unwrap_or("");
-        let share = |gpu: &String| {
-            let shares = items(detected).filter(|id| id == gpu).count();
-            (shares > 0).then(|| 1.0 / shares as f64)
+        // The node's list has a GPU once for each share of it, but some versions offer it only once.
+        let detected = string("DetectedGPUs").unwrap_or(listed_gpus);
+        let is_online = |id: &&str| !items(string("OfflineGPUs").unwrap_or("")).any(|it| it == *id);
+        let online: BTreeSet<&str> = items(detected).filter(is_online).collect();
+        let is_divided = number("TotalGPUs") > Some(online.len() as f64);
+        let share = |gpu: &String| match items(detected).filter(|id| id == gpu).count() {
+            0 => None,
+            shares if is_divided => Some(1.0 / shares as f64),
+            _ => Some(1.0),
         };
         Some(Self {
             job: JobInfo {
@@ -74,7 +79,9 @@ mod tests {
              DetectedGPUs = \"GPU-a0c0de00, CUDA1, GPU-a0c0de00, GPU-a0c0de00, GPU-a0c0de00\"\n\
              JobId = \"12.3\"\nJobStart = 1798226091\n\
              MyAddress = \"<10.0.0.1:9618?addrs=10.0.0.1-9618&noUDP&sock=startd_40_03e0>\"\n\
-             Name = \"slot1_4@second@node\"\nRemoteUser = \"a\x1bb@pool\"\nStarterPid = 88\n",
+             Name = \"slot1_4@second@node\"\nRemoteUser = \"a\x1bb@pool\"\nStarterPid = 88\n\
+             TotalGPUs = 5\n",
+            "",
         )
         .unwrap();
         let job = JobInfo {
@@ -93,7 +100,7 @@ mod tests {
 
     #[test]
     fn our_own_figures_and_odd_names_are_no_slot() {
-        assert_eq!(SlotAd::parse("# condor_gpu_monitor\nGPUsUsage = 0.5\n"), None);
-        assert_eq!(SlotAd::parse("Name = \"a\\\" || true@node\"\n"), None);
+        assert_eq!(SlotAd::parse("# condor_gpu_monitor\nGPUsUsage = 0.5\n", ""), None);
+        assert_eq!(SlotAd::parse("Name = \"a\\\" || true@node\"\n", ""), None);
     }
 }

@@ -1,0 +1,53 @@
+//! `-report`: what HTCondor has recorded of one job, or of many. It needs no GPU and no driver.
+
+use super::Exit;
+use super::log::complain;
+use crate::cli::{Cli, Since, Subject};
+use crate::htcondor::history::{self, Scope};
+use crate::model::{Clock, UnixTime};
+use crate::os;
+use crate::render::{self, json};
+use crate::report::summary::Tally;
+use crate::tuning::report::PERIOD;
+use anyhow::Result;
+
+pub fn run(cli: &Cli) -> Result<Exit> {
+    let mut clock = Clock::default();
+    os::read_clock(&mut clock);
+    match text(cli, clock.unix()) {
+        Ok(text) => os::stdout::print(&text).map(|()| Exit::Success),
+        Err(error) => {
+            complain(&format!("{error:#}"));
+            Ok(Exit::Failed)
+        }
+    }
+}
+
+fn text(cli: &Cli, now: UnixTime) -> Result<String> {
+    let now = UnixTime::from_seconds(now.seconds().floor());
+    let scope = match cli.subject.clone() {
+        Some(Subject::Job(cluster, process)) => {
+            let job = history::job((cluster, process), now)?;
+            return Ok(if cli.json {
+                json::line(&job)
+            } else {
+                render::job::lines(&job).join("\n") + "\n"
+            });
+        }
+        Some(Subject::Cluster(cluster)) => Scope::Cluster(cluster),
+        Some(Subject::User(name)) => Scope::User(name),
+        None => Scope::Everybody,
+    };
+    let since = UnixTime::from_seconds(match cli.since.unwrap_or(Since::Ago(PERIOD)) {
+        Since::Ago(time) => now.seconds() - time.as_secs_f64(),
+        Since::Date(since_1970) => since_1970.as_secs_f64(),
+    });
+    let mut tally = Tally::new(since);
+    let notes = history::each_run(&scope, since, now, |run, is_last| tally.add(run, is_last))?;
+    let summary = tally.finish(now, notes);
+    Ok(if cli.json {
+        json::line(&summary)
+    } else {
+        render::summary::lines(&summary).join("\n") + "\n"
+    })
+}

@@ -1,0 +1,309 @@
+//! What a job's owner might do differently. It rests only on figures that are the job's own.
+
+use super::run::{Ending, Figures, Run};
+use crate::model::Usages;
+use crate::render::text::{length_of_time, percent};
+use crate::tuning::report::*;
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct Advice {
+    /// For scripts.
+    pub kind: &'static str,
+    pub text: String,
+}
+
+fn advice(kind: &'static str, text: String) -> Option<Advice> {
+    Some(Advice { kind, text })
+}
+
+/// It is about the last of `runs`, and never goes against what an earlier one needed.
+pub fn for_job(runs: &[Run]) -> Vec<Advice> {
+    let Some((run, figures)) = runs.last().and_then(|run| Some((run, run.own_figures()?))) else {
+        return Vec::new();
+    };
+    let mut all = Vec::from_iter(memory_when_it_failed(run, figures));
+    // A run that broke off may not have got to its work.
+    let is_telling = matches!(run.ending, Ending::Running | Ending::Exited { exit_code: 0 });
+    if !is_telling || run.seconds < SHORTEST_RUN.as_secs_f64() {
+        return all;
+    }
+    let has_worked = |figures: &Figures| figures.average_usage >= Some(NO_WORK);
+    if !has_worked(figures) && working_parts(&figures.timeline_usage).is_none() {
+        // The last run of a job that resumes from a checkpoint may have had nothing left to do.
+        let ever_worked = runs.iter().any(|run| has_worked(&run.figures));
+        all.extend(no_work(run, figures).filter(|_| !ever_worked || run.ending == Ending::Running));
+        return all;
+    }
+    let timing = waiting(run, figures).or_else(|| low_usage(run, figures));
+    let rest =
+        [idle_gpus(run, runs), timing, small_kernels(run, figures), memory_request(run, runs)];
+    all.extend(rest.into_iter().flatten());
+    all
+}
+
+fn no_work(run: &Run, figures: &Figures) -> Option<Advice> {
+    let text = match (run.ending, figures.memory_mib?) {
+        (Ending::Running, 0) => "It has not opened a GPU so far. Check that the program finds one.",
+        (_, 0) => {
+            "It never opened a GPU. Check that the program finds one, or set request_gpus = 0."
+        }
+        _ => {
+            "It opened a GPU, but computed next to nothing on it. Unless it only encodes or decodes \
+            video, check that its work goes to the GPU."
+        }
+    };
+    advice("no-work", text.to_owned())
+}
+
+fn idle_gpus(run: &Run, runs: &[Run]) -> Option<Advice> {
+    let working = |run: &Run| {
+        let usages = run.figures.per_device_usage.as_ref()?;
+        let works = |usage: &Option<f64>| usage.map(|usage| usize::from(usage >= NO_WORK));
+        usages.iter().map(works).sum::<Option<usize>>()
+    };
+    let (most, held) =
+        (runs.iter().filter_map(working).fold(working(run)?, usize::max), run.devices());
+    (1..held).contains(&most).then_some(())?;
+    let text = match run.ending {
+        Ending::Running => {
+            format!("So far only {most} of its {held} GPUs worked. If that stays so, ask")
+        }
+        _ => format!("Only {most} of its {held} GPUs worked. Ask"),
+    };
+    let text = format!("{text} for {most}, not {held}: request_gpus = {most}");
+    advice("fewer-gpus", text)
+}
+
+/// The first and the last part of the run that have work, or may have.
+fn working_parts(timeline: &Option<Usages>) -> Option<(usize, usize)> {
+    let parts = timeline.as_ref()?;
+    let may_work = |usage: &Option<f64>| usage.is_none_or(|usage| usage >= IDLE_PART);
+    Some((parts.iter().position(may_work)?, parts.iter().rposition(may_work)?))
+}
+
+fn waiting(run: &Run, figures: &Figures) -> Option<Advice> {
+    let (first, last) = working_parts(&figures.timeline_usage)?;
+    let count = figures.timeline_usage.as_ref()?.len();
+    let (before, after) = (first as f64 / count as f64, (count - 1 - last) as f64 / count as f64);
+    let time = |part: f64| {
+        let length = length_of_time(part * run.seconds);
+        match (part - 0.5).abs() < 0.05 {
+            true => format!("half of the run ({length})"),
+            false => format!("{} of the run ({length})", percent(Some(part))),
+        }
+    };
+    if before.max(after) < LONG_WAIT {
+        None
+    } else if before >= after {
+        let fix = "Fetch and prepare the input in a job without a GPU.";
+        advice("late-start", format!("The GPU waited for the first {}. {fix}", time(before)))
+    } else {
+        let fix = match run.ending {
+            Ending::Running => "Check that the job is not stuck.",
+            _ => "Do what follows the GPU's work in a job without one.",
+        };
+        advice("early-finish", format!("The GPU was idle for the last {}. {fix}", time(after)))
+    }
+}
+
+fn low_usage(run: &Run, figures: &Figures) -> Option<Advice> {
+    // Without the list, a low sum may be one busy GPU among idle ones.
+    let busiest = match &figures.per_device_usage {
+        Some(usages) => {
+            usages.iter().try_fold(0.0, |most: f64, usage| Some(most.max((*usage)?)))?
+        }
+        None => figures.average_usage?,
+    };
+    let share = (run.held_gpus / run.devices() as f64).min(1.0);
+    (busiest < LOW_USAGE * share).then_some(())?;
+    let text = format!(
+        "It kept no GPU busy for more than {} of the time. That usually means waiting for data or \
+        for CPUs.",
+        percent(Some(busiest.max(0.01)))
+    );
+    advice("low-usage", text)
+}
+
+fn small_kernels(run: &Run, figures: &Figures) -> Option<Advice> {
+    let usage = figures.average_usage.filter(|usage| *usage >= LOW_USAGE * run.held_gpus)?;
+    let filled = Some(figures.compute_usage? / usage).filter(|part| *part < SMALL_KERNELS)?;
+    let text = format!(
+        "While the GPU was busy, about {} of it was at work. Larger batches, or a smaller GPU, \
+        would waste less.",
+        percent(Some(filled.max(0.01)))
+    );
+    advice("small-kernels", text)
+}
+
+fn memory_when_it_failed(run: &Run, figures: &Figures) -> Option<Advice> {
+    let (peak, total) = figures.memory_mib.zip(figures.memory_total_mib)?;
+    let has_failed = match run.ending {
+        Ending::Exited { exit_code } => exit_code != 0,
+        ending => matches!(ending, Ending::Killed { .. }),
+    };
+    (has_failed && peak as f64 >= NEARLY_FULL * total as f64).then_some(())?;
+    let text = format!(
+        "GPU memory was nearly full ({peak} of {total} MiB) in the run that failed. Use less, or \
+        ask for a larger GPU: gpus_minimum_memory = {}GB",
+        gigabytes_for(total)
+    );
+    advice("memory-full", text)
+}
+
+fn memory_request(run: &Run, runs: &[Run]) -> Option<Advice> {
+    // A running job's peak may be still to come.
+    let peak = run.figures.memory_mib.filter(|peak| *peak > 0 && run.ending != Ending::Running)?;
+    let peak = runs.iter().filter_map(|run| run.own_figures()?.memory_mib).fold(peak, u64::max);
+    let (gigabytes, share) = (gigabytes_for(peak), (run.held_gpus / run.devices() as f64).min(1.0));
+    let is_far_below = |mib: f64| (gigabytes << 10) as f64 <= FAR_BELOW * mib;
+    let total = run.figures.memory_total_mib;
+    let text = match run.minimum_memory_mib {
+        Some(asked) if asked < peak => {
+            // It has fitted on this card, so the advice must not rule that out.
+            let enough =
+                (gigabytes << 10).min(total.map_or(u64::MAX, |total| peak.max(total / 100 * 98)));
+            format!(
+                "It used {peak} MiB but asked for only {asked}, so it may land on a GPU that is too \
+                small: gpus_minimum_memory = {enough}MB"
+            )
+        }
+        asked
+            if is_far_below(
+                asked.map(|mib| mib as f64).or(total.map(|mib| mib as f64 * share))?,
+            ) =>
+        {
+            format!("Its peak was {peak} MiB, so gpus_minimum_memory = {gigabytes}GB would do.")
+        }
+        _ => return None,
+    };
+    advice("memory-request", text)
+}
+
+fn gigabytes_for(mib: u64) -> u64 {
+    (mib as f64 * MEMORY_MARGIN / 1024.0).ceil() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Attribution;
+
+    /// An hour on that many whole GPUs, with 60000 of 81920 MiB.
+    fn run(per_device: &[f64]) -> Run {
+        let usage: f64 = per_device.iter().sum();
+        Run {
+            seconds: 3600.0,
+            ending: Ending::Exited { exit_code: 0 },
+            held_gpus: per_device.len() as f64,
+            figures: Figures {
+                attribution: Some(Attribution::Job),
+                average_usage: Some(usage),
+                per_device_usage: Some(per_device.iter().copied().map(Some).collect()),
+                timeline_usage: Some(vec![Some(usage); 24]),
+                compute_usage: Some(usage * 0.8),
+                memory_mib: Some(60_000),
+                memory_total_mib: Some(81_920),
+                ..Figures::default()
+            },
+            ..Run::default()
+        }
+    }
+
+    fn changed(per_device: &[f64], change: impl FnOnce(&mut Run)) -> Run {
+        let mut run = run(per_device);
+        change(&mut run);
+        run
+    }
+
+    fn idle_in(parts: std::ops::Range<usize>, usage: Option<f64>) -> impl FnOnce(&mut Run) {
+        move |run| run.figures.timeline_usage.as_mut().unwrap()[parts].fill(usage)
+    }
+
+    fn failed_at(mib: u64) -> impl FnOnce(&mut Run) {
+        move |run| {
+            (run.ending, run.figures.memory_mib) = (Ending::Exited { exit_code: 1 }, Some(mib))
+        }
+    }
+
+    fn warranted() -> Vec<(Run, &'static str, &'static str)> {
+        vec![
+            (run(&[0.0, 0.99, 0.0, 0.0]), "fewer-gpus", "Ask for 1, not 4: request_gpus = 1"),
+            (
+                changed(&[0.45], idle_in(0..12, Some(0.0))),
+                "late-start",
+                "first half of the run (30m 00s)",
+            ),
+            (
+                changed(&[0.45], idle_in(16..24, Some(0.0))),
+                "early-finish",
+                "last 33% of the run (20m 00s)",
+            ),
+            (run(&[0.1, 0.12]), "low-usage", "more than 12%"),
+            (
+                changed(&[1.0], |run| run.figures.compute_usage = Some(0.008)),
+                "small-kernels",
+                "about 1%",
+            ),
+            (
+                changed(&[0.9], |run| run.figures.memory_mib = Some(9000)),
+                "memory-request",
+                "= 11GB would do",
+            ),
+            (
+                changed(&[0.9], |run| run.minimum_memory_mib = Some(8192)),
+                "memory-request",
+                "= 69632MB",
+            ),
+            (changed(&[0.9, 0.0], failed_at(80_000)), "memory-full", "(80000 of 81920 MiB)"),
+            (
+                changed(&[0.0, 0.0], |run| run.figures.memory_mib = Some(0)),
+                "no-work",
+                "request_gpus = 0",
+            ),
+            (run(&[0.0]), "no-work", "next to nothing"),
+        ]
+    }
+
+    #[test]
+    fn each_kind_of_advice_is_given_where_the_figures_warrant_it() {
+        for (run, kind, words) in warranted() {
+            let advice = for_job(&[run]);
+            assert_eq!(Vec::from_iter(advice.iter().map(|it| it.kind)), [kind]);
+            assert!(advice[0].text.contains(words), "{advice:?}");
+        }
+    }
+
+    #[test]
+    fn device_figures_lead_to_no_advice() {
+        for (mut run, ..) in warranted() {
+            run.figures.attribution = Some(Attribution::Device);
+            assert!(for_job(&[run]).is_empty());
+        }
+    }
+
+    #[test]
+    fn unknowns_and_good_or_broken_off_runs_lead_to_no_advice() {
+        let small = |run: &mut Run| run.figures.memory_mib = Some(9000);
+        let jobs = [
+            vec![run(&[0.5, 0.5, 0.5, 0.5])],
+            vec![changed(&[0.45], idle_in(0..12, None))],
+            vec![changed(&[0.9, 0.0], |run| {
+                run.figures.per_device_usage = Some(vec![Some(0.9), None])
+            })],
+            vec![changed(&[0.9, 0.0], |run| run.figures.per_device_usage = None)],
+            vec![changed(&[0.2], |run| run.held_gpus = 0.25)],
+            vec![changed(&[0.9, 0.0], failed_at(9000))],
+            vec![changed(&[0.9, 0.0], |run| run.ending = Ending::Evicted)],
+            vec![changed(&[0.9, 0.0], |run| run.seconds = 3.0)],
+            vec![changed(&[0.9], |run| (run.ending, _) = (Ending::Running, small(run)))],
+            vec![changed(&[0.9], |run| (run.minimum_memory_mib, _) = (Some(12_000), small(run)))],
+            // What an earlier run needed still counts.
+            vec![run(&[0.9, 0.9]), changed(&[0.9, 0.0], small)],
+            vec![run(&[0.9]), run(&[0.0])],
+        ];
+        for (index, runs) in jobs.iter().enumerate() {
+            assert!(for_job(runs).is_empty(), "{index}: {:?}", for_job(runs));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One run of a job, as HTCondor has recorded it.
+
+use crate::model::{Attribution, UnixTime, Usages};
+use serde::Serialize;
+
+/// The cluster and the process.
+pub type JobId = (u64, u64);
+
+pub fn id_text((cluster, process): JobId) -> String {
+    format!("{cluster}.{process}")
+}
+
+/// The serialized field names are the JSON output.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Run {
+    #[serde(skip)]
+    pub job: JobId,
+    #[serde(skip)]
+    pub owner: String,
+    /// From 1.
+    pub number: u32,
+    pub start: UnixTime,
+    pub seconds: f64,
+    pub host: Option<String>,
+    #[serde(flatten)]
+    pub ending: Ending,
+    /// The ids of its GPUs, each once.
+    pub gpus: Vec<String>,
+    /// How many GPUs its slot had. Shares of one GPU count as one each.
+    pub gpu_count: u32,
+    /// How many whole GPUs those came to.
+    pub held_gpus: f64,
+    /// Its `gpus_minimum_memory`.
+    pub minimum_memory_mib: Option<u64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// All the job's runs before this one.
+    #[serde(skip)]
+    pub earlier: Stretch,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(tag = "ending", rename_all = "lowercase")]
+pub enum Ending {
+    Running,
+    Exited {
+        exit_code: i64,
+    },
+    Killed {
+        signal: Option<i64>,
+    },
+    Evicted,
+    Held,
+    Removed,
+    #[default]
+    Unknown,
+}
+
+/// What the monitor has put into a run's record.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Figures {
+    /// `None` if there is no figure at all.
+    pub attribution: Option<Attribution>,
+    pub average_usage: Option<f64>,
+    pub per_device_usage: Option<Usages>,
+    pub timeline_usage: Option<Usages>,
+    pub compute_usage: Option<f64>,
+    pub bandwidth_usage: Option<f64>,
+    pub memory_mib: Option<u64>,
+    pub memory_total_mib: Option<u64>,
+    pub energy_kwh: Option<f64>,
+    /// When a running job's slot got them.
+    pub updated: Option<UnixTime>,
+}
+
+/// Some run time, and when it ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stretch {
+    pub seconds: f64,
+    pub end: UnixTime,
+}
+
+impl Stretch {
+    pub fn seconds_after(self, instant: UnixTime) -> f64 {
+        (self.end.seconds() - instant.seconds()).clamp(0.0, self.seconds)
+    }
+}
+
+impl Run {
+    pub fn stretch(&self) -> Stretch {
+        let end = UnixTime::from_seconds(self.start.seconds() + self.seconds);
+        Stretch { seconds: self.seconds, end }
+    }
+
+    /// Its figures, if they are its own and cover all of it.
+    pub fn own_figures(&self) -> Option<&Figures> {
+        Some(&self.figures).filter(|figures| figures.attribution == Some(Attribution::Job))
+    }
+
+    /// How many different GPUs it was on, each of which it could keep fully busy.
+    pub fn devices(&self) -> usize {
+        let listed = self.figures.per_device_usage.as_ref().map(Vec::len);
+        let named = Some(self.gpus.len()).filter(|count| *count > 0);
+        listed.or(named).unwrap_or(self.gpu_count as usize).max(1)
+    }
+}
