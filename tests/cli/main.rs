@@ -9,6 +9,7 @@ mod startd;
 mod by_hand;
 mod changes;
 mod check;
+mod dashboards;
 mod diagnose;
 mod extended;
 mod fallbacks;
