@@ -55,6 +55,7 @@ stage() {
     find condor-config -type f ! -name 90-gpu-monitor.conf -printf '%P\n' | while read -r file; do
         put "$share/$NAME/$file" <"condor-config/$file"
     done
+    install -D -m 644 -t "$share/$NAME/monitoring" monitoring/*
     put "$share/doc/$NAME/LICENSE" <LICENSE
     for file in README.md docs/*.md; do
         # Links that lead out of the manual would be dead in a package, and become plain text.

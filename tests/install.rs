@@ -167,6 +167,7 @@ END"#
 fn each_package_holds_the_right_files() {
     let from_checkout = sh(r#"cd "$REPOSITORY"
         find condor-config -type f ! -name 90-gpu-monitor.conf -printf 'share/condor-gpu-monitor/%P\n'
+        find monitoring -type f -printf 'share/condor-gpu-monitor/%p\n'
         find . -maxdepth 2 '(' -path ./README.md -o -path './docs/*.md' ')' \
             -printf 'share/doc/condor-gpu-monitor/%P\n'"#);
     let expected = |prefix: &str, licence: &str, zsh: &str| {
