@@ -85,6 +85,10 @@ pub struct Cli {
     #[arg(long, value_enum, default_value = "auto")]
     pub backend: BackendChoice,
 
+    /// Read whole GPUs' compute and bandwidth from their performance counters, where they have them
+    #[arg(long, value_enum, default_value = "on")]
+    pub gpm: Switch,
+
     /// Also write each report to FILE, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE")]
     pub prometheus: Option<PathBuf>,

@@ -33,10 +33,17 @@ pub trait Driver {
     }
 }
 
-/// `interval` is the time between reports. No query waits much longer than that.
-pub fn load(backend: Backend, interval: Duration) -> Probe<Box<dyn Driver>> {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    /// The time between reports. No query waits much longer than that.
+    pub interval: Duration,
+    /// Whether a whole GPU's performance counters may be read.
+    pub counters: bool,
+}
+
+pub fn load(backend: Backend, options: Options) -> Probe<Box<dyn Driver>> {
     Ok(match backend {
-        Backend::Nvml => Box::new(nvml::NvmlDriver::load(interval)?),
+        Backend::Nvml => Box::new(nvml::NvmlDriver::load(options)?),
         Backend::Cuda => Box::new(cuda::CudaDriver::load()?),
         Backend::Simulated => Box::new(simulated::Simulated),
     })
@@ -48,7 +55,7 @@ pub fn ordinals(backend: Backend, calls: &mut Calls) -> Probe<Vec<Identity>> {
         Backend::Simulated => backend,
         _ => Backend::Cuda,
     };
-    let mut driver = load(lister, Duration::ZERO)?;
+    let mut driver = load(lister, Options::default())?;
     (0..driver.count(calls)?).map(|index| driver.identify(index, calls)).collect()
 }
 

@@ -2,8 +2,8 @@
 
 use super::log::Log;
 use super::mode::{self, Mode};
-use crate::backend::Backend;
-use crate::cli::Cli;
+use crate::backend::{Backend, Options};
+use crate::cli::{Cli, Switch};
 use crate::core::{Action, Core, Event, Saved, Tracing};
 use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
@@ -73,10 +73,11 @@ impl Runtime {
                 )))
             }
         };
+        let options = Options { interval: settings.interval, counters: cli.gpm == Switch::On };
         let trace = cli.verbose || matches!(mode, Mode::Diagnose { .. });
         Self {
             tracer,
-            task: Task::Sample { backend, interval: settings.interval, trace },
+            task: Task::Sample { backend, options, trace },
             core: Core::new(settings, saved, clock.now, fastrand::u64(..)),
             clock,
             log,

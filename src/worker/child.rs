@@ -33,8 +33,8 @@ pub fn serve(task: &str) -> Result<()> {
             let ordinals = backend::ordinals(backend, &mut calls).map_err(cause_of_failed_start);
             calls.reply(&Reply::Ordinals(ordinals));
         }
-        Task::Sample { backend, interval, .. } => {
-            let loaded = backend::load(backend, interval)
+        Task::Sample { backend, options, .. } => {
+            let loaded = backend::load(backend, options)
                 .and_then(|mut driver| Ok((driver.count(&mut calls)?, driver)))
                 .map_err(cause_of_failed_start);
             calls.reply(&Reply::Ready(loaded.as_ref().map(|l| l.0).map_err(Fault::clone)));

@@ -6,9 +6,8 @@ mod fleet;
 pub use child::serve;
 pub use fleet::{Fleet, Heard};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Options};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 
 /// The first argument of a worker. It is no part of the command line that users see.
 pub const FLAG: &str = "--worker";
@@ -19,8 +18,7 @@ pub enum Task {
     /// Load the back end, then answer each `Request`.
     Sample {
         backend: Backend,
-        /// The time between reports.
-        interval: Duration,
+        options: Options,
         /// Whether readings carry the time that each driver call took.
         trace: bool,
     },

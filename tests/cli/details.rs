@@ -25,6 +25,14 @@ fn compute_and_bandwidth_come_from_whatever_the_gpu_offers() {
 }
 
 #[test]
+fn with_gpm_off_a_whole_gpus_counters_are_left_alone() {
+    let node = Node::new("gpu 0; load 0 PID 0.5 100 bandwidth=0.6");
+    let report = node.once("-gpm off");
+    let figures = ["compute_usage", "bandwidth_usage"].map(|name| report.gpu(0)[name].as_f64());
+    assert_eq!((figures, node.calls("nvmlGpm")), ([None, Some(0.3)], 0));
+}
+
+#[test]
 fn each_mig_instance_has_its_own_and_garbage_is_left_out() {
     let node = Node::new("gpu 0; mig 0 2; load 0/1 PID 0.5 100 sm=0.2; gpu 1 gpm=nan");
     let report = node.once("");

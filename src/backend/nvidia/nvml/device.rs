@@ -31,6 +31,10 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn new(may_use_gpm: bool) -> Self {
+        Self { fullness: FullnessReader::new(may_use_gpm), ..Self::default() }
+    }
+
     pub fn is_unchanged(&mut self, device: &Device, layout: Layout, calls: &mut Calls) -> bool {
         self.previous.as_ref().is_some_and(|(memory, compute)| {
             self.memory.read(device, calls) == Ok(*memory)

@@ -22,6 +22,10 @@ pub struct FullnessReader {
 }
 
 impl FullnessReader {
+    pub fn new(may_use_gpm: bool) -> Self {
+        Self { lacks_gpm: !may_use_gpm, ..Self::default() }
+    }
+
     /// The means since the last time, once in `period`.
     pub fn read(
         &mut self,

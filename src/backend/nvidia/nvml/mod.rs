@@ -12,7 +12,7 @@ mod processes;
 mod sensors;
 mod weights;
 
-use crate::backend::{Cadence, Calls, Driver, c_text, device_id};
+use crate::backend::{Cadence, Calls, Driver, Options, c_text, device_id};
 use crate::model::*;
 use crate::tuning::polling;
 use activity::Meter;
@@ -27,7 +27,7 @@ pub struct NvmlDriver {
     nvml: &'static Nvml,
     version: String,
     layout: processes::Layout,
-    interval: Duration,
+    options: Options,
     cards: BTreeMap<u32, Card>,
 }
 
@@ -40,6 +40,7 @@ struct Card {
     events: events::Events,
     health: health::HealthReader,
     sensors: sensors::SensorReader,
+    may_use_gpm: bool,
     has_counter: bool,
     periodic_due: Cadence,
     energy_due: Cadence,
@@ -55,12 +56,12 @@ struct Target {
 }
 
 impl NvmlDriver {
-    pub fn load(interval: Duration) -> Probe<Self> {
+    pub fn load(options: Options) -> Probe<Self> {
         let nvml = Nvml::init().map_err(|error| call::fault("nvmlInit", &error))?;
         let nvml = Box::leak(Box::new(nvml));
         let version = nvml.sys_driver_version().unwrap_or_default();
         let layout = processes::Layout::of(&version);
-        Ok(Self { nvml, version, layout, interval, cards: BTreeMap::new() })
+        Ok(Self { nvml, version, layout, options, cards: BTreeMap::new() })
     }
 
     /// Tells the monitor of the hardware errors in a card's queue, each as the named device's.
@@ -121,6 +122,7 @@ impl Driver for NvmlDriver {
             events: events::Events::default(),
             health: health::HealthReader::new(&self.version),
             sensors: sensors::SensorReader::default(),
+            may_use_gpm: self.options.counters,
             has_counter: false,
             periodic_due: Cadence::default(),
             energy_due: Cadence::default(),
@@ -135,7 +137,7 @@ impl Driver for NvmlDriver {
         self.forward_events(index, calls);
         let card = self.cards.get_mut(&index);
         let card = card.ok_or_else(|| Fault::new(FaultKind::Other, "the GPU is not open"))?;
-        let reading = card.read(slow, self.layout, self.interval, calls);
+        let reading = card.read(slow, self.layout, self.options.interval, calls);
         // A count of memory errors must not get ahead of the event that says they were contained.
         if reading.as_ref().map_or(true, |reading| reading.health.is_some()) {
             self.forward_events(index, calls);
@@ -225,7 +227,8 @@ impl Card {
                 true => (vec![&self.handle], Meter::Whole),
                 false => (handles.iter().collect(), Meter::Instance(&self.handle, instance)),
             };
-            let reader = self.readers.entry(ids[0].clone()).or_default();
+            let reader =
+                self.readers.entry(ids[0].clone()).or_insert_with(|| Reader::new(self.may_use_gpm));
             devices.push(reader.read(ids, &handles, meter, layout, slow, calls));
         }
         card_fault(&devices).map_or(Ok(devices), Err)
