@@ -60,7 +60,7 @@ fn a_sound_node_passes_and_the_table_shows_its_job() {
     let row = table.lines().find(|line| line.contains("slot1_1")).unwrap_or_default();
     assert_eq!(
         row.split_whitespace().collect::<Vec<_>>(),
-        ["slot1_1", "50%", "1234", "job"],
+        ["slot1_1", "50%", "1234", "job", "1.0", "submitter"],
         "{table}"
     );
 }
