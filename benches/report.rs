@@ -28,12 +28,13 @@ fn history(runs: u64) -> String {
              NumShadowStarts = {}\nRemoteWallClockTime = {}\nJobCurrentStartDate = {}\n\
              GPUsProvisioned = 1\nAssignedGPUs = \"GPU-a0c0de00\"\nGPUsUsage = 0.5\n\
              GPUsAverageUsage = 0.5\nGPUsTimelineUsage = {{{timeline}}}\nGPUsMemoryUsage = 9000\n\
-             GPUsEnergyUsage = 500000\nEpochWriteDate = {end}\n\
+             GPUsEnergyUsage = 500000\n{}EpochWriteDate = {end}\n\
              *** EPOCH ClusterId={cluster} ProcId=0 RunInstanceId={earlier} Owner=\"x\" CurrentTime={end}\n",
             cluster % 200,
             1 + earlier,
             3600 * earlier,
             end - 3600,
+            format!("JobLastStartDate = {}\n", end - 3601).repeat(earlier as usize),
         )
     };
     (0..runs).map(record).collect()

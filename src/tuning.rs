@@ -411,6 +411,8 @@ pub mod report {
     pub const WORST_JOBS: usize = 10;
     /// A record lacks a job's last second or so, which is too much of a shorter run to advise on.
     pub const SHORTEST_RUN: Duration = seconds(10);
+    /// Until a running job is this old, its waiting is taken for its start.
+    pub const STARTING: Duration = seconds(600);
     /// A GPU with a lower average has done no work. Making a context alone can come near this.
     pub const NO_WORK: f64 = 0.005;
     /// A part of the timeline is idle below this, and a wait is long from this part of the run.

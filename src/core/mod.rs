@@ -288,6 +288,10 @@ impl Core {
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
             let mut slow = self.accounts.slow_calls(card, now, self.settings.list_users);
+            // A long interval is more than the memory controller's samples cover.
+            if self.settings.shows_sensors && self.settings.interval > polling::ENERGY {
+                slow.fullness = slow.fullness.or(Some(polling::ENERGY));
+            }
             // What would fall due between two resting polls is read at the first.
             if poll == Poll::Resting {
                 let sooner =

@@ -53,15 +53,9 @@ fn host(run: &Run, width: usize) -> String {
 fn run_lines(run: &Run) -> Vec<String> {
     let (figures, devices) = (&run.figures, run.devices() as f64);
     let (time, ending) = (length_of_time(run.seconds), ending(run.ending));
-    let mut lines = vec![
-        format!(
-            "Run {}: {time} from {} UTC on {}, {ending}",
-            run.number,
-            date(run.start),
-            host(run, 22)
-        ),
-        String::new(),
-    ];
+    let title = format!("Run {}: {time} from {} UTC, {ending}, on ", run.number, date(run.start));
+    let host = host(run, WIDTH.saturating_sub(title.len()));
+    let mut lines = vec![title + &host, String::new()];
     let held = (run.held_gpus * 100.0).round() / 100.0;
     let held = format!("{held} GPU{}", if held == 1.0 { "" } else { "s" });
     match figures.attribution {

@@ -34,6 +34,12 @@ pub fn lines(summary: &Summary) -> Vec<String> {
     if total.gpu_hours_without_energy > total.gpu_hours_without_figures * (1.0 + 1e-9) {
         notes.push(format!("kWh leaves out {}.", hours(total.gpu_hours_without_energy)));
     }
+    if total.gpu_hours_assumed_whole > 0.0 {
+        let hours = hours(total.gpu_hours_assumed_whole);
+        notes.push(format!(
+            "{hours} count as whole GPUs, as their nodes did not tell of any shares."
+        ));
+    }
     notes.extend(summary.notes.iter().cloned());
     lines.extend((!notes.is_empty()).then(String::new));
     lines.extend(notes.iter().flat_map(|note| wrap(&one_line(note), "", WIDTH)));

@@ -35,9 +35,17 @@ pub fn for_job(runs: &[Run]) -> Vec<Advice> {
         all.extend(no_work(run, figures).filter(|_| !ever_worked || run.ending == Ending::Running));
         return all;
     }
-    let timing = waiting(run, figures).or_else(|| low_usage(run, figures));
-    let rest =
-        [idle_gpus(run, runs), timing, small_kernels(run, figures), memory_request(run, runs)];
+    // Every program needs a while to start.
+    let is_starting = run.ending == Ending::Running && run.seconds < STARTING.as_secs_f64();
+    let stray = other_gpu(figures);
+    let timing =
+        waiting(run, figures).or_else(|| low_usage(run, figures).filter(|_| stray.is_none()));
+    let rest = [
+        stray.or_else(|| idle_gpus(run, runs)),
+        timing.filter(|_| !is_starting),
+        small_kernels(run, figures),
+        memory_request(run, runs),
+    ];
     all.extend(rest.into_iter().flatten());
     all
 }
@@ -48,6 +56,7 @@ fn no_work(run: &Run, figures: &Figures) -> Option<Advice> {
         (_, 0) => {
             "It never opened a GPU. Check that the program finds one, or set request_gpus = 0."
         }
+        (Ending::Running, _) => "It has opened a GPU, but computed next to nothing on it so far.",
         _ => {
             "It opened a GPU, but computed next to nothing on it. Unless it only encodes or decodes \
             video, check that its work goes to the GPU."
@@ -56,14 +65,26 @@ fn no_work(run: &Run, figures: &Figures) -> Option<Advice> {
     advice("no-work", text.to_owned())
 }
 
+/// A job's usage counts every GPU that it was on, and the list only those that it held.
+fn other_gpu(figures: &Figures) -> Option<Advice> {
+    let on_its_own: f64 =
+        figures.per_device_usage.as_ref()?.iter().copied().sum::<Option<f64>>()?;
+    (figures.average_usage? - on_its_own > 2.0 * NO_WORK).then_some(())?;
+    let text = "It worked on a GPU that it did not hold. Check that it leaves CUDA_VISIBLE_DEVICES \
+        as HTCondor sets it.";
+    advice("other-gpu", text.to_owned())
+}
+
 fn idle_gpus(run: &Run, runs: &[Run]) -> Option<Advice> {
     let working = |run: &Run| {
         let usages = run.figures.per_device_usage.as_ref()?;
         let works = |usage: &Option<f64>| usage.map(|usage| usize::from(usage >= NO_WORK));
         usages.iter().map(works).sum::<Option<usize>>()
     };
+    let at_least =
+        |run: &Run| working(run).or(run.figures.average_usage.map(|it| it.ceil() as usize));
     let (most, held) =
-        (runs.iter().filter_map(working).fold(working(run)?, usize::max), run.devices());
+        (runs.iter().filter_map(at_least).fold(working(run)?, usize::max), run.devices());
     (1..held).contains(&most).then_some(())?;
     let text = match run.ending {
         Ending::Running => {
@@ -116,7 +137,7 @@ fn low_usage(run: &Run, figures: &Figures) -> Option<Advice> {
         None => figures.average_usage?,
     };
     let share = (run.held_gpus / run.devices() as f64).min(1.0);
-    (busiest < LOW_USAGE * share).then_some(())?;
+    (run.knows_its_share && busiest < LOW_USAGE * share).then_some(())?;
     let text = format!(
         "It kept no GPU busy for more than {} of the time. That usually means waiting for data or \
         for CPUs.",
@@ -144,8 +165,8 @@ fn memory_when_it_failed(run: &Run, figures: &Figures) -> Option<Advice> {
     };
     (has_failed && peak as f64 >= NEARLY_FULL * total as f64).then_some(())?;
     let text = format!(
-        "GPU memory was nearly full ({peak} of {total} MiB) in the run that failed. Use less, or \
-        ask for a larger GPU: gpus_minimum_memory = {}GB",
+        "GPU memory was nearly full ({peak} of {total} MiB) in the run that failed. Unless the \
+        program reserves it all up front, use less, or ask for a larger GPU: gpus_minimum_memory = {}GB",
         gigabytes_for(total)
     );
     advice("memory-full", text)
@@ -162,7 +183,7 @@ fn memory_request(run: &Run, runs: &[Run]) -> Option<Advice> {
         Some(asked) if asked < peak => {
             // It has fitted on this card, so the advice must not rule that out.
             let enough =
-                (gigabytes << 10).min(total.map_or(u64::MAX, |total| peak.max(total / 100 * 98)));
+                (gigabytes << 10).min(total.map_or(u64::MAX, |total| peak.max(total / 100 * 95)));
             format!(
                 "It used {peak} MiB but asked for only {asked}, so it may land on a GPU that is too \
                 small: gpus_minimum_memory = {enough}MB"
@@ -196,6 +217,7 @@ mod tests {
             seconds: 3600.0,
             ending: Ending::Exited { exit_code: 0 },
             held_gpus: per_device.len() as f64,
+            knows_its_share: true,
             figures: Figures {
                 attribution: Some(Attribution::Job),
                 average_usage: Some(usage),
@@ -261,6 +283,16 @@ mod tests {
                 "no-work",
                 "request_gpus = 0",
             ),
+            (
+                changed(&[0.9], |run| run.figures.per_device_usage = Some(vec![Some(0.0)])),
+                "other-gpu",
+                "did not hold",
+            ),
+            (
+                changed(&[0.9, 0.0], |run| run.figures.average_usage = Some(1.8)),
+                "other-gpu",
+                "did not hold",
+            ),
             (run(&[0.0]), "no-work", "next to nothing"),
         ]
     }
@@ -298,8 +330,11 @@ mod tests {
             vec![changed(&[0.9, 0.0], |run| run.seconds = 3.0)],
             vec![changed(&[0.9], |run| (run.ending, _) = (Ending::Running, small(run)))],
             vec![changed(&[0.9], |run| (run.minimum_memory_mib, _) = (Some(12_000), small(run)))],
+            vec![changed(&[0.2], |run| run.knows_its_share = false)],
+            vec![changed(&[0.1], |run| (run.ending, run.seconds) = (Ending::Running, 60.0))],
             // What an earlier run needed still counts.
             vec![run(&[0.9, 0.9]), changed(&[0.9, 0.0], small)],
+            vec![changed(&[0.9, 0.9], |run| run.figures.per_device_usage = None), run(&[0.9, 0.0])],
             vec![run(&[0.9]), run(&[0.0])],
         ];
         for (index, runs) in jobs.iter().enumerate() {

@@ -30,6 +30,9 @@ pub struct Run {
     pub gpu_count: u32,
     /// How many whole GPUs those came to.
     pub held_gpus: f64,
+    /// If not, they are taken to be whole GPUs.
+    #[serde(skip)]
+    pub knows_its_share: bool,
     /// Its `gpus_minimum_memory`.
     pub minimum_memory_mib: Option<u64>,
     #[serde(flatten)]
@@ -37,6 +40,9 @@ pub struct Run {
     /// All the job's runs before this one.
     #[serde(skip)]
     pub earlier: Stretch,
+    /// When the last of those began.
+    #[serde(skip)]
+    pub previous_start: Option<UnixTime>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -87,6 +93,11 @@ impl Stretch {
 }
 
 impl Run {
+    /// Tells it from every other run.
+    pub fn key(&self) -> (JobId, i64) {
+        (self.job, self.start.whole_seconds())
+    }
+
     pub fn stretch(&self) -> Stretch {
         let end = UnixTime::from_seconds(self.start.seconds() + self.seconds);
         Stretch { seconds: self.seconds, end }

@@ -21,6 +21,8 @@ pub struct Hours {
     pub gpu_hours_without_figures: f64,
     pub energy_kwh: Option<f64>,
     pub gpu_hours_without_energy: f64,
+    /// Of runs with figures that do not say whether their GPUs were divided.
+    pub gpu_hours_assumed_whole: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,6 +72,7 @@ impl Hours {
             gpu_hours_without_figures: 0.0,
             energy_kwh: figures.energy_kwh.map(|kwh| kwh * part),
             gpu_hours_without_energy: if figures.energy_kwh.is_some() { 0.0 } else { held },
+            gpu_hours_assumed_whole: if run.knows_its_share { 0.0 } else { held },
         }
     }
 
@@ -81,6 +84,7 @@ impl Hours {
         self.gpu_hours_without_figures += other.gpu_hours_without_figures;
         self.energy_kwh = sum_known([self.energy_kwh, other.energy_kwh]);
         self.gpu_hours_without_energy += other.gpu_hours_without_energy;
+        self.gpu_hours_assumed_whole += other.gpu_hours_assumed_whole;
     }
 }
 
@@ -95,6 +99,7 @@ struct OpenJob {
     hours: Hours,
     earlier: Stretch,
     earlier_runs: u32,
+    previous_start: Option<UnixTime>,
     held_gpus: f64,
 }
 
@@ -119,14 +124,15 @@ impl Tally {
         if let Some(later) = self.open.remove(&run.job) {
             hours.add(&later.hours);
             // A run between the two has left no record if its shadow was killed.
-            let lost_runs = later.earlier_runs.saturating_sub(run.number);
-            let lost = (later.earlier.seconds - run.earlier.seconds - run.seconds).max(0.0);
-            if lost_runs > 0 {
-                hours.add(&Hours::unknown(run.held_gpus * lost / 3600.0, lost_runs.into()));
+            if later.previous_start > Some(run.start) {
+                let runs = later.earlier_runs.saturating_sub(run.number).max(1);
+                let lost = (later.earlier.seconds - run.earlier.seconds - run.seconds).max(0.0);
+                hours.add(&Hours::unknown(run.held_gpus * lost / 3600.0, runs.into()));
             }
         }
-        let Run { job, owner, earlier, held_gpus, number, .. } = run;
-        let open = OpenJob { owner, hours, earlier, earlier_runs: number - 1, held_gpus };
+        let Run { job, owner, earlier, previous_start, held_gpus, number, .. } = run;
+        let open =
+            OpenJob { owner, hours, earlier, earlier_runs: number - 1, previous_start, held_gpus };
         if is_last_recorded || open.earlier_runs == 0 || earlier.end < self.since {
             self.close(job, open);
         } else {
@@ -136,7 +142,7 @@ impl Tally {
 
     /// The runs that have left no record of their own count as hours without figures.
     fn close(&mut self, job: JobId, open: OpenJob) {
-        let OpenJob { owner, mut hours, earlier, earlier_runs, held_gpus } = open;
+        let OpenJob { owner, mut hours, earlier, earlier_runs, held_gpus, .. } = open;
         let seconds = earlier.seconds_after(self.since);
         if seconds > 0.0 {
             let runs = f64::from(earlier_runs) * (seconds / earlier.seconds);
@@ -177,7 +183,7 @@ mod tests {
 
     /// A job's runs, oldest first, from each one's hours and usage. An hour passes between them.
     fn runs(job: u64, held_gpus: f64, plan: &[(f64, Option<f64>)]) -> Vec<Run> {
-        let (mut hour, mut earlier) = (0.0, Stretch::default());
+        let (mut hour, mut earlier, mut previous) = (0.0, Stretch::default(), None);
         let run = |(number, &(hours, usage)): (u32, &(f64, Option<f64>))| {
             let run = Run {
                 job: (job, 0),
@@ -187,6 +193,7 @@ mod tests {
                 seconds: 3600.0 * hours,
                 held_gpus,
                 earlier,
+                previous_start: previous.replace(at(hour)),
                 figures: Figures {
                     attribution: Some(usage.map_or(Attribution::Device, |_| Attribution::Job)),
                     average_usage: usage.or(Some(0.9)),

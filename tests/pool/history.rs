@@ -28,7 +28,8 @@ fn complaint(pool: &Pool, command: &str) -> String {
 fn a_week_of_odd_records(version: Version) {
     let pool = Pool::builder().version(version).monitor(Monitor::None).world("gpu 0");
     let pool = pool.config(&format!("JOB_EPOCH_HISTORY = {EPOCHS}")).start();
-    let own = "GPUsUsage = 0.5\nGPUsAverageUsage = 0.5\nGPUsEnergyUsage = 7200000";
+    let own =
+        "GPUsUsage = 0.5\nGPUsAverageUsage = 0.5\nGPUsEnergyUsage = 7200000\nGPUsHeldUsage = 2";
     let nonsense = "GPUsUsage = 1e300\nGPUsAverageUsage = \"x\"\nGPUsMemoryUsage = -1\n\
         GPUsTimelineUsage = {\"a\", [b = 1]}\nGPUsHeldUsage = 500";
     let odd = "jos\u{e9}\t\x1b[31m\\\" and a name that is far too long for any column";

@@ -157,8 +157,19 @@ fn every_run_of_a_restarted_job_is_shown_and_counted_once() {
         (seconds[0] + seconds[1]) / 3600.0,
         1e-5,
     );
+    // To remove the job later does not change how its last run ended.
+    let removed = pool.submit("gpu 0 0.5 1000; mark second; hold 200", "");
+    pool.wait_for_mark("second");
+    pool.sh(User::Submitter, "condor_rm -all");
+    pool.wait_finished(removed, PATIENCE);
+    let endings = [
+        report_json(&pool, &id)["runs"][1].take(),
+        report_json(&pool, &format!("{}.0", removed.0))["runs"][0].take(),
+    ];
+    assert_eq!(endings.map(|mut run| run["ending"].take()), ["exited", "removed"]);
+
     // The first run's line must not count the time that has passed since.
-    let lines = waste_lines(&pool, "condor_history -epochs");
+    let lines = waste_lines(&pool, &format!("condor_history -epochs {id}"));
     assert_says(lines.last().unwrap(), "1000 MiB");
     assert_near(
         lines.last().unwrap().split_whitespace().next().unwrap().parse().ok(),
@@ -200,6 +211,42 @@ fn a_run_that_was_not_measured_does_not_get_the_figures_of_the_one_before() {
         json!([runs[0]["attribution"], runs[1]["attribution"], runs[1]["number"]]),
         json!(["job", null, 2])
     );
+}
+
+fn a_restart_of_the_schedd_does_not_split_a_run(version: Version) {
+    let pool = ours("gpu 0").version(version).start();
+    let job = pool.submit("gpu 0 0.5 1000; hold 20; mark old; until [[ -e /pool/marks/end ]]; do hold 1; done; run_time", "");
+    pool.wait_for_mark("old");
+    pool.sh(User::Root, "condor_restart -schedd");
+    pool.wait_until("the new shadow", PATIENCE, || pool.event_log(job).contains("reconnected"));
+    let assert_one_run = || {
+        let (job, total) =
+            (report_json(&pool, &format!("{}.0", job.0)), report_json(&pool, "")["total"].take());
+        assert_eq!(
+            json!([job["runs"][0]["number"], job["unrecorded_seconds"], total["runs"]]),
+            json!([1, null, 1])
+        );
+        assert_eq!(total["gpu_hours_without_figures"], 0.0);
+        [
+            job["runs"][0]["seconds"].as_f64(),
+            total["gpu_hours_held"].as_f64().map(|hours| hours * 3600.0),
+        ]
+    };
+    assert_one_run();
+    pool.write("/pool/marks/end", "");
+    assert_eq!(pool.wait_finished(job, PATIENCE).get("NumShadowStarts"), "2");
+    let run_time = pool.job_output(job).trim().parse().unwrap();
+    assert_one_run().into_iter().for_each(|seconds| assert_near(seconds, run_time, 4.0));
+}
+
+#[test]
+fn a_restart_of_the_schedd_with_the_epoch_history() {
+    a_restart_of_the_schedd_does_not_split_a_run(Version::V25);
+}
+
+#[test]
+fn a_restart_of_the_schedd_without_it() {
+    a_restart_of_the_schedd_does_not_split_a_run(Version::V23_9);
 }
 
 #[test]

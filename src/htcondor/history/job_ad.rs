@@ -24,7 +24,7 @@ const SHARED: [&str; 13] = [
     "GPUsJobStartUsage",
 ];
 const OF_SLOT: [&str; 1] = ["GPUsJobUpdated"];
-const OF_JOB: [&str; 21] = [
+const OF_JOB: [&str; 24] = [
     "ClusterId",
     "ProcId",
     "Owner",
@@ -33,6 +33,9 @@ const OF_JOB: [&str; 21] = [
     "NumShadowStarts",
     "JobCurrentStartDate",
     "JobLastStartDate",
+    "JobStartDate",
+    "ShadowBday",
+    "CompletionDate",
     "RemoteWallClockTime",
     "LastRemoteWallClockTime",
     "EpochWriteDate",
@@ -99,52 +102,80 @@ impl JobAd {
     }
 }
 
+/// The length of the run that began at `start`, and all the runs before it.
+///
+/// The schedd adds to `RemoteWallClockTime` whenever a shadow ends. That is after the run's own
+/// record is written, and also in the middle of a run if the schedd is restarted.
+fn lengths(ad: &Listed, start: f64, running_until: Option<f64>) -> (f64, Stretch) {
+    let time = |name| ad.number(name, MOST);
+    let (total, last) =
+        (time("RemoteWallClockTime").unwrap_or(0.0), time("LastRemoteWallClockTime"));
+    let last_start = time("JobLastStartDate");
+    let (seconds, earlier, last_took) = match running_until {
+        Some(end) => {
+            let before_this_shadow = time("ShadowBday").map_or(0.0, |born| (born - start).max(0.0));
+            (end - start, total - before_this_shadow, last.filter(|_| before_this_shadow == 0.0))
+        }
+        None => {
+            let ends = [time("CompletionDate"), time("LastVacateTime")].into_iter().flatten();
+            let seconds = ends.map(|end| end - start).find(|seconds| *seconds > 0.0);
+            let seconds = seconds.or(last.filter(|_| last_start.is_some())).unwrap_or(total);
+            (seconds, total - seconds, None)
+        }
+    };
+    let earlier = last_start.map_or(0.0, |_| earlier.max(0.0));
+    let end = last_start.map_or(start, |at| start.min(at + last_took.unwrap_or(earlier)));
+    (seconds.max(0.0), Stretch { seconds: earlier, end: UnixTime::from_seconds(end) })
+}
+
+/// How a run that is over has ended.
+fn ending(ad: &Listed, status: &str, start: f64) -> Ending {
+    let number = |name| ad.number(name, MOST);
+    let is_first = number("JobLastStartDate").is_none();
+    let was_vacated = number("LastVacateTime").is_some_and(|at| at > start || is_first);
+    match (status, number("ExitCode")) {
+        ("removed", _) if was_vacated => Ending::Removed,
+        ("held", _) if was_vacated => Ending::Held,
+        _ if was_vacated => Ending::Evicted,
+        _ if ad.is_true("ExitBySignal") => {
+            Ending::Killed { signal: number("ExitSignal").map(|signal| signal as i64) }
+        }
+        (_, Some(code)) => Ending::Exited { exit_code: code as i64 },
+        ("removed", None) => Ending::Removed,
+        _ => Ending::Unknown,
+    }
+}
+
 fn run(ad: &Listed, status: &str, now: UnixTime) -> Option<Run> {
     let time = |name| ad.number(name, MOST);
     // A request that is an expression counts as one GPU until the slot's number has come.
     let asked = ad.value("RequestGPUs").map(|_| ad.number("RequestGPUs", MOST_GPUS).unwrap_or(1.0));
     let gpus = ad.number("GPUsProvisioned", MOST_GPUS).or(asked);
     let (gpus, start) = (gpus.filter(|gpus| *gpus > 0.0)?, time("JobCurrentStartDate")?);
-    let number = time("NumShadowStarts").unwrap_or(1.0).max(1.0) as u32;
-    let (total, last) =
-        (time("RemoteWallClockTime").unwrap_or(0.0), time("LastRemoteWallClockTime"));
-    let last_start = time("JobLastStartDate").filter(|_| number > 1);
-
-    // A run's own record is written before the schedd adds its time to those two, and always says
-    // that the job is running.
-    let (written, is_running) = (time("EpochWriteDate"), status == "running");
-    let (seconds, earlier, earlier_end) = match written.or(is_running.then_some(now.seconds())) {
-        Some(end) => {
-            (end - start, total, last_start.zip(last).map_or(start, |(at, took)| at + took))
-        }
-        None => (last.unwrap_or(total), total - last.unwrap_or(total), start),
+    let last_start = time("JobLastStartDate");
+    // A shadow that only reconnects is counted too, so beyond the second run this can be too high.
+    let number = match last_start {
+        None => 1,
+        Some(_) if last_start == time("JobStartDate") => 2,
+        Some(_) => time("NumShadowStarts").unwrap_or(0.0).max(2.0) as u32,
     };
-    let ending =
-        match status {
-            "running" if written.is_none() => Ending::Running,
-            "removed" => Ending::Removed,
-            _ if time("LastVacateTime")
-                .is_some_and(|at| at > start || (at == start && number == 1)) =>
-            {
-                if status == "held" { Ending::Held } else { Ending::Evicted }
-            }
-            _ if ad.is_true("ExitBySignal") => {
-                Ending::Killed { signal: time("ExitSignal").map(|signal| signal as i64) }
-            }
-            _ => time("ExitCode")
-                .map_or(Ending::Unknown, |code| Ending::Exited { exit_code: code as i64 }),
-        };
+    // A run's own record always says that the job is running.
+    let written = time("EpochWriteDate");
+    let is_running = status == "running" && written.is_none();
+    let (seconds, earlier) = lengths(ad, start, written.or(is_running.then_some(now.seconds())));
+    let ending = if is_running { Ending::Running } else { ending(ad, status, start) };
     let slot = ad.text("RemoteHost").or_else(|| ad.text("LastRemoteHost"));
     let mut run = Run {
         number,
         start: UnixTime::from_seconds(start),
-        seconds: seconds.max(0.0),
+        seconds,
         host: slot.and_then(|slot| Some(slot.rsplit('@').next()?.to_owned())),
         ending,
         gpu_count: gpus.ceil() as u32,
         held_gpus: gpus,
         minimum_memory_mib: mib(ad, "GPUsMinMemory").filter(|mib| *mib > 0),
-        earlier: Stretch { seconds: earlier.max(0.0), end: UnixTime::from_seconds(earlier_end) },
+        earlier,
+        previous_start: last_start.map(UnixTime::from_seconds),
         ..Run::default()
     };
     // A job keeps an earlier run's figures until it gets new ones, which it may never do. The two
@@ -181,8 +212,8 @@ fn take_figures(run: &mut Run, ad: &Listed) {
     run.gpu_count = run.gpu_count.max(items(&assigned).count() as u32);
     // A little is allowed for rounding.
     let most = f64::from(run.gpu_count) * 1.01;
-    run.held_gpus =
-        ad.number("GPUsHeldUsage", most).filter(|held| *held > 0.0).unwrap_or(run.held_gpus);
+    let held = ad.number("GPUsHeldUsage", most).filter(|held| *held > 0.0);
+    (run.held_gpus, run.knows_its_share) = (held.unwrap_or(run.held_gpus), held.is_some());
 
     let (own, average) = (ad.number("GPUsUsage", most), ad.number("GPUsAverageUsage", most));
     let (memory_mib, joules) = (mib(ad, "GPUsMemoryUsage"), ad.number("GPUsEnergyUsage", MOST));

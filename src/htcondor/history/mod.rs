@@ -104,8 +104,7 @@ pub fn each_run(
         }
         run => waiting.extend(run),
     })?;
-    let counted: BTreeSet<(JobId, u32)> =
-        running.values().map(|run| (run.job, run.number)).collect();
+    let counted: BTreeSet<(JobId, i64)> = running.values().map(|run| run.key()).collect();
     if let Err(error) = take_from_collector(&mut running) {
         notes.push(format!("Running jobs have the queue's older figures: {error:#}"));
     }
@@ -120,7 +119,7 @@ pub fn each_run(
             now,
             |ad| {
                 let Some(run) = ad.run else { return };
-                let key = (run.job, run.number);
+                let key = run.key();
                 if !counted.contains(&key) && !recent.contains(&key) {
                     recent.truncate(RECENT_RUNS);
                     recent.push_front(key);
@@ -136,7 +135,7 @@ pub fn each_run(
     // The oldest records were read last, so those on the border are among the recent ones.
     let queued: BTreeSet<JobId> = waiting.iter().map(|run| run.job).collect();
     let mut take_if_older = |run: Run| {
-        let key = (run.job, run.number);
+        let key = run.key();
         let is_older = epochs_begin.is_none_or(|begin| run.stretch().end <= begin);
         if is_older && !counted.contains(&key) && !recent.contains(&key) {
             take(run, true);
@@ -220,11 +219,12 @@ pub fn job(id: JobId, now: UnixTime) -> Result<Job> {
         }))?;
 
     let mut runs = BTreeMap::new();
+    let status = if notes.is_empty() { "no longer in the queue" } else { "unknown" };
     let has_epochs = is_kept(each_job("condor_history", &["-epochs", &name], now, |mut ad| {
         // A schedd that has lost its queue gives out the same ids again.
         if found.as_ref().is_none_or(|job: &JobAd| job.global_id == ad.global_id) {
-            runs.extend(ad.run.take().map(|run| (run.number, run)));
-            found.get_or_insert(JobAd { status: "no longer in the queue", ..ad });
+            runs.extend(ad.run.take().map(|run| (run.key(), run)));
+            found.get_or_insert(JobAd { status, ..ad });
         }
     }))?;
     let Some(mut ad) = found else {
@@ -237,20 +237,32 @@ pub fn job(id: JobId, now: UnixTime) -> Result<Job> {
         notes.insert(0, format!("job {name} is not in {places}."));
         bail!("{}", one_line(&notes.join(" ")));
     };
-    // The job's own ad knows best how its last run ended.
     if let Some(mut run) = ad.run.take() {
         if run.ending == Ending::Running {
             take_from_own_slot(&mut run, &ad);
             notes.extend(age_of_figures(&run, now));
         }
-        runs.insert(run.number, run);
+        // The run's own record knows best how long it was, and the job's ad why it was evicted.
+        let recorded = runs.entry(run.key()).or_insert_with(|| run.clone());
+        if recorded.ending == Ending::Evicted
+            && matches!(run.ending, Ending::Held | Ending::Removed)
+        {
+            recorded.ending = run.ending;
+        }
     }
-    let runs: Vec<Run> = runs.into_values().collect();
-    let unrecorded_seconds =
-        runs.last().filter(|last| last.number as usize > runs.len()).map(|last| {
-            let recorded: f64 = runs.iter().map(|run| run.seconds).sum();
-            (last.earlier.seconds + last.seconds - recorded).max(0.0)
-        });
+    let mut runs: Vec<Run> = runs.into_values().collect();
+    let (mut before, mut lacks_runs) = (None::<(UnixTime, u32)>, false);
+    for run in &mut runs {
+        match run.previous_start == before.map(|(start, _)| start) {
+            true => run.number = before.map_or(1, |(_, number)| number + 1),
+            false => lacks_runs = true,
+        }
+        before = Some((run.start, run.number));
+    }
+    let unrecorded_seconds = runs.last().filter(|_| lacks_runs).map(|last| {
+        let recorded: f64 = runs.iter().map(|run| run.seconds).sum();
+        (last.earlier.seconds + last.seconds - recorded).max(0.0)
+    });
     notes.extend((unrecorded_seconds.is_some() && !has_epochs).then(|| NO_EPOCHS.to_owned()));
     if runs.is_empty() {
         notes.push(if ad.has_run { "It held no GPU." } else { "It has not run." }.to_owned());
