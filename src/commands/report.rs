@@ -44,7 +44,10 @@ fn text(cli: &Cli, now: UnixTime) -> Result<String> {
     });
     let mut tally = Tally::new(since);
     let notes = history::each_run(&scope, since, now, |run, is_last| tally.add(run, is_last))?;
-    let summary = tally.finish(now, notes);
+    let mut summary = tally.finish(now, notes);
+    if let (Some(subject), true) = (&cli.subject, summary.users.is_empty()) {
+        summary.notes.insert(0, format!("Only the jobs of {subject} were looked for."));
+    }
     Ok(if cli.json {
         json::line(&summary)
     } else {

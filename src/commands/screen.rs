@@ -13,7 +13,7 @@ pub struct Screen {
 
 impl Screen {
     pub fn new() -> Self {
-        Self { keys: terminal::window().and_then(|_| Keys::open()), drawn: None }
+        Self { keys: terminal::window().map(|_| Keys::default()), drawn: None }
     }
 
     pub fn wake_in(&self, set: &mut WaitSet) {

@@ -80,7 +80,7 @@ pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtim
 /// The jobs will run on unmeasured, so their last figures must not pass for their whole run.
 pub fn mark_as_cut_short(jobs: &mut [JobReport]) {
     for job in jobs {
-        (job.run.is_whole, job.idle_seconds) = (false, None);
+        (job.run.is_whole, job.idle_seconds, job.timeline_usage) = (false, None, None);
     }
 }
 

@@ -59,13 +59,19 @@ fn run_lines(run: &Run) -> Vec<String> {
     let held = (run.held_gpus * 100.0).round() / 100.0;
     let held = format!("{held} GPU{}", if held == 1.0 { "" } else { "s" });
     match figures.attribution {
+        None if run.ending == Ending::Running => {
+            lines.push(format!(
+                "It holds {held}, and has no figures yet. They usually come within a minute."
+            ));
+            return lines;
+        }
         None => {
             lines.push(format!("It held {held}, but there are no figures for this run."));
             return lines;
         }
         Some(Attribution::Device) => {
             let mark =
-                "DEVICE FIGURES: they may include others' work, or cover only part of the run.";
+                "DEVICE FIGURES, or partial ones: they may have others' work, or lack some time.";
             lines.push(mark.to_owned());
         }
         Some(Attribution::Job) => {}
@@ -76,17 +82,20 @@ fn run_lines(run: &Run) -> Vec<String> {
     };
     let of_all = |usage: Option<f64>| usage.map(|usage| usage / devices);
     let usage = figures.average_usage.unwrap_or_default();
-    lines.push(line(
-        "Busy",
-        of_all(figures.average_usage),
-        &format!("used {usage:.2}, held {held}"),
-    ));
+    let share = Some(run.held_gpus / devices).filter(|share| *share < 1.0);
+    let used = match share {
+        Some(_) => format!("{} of its share of {held}", percent(Some(usage / run.held_gpus))),
+        None => format!("used {usage:.2}, held {held}"),
+    };
+    lines.push(line("Busy", of_all(figures.average_usage), &used));
     lines.extend(figures.per_device_usage.iter().flat_map(|usages| device_bars(run, usages)));
     lines.push(line("Compute", of_all(figures.compute_usage), "of the multiprocessors"));
     lines.push(line("Bandwidth", of_all(figures.bandwidth_usage), "of the memory bandwidth"));
     lines.push(match (figures.memory_mib, figures.memory_total_mib) {
         (Some(peak), Some(total)) => {
-            line("Peak memory", Some(peak as f64 / total as f64), &format!("{peak} of {total} MiB"))
+            let share = share.map(|share| format!(", share {:.0}", share * total as f64));
+            let text = format!("{peak} of {total} MiB{}", share.unwrap_or_default());
+            line("Peak memory", Some(peak as f64 / total as f64), &text)
         }
         (Some(peak), None) => format!("{:LABEL$}{peak} MiB", "Peak memory"),
         (None, _) => line("Peak memory", None, ""),
@@ -115,11 +124,8 @@ fn device_bars(run: &Run, usages: &Usages) -> Vec<String> {
         format!("{:LABEL$}{bar:1$}", cut(&label, LABEL - 1), length + 7)
     };
     let cells: Vec<String> = usages.iter().enumerate().map(cell).collect();
-    match usages.len() {
-        1 => Vec::new(),
-        ..=MOST_LONG_BARS => cells,
-        _ => cells.chunks(2).map(|pair| pair.join("    ")).collect(),
-    }
+    let columns = if usages.len() > MOST_LONG_BARS { 2 } else { 1 };
+    cells.chunks(columns).map(|row| row.join("    ")).collect()
 }
 
 /// A column for each part of the run. A full one is all the job's GPUs busy.

@@ -34,6 +34,10 @@ pub fn lines(summary: &Summary) -> Vec<String> {
     if total.gpu_hours_without_energy > total.gpu_hours_without_figures * (1.0 + 1e-9) {
         notes.push(format!("kWh leaves out {}.", hours(total.gpu_hours_without_energy)));
     }
+    let parts = [total.gpu_hours_used, total.gpu_hours_wasted].into_iter().flatten().sum::<f64>();
+    if parts + total.gpu_hours_without_figures > total.gpu_hours_held * 1.001 {
+        notes.push("The columns exceed HELD, as some jobs used more than their share.".to_owned());
+    }
     if total.gpu_hours_assumed_whole > 0.0 {
         let hours = hours(total.gpu_hours_assumed_whole);
         notes.push(format!(

@@ -58,16 +58,17 @@ fn a_week_of_odd_records(version: Version) {
     ] {
         assert_says(&screen, words);
     }
-    assert!(!screen.contains("old") && !screen.contains("reach back"), "{screen}");
+    assert!(!screen.contains("old") && !screen.contains("begin only"), "{screen}");
     let runs = |arguments| report_json(&pool, arguments)["total"]["runs"].clone();
     assert_eq!(
         json!(["alice", "-since 1day", "-since 2020-01-01", "103", "nobody"].map(runs)),
         json!([2, 3, 6, 1, 0])
     );
-    assert_says(&report(&pool, "-since 30days"), "records reach back only to");
+    assert_says(&report(&pool, "-since 30days"), "records begin only at");
     let owner = report_json(&pool, "106.0")["owner"].as_str().unwrap().to_owned();
     assert!(owner.starts_with("jos\u{e9}") && owner.contains("\" and a name"), "{owner}");
     assert_says(&report(&pool, "106.0"), "Job 106.0 of jos?");
+    assert_says(&report(&pool, "alicia"), "No job held a GPU. Only the jobs of alicia");
     assert_says(&report(&pool, "104.0"), "It held 2 GPUs, but there are no figures for this run.");
 
     let cpu_job = pool.submit("true", "request_gpus = 0");

@@ -74,6 +74,9 @@ fn assert_shares_waste_nothing(pool: Builder) {
             ["undefined"; 2]
         );
     }
+    let screen = report(&pool, &format!("{}.0", jobs[0].0));
+    assert_says(&screen, "% of its share of 0.25 GPUs");
+    assert_says(&screen, "1000 of 40960 MiB, share 10240");
     let total = &report_json(&pool, "submitter")["total"];
     assert_near(total["gpu_hours_held"].as_f64(), 50.5 / 3600.0, 3.0 / 3600.0);
     assert_near(total["gpu_hours_wasted"].as_f64(), 0.0, 3.0 / 3600.0);
@@ -247,6 +250,28 @@ fn a_restart_of_the_schedd_with_the_epoch_history() {
 #[test]
 fn a_restart_of_the_schedd_without_it() {
     a_restart_of_the_schedd_does_not_split_a_run(Version::V23_9);
+}
+
+both_ways!(a_job_that_outlives_its_monitor);
+fn a_job_that_outlives_its_monitor(delivery: Delivery) {
+    let pool = ours("gpu 0").delivery(delivery).start();
+    let job = pool.submit(
+        "gpu 0 0.5 1000; hold 20; mark old; until [[ -e /pool/marks/end ]]; do hold 1; done",
+        "",
+    );
+    let run = || report_json(&pool, &format!("{}.0", job.0))["runs"][0].take();
+    pool.wait_for_mark("old");
+    pool.sh(User::Root, "condor_off -peaceful -startd");
+    wait_for_slot(&pool, "slot1_1", r#"GPUsMonitorStatus == "stopped""#);
+    // By file a successor goes on measuring. By ad the rest of the run is unknown.
+    let is_measured = delivery == Delivery::File;
+    pool.wait_until("figures from the queue", PATIENCE, || {
+        let run = run();
+        run["updated"].is_null() && run["attribution"] == if is_measured { "job" } else { "device" }
+    });
+    pool.write("/pool/marks/end", "");
+    pool.wait_finished(job, PATIENCE);
+    assert_eq!(run()["timeline_usage"].is_array(), is_measured);
 }
 
 #[test]

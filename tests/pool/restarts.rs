@@ -72,3 +72,20 @@ fn an_upgrade_from_the_first_release_in_mid_job(delivery: Delivery) {
     assert_eq!(figures(&pool.wait_finished(pool.submit("hold 20", ""), PATIENCE)), ZEROS);
     work.assert_own_figures(&pool);
 }
+
+/// The last status has the startd replace the job's file, so the slot must have the figures too.
+#[test]
+fn a_young_job_that_ends_while_the_monitor_restarts_keeps_its_partial_figures() {
+    let pool = ours("gpu 0").default_intervals().config("STARTD_CRON_GPUs_MONITOR_PERIOD = 300");
+    let pool = pool.head_start(12).start();
+    let job = pool.submit(
+        "gpu 0 0.9 5000; hold 5; mark working; until [[ -e /pool/marks/end ]]; do hold 1; done",
+        "",
+    );
+    pool.wait_for_mark("working");
+    pool.sh(User::Root, &format!("kill {}", pool.monitor_pid().unwrap()));
+    wait_for_slot(&pool, "slot1_1", r#"GPUsMonitorStatus == "stopped""#);
+    pool.write("/pool/marks/end", "");
+    let record = pool.wait_finished(job, PATIENCE);
+    assert_eq!([record.get("GPUsUsage"), record.get("GPUsMemoryUsage")], ["undefined", "5000"]);
+}

@@ -57,7 +57,7 @@ impl JobAd {
         };
         let due = match &self.sent {
             _ if self.update.is_some() => Due::Urgent(now),
-            Some(_) if resend => Due::Urgent(now),
+            _ if resend => Due::Urgent(now),
             Some((at, sent)) => self.due_for_the_slot(*at, sent, now, waits),
             None if age >= waits.news.min(REPEAT_UPDATE_AT_AGE) => ahead_of_the_rest(now, waits),
             None => Due::No,

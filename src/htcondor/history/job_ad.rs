@@ -197,8 +197,9 @@ fn mib(ad: &Listed, name: &str) -> Option<u64> {
     ad.number(name, MOST_MIB).map(|mib| mib.ceil() as u64)
 }
 
-/// The slots whose figures are fresh, and those of the job that they run now.
-pub const HAS_FIGURES: &str = "GPUsJobFiguresCurrent";
+/// The slots whose figures are fresh, and those of the job that they run now. During a shutdown
+/// a slot keeps the monitor's last figures, while the queue goes on getting new ones.
+pub const HAS_FIGURES: &str = "GPUsJobFiguresCurrent && GPUsMonitorStatus =!= \"stopped\"";
 
 /// Gives a running job the figures of its slot, which must be one of those.
 pub fn take_from_slot(run: &mut Run, slot: &Listed) {

@@ -174,7 +174,7 @@ pub fn each_run(
         .reduce(|a, b| if a < b { a } else { b });
     let begin = begin.filter(|begin| *begin > since);
     notes.extend(
-        begin.map(|begin| format!("HTCondor's records reach back only to {} UTC.", date(begin))),
+        begin.map(|begin| format!("HTCondor's records begin only at {} UTC.", date(begin))),
     );
     Ok(notes)
 }

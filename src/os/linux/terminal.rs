@@ -4,6 +4,7 @@ use super::wait::WaitSet;
 use rustix::event::PollFlags;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+use std::cell::OnceCell;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Window {
@@ -19,8 +20,10 @@ pub fn window() -> Option<Window> {
 }
 
 /// Single keys from the terminal, which gets its settings back when this is dropped.
+#[derive(Default)]
 pub struct Keys {
-    settings: Termios,
+    /// As they were when we first had the terminal's foreground. Empty if stdin is no terminal.
+    settings: OnceCell<Option<Termios>>,
 }
 
 /// A background job that touched its terminal would be stopped.
@@ -29,18 +32,18 @@ fn is_in_background() -> bool {
 }
 
 impl Keys {
-    /// `None` unless stdin is a terminal, and we are in its foreground.
-    pub fn open() -> Option<Self> {
-        let settings = termios::tcgetattr(stdin()).ok().filter(|_| !is_in_background())?;
-        Some(Self { settings })
+    /// `None` while the keys are not ours.
+    fn settings(&self) -> Option<&Termios> {
+        let first = || termios::tcgetattr(stdin()).ok();
+        (!is_in_background()).then(|| self.settings.get_or_init(first))?.as_ref()
     }
 
     pub fn wake_in(&self, set: &mut WaitSet) {
         // A shell puts its own settings back when it suspends us, so ours are made each time.
-        let mut raw = self.settings.clone();
+        let Some(mut raw) = self.settings().cloned() else { return };
         raw.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
         raw.special_codes[SpecialCodeIndex::VMIN] = 1;
-        if !is_in_background() && termios::tcsetattr(stdin(), OptionalActions::Now, &raw).is_ok() {
+        if termios::tcsetattr(stdin(), OptionalActions::Now, &raw).is_ok() {
             set.add(stdin(), PollFlags::IN);
         }
     }
@@ -48,8 +51,8 @@ impl Keys {
     /// What has been typed since the last time.
     pub fn typed(&self) -> Vec<u8> {
         let mut keys = [0; 64];
-        let is_ready =
-            !is_in_background() && rustix::io::ioctl_fionread(stdin()).is_ok_and(|count| count > 0);
+        let is_ready = self.settings().is_some()
+            && rustix::io::ioctl_fionread(stdin()).is_ok_and(|count| count > 0);
         let count = is_ready.then(|| rustix::io::read(stdin(), &mut keys).ok()).flatten();
         keys[..count.unwrap_or(0)].to_vec()
     }
@@ -57,8 +60,8 @@ impl Keys {
 
 impl Drop for Keys {
     fn drop(&mut self) {
-        if !is_in_background() {
-            let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.settings);
+        if let Some(settings) = self.settings() {
+            let _ = termios::tcsetattr(stdin(), OptionalActions::Now, settings);
         }
     }
 }
