@@ -220,8 +220,9 @@ fn start_job(startd: &mut Startd, slot: &str, n: usize, id: &str, owner: &str) -
     let job = startd.gpu_job_without_folder(slot, n);
     let ad = job.slot_ad.lines().filter(|line| !line.starts_with("JobId"));
     let detected = [0, 1, 1, 2].map(short_id).join(", ");
-    let facts =
-        format!("JobId = \"{id}\"\nRemoteUser = \"{owner}\"\nDetectedGPUs = \"{detected}\"\n");
+    let facts = format!(
+        "JobId = \"{id}\"\nRemoteUser = \"{owner}\"\nDetectedGPUs = \"{detected}\"\nTotalGPUs = 4\n"
+    );
     // A running monitor keeps the first ad that it finds, so there must be no other.
     fs::create_dir_all(job.file_path().parent().unwrap()).unwrap();
     job.replace_file(&(ad.map(|line| format!("{line}\n")).collect::<String>() + &facts));

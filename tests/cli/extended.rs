@@ -98,11 +98,12 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         let node = Node::with(
             build,
             "gpu 0 grow=100 garbage=yes zeroed=yes min-buffer=300 name=hostile; gpu 1; mig 1 2;
-             gpu 2 ring=0 unified=zero; load 1/0 PID 0.5 1; load 2 PID 0.5 1 lists=graphics,mps",
+             gpu 2 arch=ampere ring=0 unified=zero; load 1/0 PID 0.5 1; load 2 PID 0.5 1 lists=graphics,mps",
         );
         (0..70).for_each(|n| node.set(&format!("load 0 {} 0.01 1", 6_000_000 + n)));
         let (mut ours, theirs) = UnixStream::pair().unwrap();
-        let task = json!({"Sample": {"backend": backend, "interval": time(100), "trace": true}});
+        let options = json!({"interval": time(100), "counters": true});
+        let task = json!({"Sample": {"backend": backend, "options": options, "trace": true}});
         let mut command = node.program(&valgrind);
         command.env("PATH", std::env::var_os("PATH").unwrap());
         command.args(["-q", "--error-exitcode=99", BINARY, "--worker", &task.to_string()]);
@@ -111,7 +112,9 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         let mut replies =
             std::io::BufRead::lines(std::io::BufReader::new(ours.try_clone().unwrap()));
         for resting in [false, false, true] {
-            let slow_calls = json!({"energy": time(100), "weights": time(100)});
+            let often = time(100);
+            let slow_calls =
+                json!({"energy": often, "weights": often, "fullness": often, "sensors": true});
             let cards: Value = (0..3).map(|n| json!([n, slow_calls])).collect();
             writeln!(ours, "{}", json!({"cards": cards, "resting": resting})).unwrap();
             let cards = replies.by_ref().map(Result::unwrap).filter(|r| r.starts_with("{\"Card\""));

@@ -28,7 +28,8 @@ fn by_hand_every_output_names_jobs_and_flags_a_gpu_that_is_not_held() {
     assert_eq!(facts("slot1_1"), json!([ids[0], [uuid(0)], []]));
     assert_eq!(facts("slot1_2"), json!([ids[1], [uuid(1)], [uuid(2)]]));
     assert_eq!(report.job("slot1_2")["owner"], "bob@pool");
-    assert_eq!(node.read("queries").lines().count(), 1);
+    let queries = node.read("queries");
+    assert!(queries.starts_with(&format!("-direct {} ", Startd::ADDRESS)), "{queries}");
 
     let metrics = node.read("m");
     assert_has(
