@@ -66,8 +66,10 @@ fn man_page(command: Command, sections: &str, out: &mut dyn Write) -> Result<()>
     man.render_options_section(out)?;
     writeln!(out, ".SH \"EXIT STATUS\"")?;
     for line in statuses.lines() {
-        let (status, meaning) = line.trim().split_once("  ").context("a status has no meaning")?;
-        writeln!(out, ".TP\n.B {status}\n{}", roff(meaning))?;
+        match line.trim().split_once("  ") {
+            Some((status, meaning)) => writeln!(out, ".TP\n.B {status}\n{}", roff(meaning))?,
+            None => writeln!(out, "{}", roff(line.trim()))?,
+        }
     }
     Ok(out.write_all(sections.as_bytes())?)
 }
@@ -84,4 +86,25 @@ fn with_choices_inline(option: Arg) -> Arg {
 
 fn roff(text: &str) -> String {
     format!(r"\&{}", text.replace('\\', r"\e").replace('-', r"\-"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_man_pages_have_each_exit_status_whole() {
+        for (command, count) in [(cli::Cli::command(), 5), (options::Options::command(), 6)] {
+            let help = command.get_after_help().unwrap().to_string();
+            let mut page = Vec::new();
+            man_page(command, "", &mut page).unwrap();
+            let page = String::from_utf8(page).unwrap();
+            let (_, section) = page.split_once("EXIT STATUS").unwrap();
+            assert_eq!(section.matches(".TP\n").count(), count);
+            for line in help.split_once("Exit status:\n").unwrap().1.lines() {
+                let meaning = line.rsplit("  ").next().unwrap();
+                assert!(section.contains(&roff(meaning)), "{meaning}");
+            }
+        }
+    }
 }
