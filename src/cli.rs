@@ -1,6 +1,7 @@
 //! The command line. The man page and the shell completions are generated from it.
 
-use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, error::ErrorKind};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -65,12 +66,12 @@ pub struct Cli {
     pub interval: Duration,
 
     /// Give each job its own figures, or only those of its devices
-    #[arg(long, value_enum, default_value = "on")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
     pub per_job: Switch,
 
     /// How figures reach a job's record: through its starter's file where that is possible, or
     /// only by ad
-    #[arg(long, value_enum, default_value = "auto")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub delivery: DeliveryChoice,
 
     /// Window of RecentGPUsUsage
@@ -82,11 +83,11 @@ pub struct Cli {
     pub heartbeat: Duration,
 
     /// Library to sample with; cuda gives memory only, and takes some on each GPU
-    #[arg(long, value_enum, default_value = "auto")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub backend: BackendChoice,
 
     /// Read whole GPUs' compute and bandwidth from their performance counters, where they have them
-    #[arg(long, value_enum, default_value = "on")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
     pub gpm: Switch,
 
     /// Also write each report to FILE, for node_exporter's textfile collector
@@ -125,11 +126,17 @@ pub struct Cli {
     /// Time between looks for new GPUs and drivers, each from a fresh process
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = time("1s", "30days"), allow_hyphen_values = true)]
     pub rescan: Duration,
+
+    /// The options that are on the command line, by their names without dashes in front.
+    #[arg(skip)]
+    pub given: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Switch {
+    #[value(aliases = ["true", "yes", "1"])]
     On,
+    #[value(aliases = ["false", "no", "0"])]
     Off,
 }
 
@@ -217,7 +224,13 @@ pub fn time(
 
 /// `arguments` begin with the program's name. Asking for help gives an error that holds it.
 pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
-    let cli = Cli::try_parse_from(with_two_dashes(arguments))?;
+    let mut command = Cli::command();
+    let matches = command.try_get_matches_from_mut(with_two_dashes(arguments))?;
+    let given = command.get_arguments().filter(|option| {
+        matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+    });
+    let given = given.filter_map(|option| option.get_long().map(str::to_owned)).collect();
+    let cli = Cli { given, ..Cli::from_arg_matches(&matches)? };
     let message = match &cli.subject {
         _ if cli.retry_min > cli.retry_max => "--retry-min is longer than --retry-max".to_owned(),
         Some(subject) if !cli.report => format!("unexpected argument '{subject}' without --report"),

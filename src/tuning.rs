@@ -383,6 +383,9 @@ pub mod ads {
     pub const RETIRE_AFTER: Duration = seconds(60);
     /// The startd restarts a monitor that has refused its arguments, by default after 300 s.
     pub const REFUSAL_LASTS: Duration = seconds(1200);
+    /// The shipped configuration makes that 10 s. The same refusal this soon after the last asks
+    /// for no collector update. A later one may follow a monitor that ran.
+    pub const REFUSAL_REPEATS_WITHIN: Duration = seconds(60);
 }
 
 /// Stopping, and carrying on afterwards.

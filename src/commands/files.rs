@@ -1,9 +1,13 @@
 //! Files that are rewritten whole, and whose failure must stop nothing else.
 
 use super::log::Log;
+use crate::model::one_line;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+/// The state of 80 devices and as many jobs takes about 1 MiB.
+const LONGEST_READ: u64 = 16 << 20;
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -19,33 +23,49 @@ pub fn refuse_special(path: &Path) -> io::Result<()> {
     }
 }
 
+pub fn cannot_write(path: &Path, error: &io::Error) -> String {
+    one_line(&format!("cannot write {}: {error}", path.display()))
+}
+
 pub struct AtomicFile {
     pub path: PathBuf,
-    failing: bool,
+    /// Why the last `write` failed.
+    pub fault: Option<String>,
 }
 
 impl AtomicFile {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), failing: false }
+        Self { path: path.to_owned(), fault: None }
     }
 
-    /// Replaces the file at one stroke. A failure is logged once, and so is the recovery.
-    pub fn write(&mut self, text: &str, log: &mut Log) -> bool {
+    pub fn read(&self) -> io::Result<String> {
+        refuse_special(&self.path)?;
+        let length = fs::metadata(&self.path)?.len();
+        if length > LONGEST_READ {
+            return Err(io::Error::other(format!("at {length} bytes it is too large to be ours")));
+        }
+        fs::read_to_string(&self.path)
+    }
+
+    /// Replaces the file at one stroke.
+    pub fn replace(&self, text: &str) -> io::Result<()> {
         let temporary = with_suffix(&self.path, ".tmp");
         let _ = fs::remove_file(&temporary);
-        let result = refuse_special(&self.path)
+        refuse_special(&self.path)
             .and_then(|()| File::create_new(&temporary))
             .and_then(|mut file| file.write_all(text.as_bytes()))
-            .and_then(|()| fs::rename(&temporary, &self.path));
-        if result.is_err() {
-            let _ = fs::remove_file(&temporary);
-        }
-        let path = self.path.display();
-        match (std::mem::replace(&mut self.failing, result.is_err()), result) {
-            (false, Err(error)) => log.say(&format!("cannot write {path}: {error}")),
-            (true, Ok(())) => log.say(&format!("writing {path} again")),
+            .and_then(|()| fs::rename(&temporary, &self.path))
+            .inspect_err(|_| drop(fs::remove_file(&temporary)))
+    }
+
+    /// Like `replace`, but a failure is logged once, and so is the recovery.
+    pub fn write(&mut self, text: &str, log: &mut Log) -> bool {
+        let fault = self.replace(text).err().map(|error| cannot_write(&self.path, &error));
+        match (std::mem::replace(&mut self.fault, fault), &self.fault) {
+            (None, Some(fault)) => log.say(fault),
+            (Some(_), None) => log.say(&format!("writing {} again", self.path.display())),
             _ => {}
         }
-        !self.failing
+        self.fault.is_none()
     }
 }

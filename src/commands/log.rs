@@ -1,6 +1,6 @@
 //! The log: changes of state only, never blocking, and bounded.
 
-use super::files::{refuse_special, with_suffix};
+use super::files::{cannot_write, refuse_special, with_suffix};
 use crate::model::{Report, Status, one_line};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -25,7 +25,8 @@ pub fn complain(text: &str) {
 pub struct Log {
     stderr_room: usize,
     file: Option<PathBuf>,
-    file_failing: bool,
+    /// Why the file could not be written, when it was last tried.
+    file_fault: Option<String>,
     status: Status,
     /// The faults and notes of the last report, which need not be logged again.
     logged: Vec<String>,
@@ -34,13 +35,19 @@ pub struct Log {
 impl Log {
     pub fn new(file: Option<PathBuf>, capped: bool) -> Self {
         let stderr_room = if capped { STDERR_BYTES } else { usize::MAX };
-        Self {
-            stderr_room,
-            file,
-            file_failing: false,
-            status: Status::Starting,
-            logged: Vec::new(),
+        let status = Status::Starting;
+        let mut log = Self { stderr_room, file, file_fault: None, status, logged: Vec::new() };
+        log.write_file("");
+        log
+    }
+
+    /// Why the file cannot be written. Lines are rare, so a file that has failed is tried again.
+    pub fn fault(&mut self) -> Option<String> {
+        // A full disk lets a file be opened, so only a line shows that it works.
+        if let Some(fault) = self.file_fault.clone() {
+            self.write_file(&format!("{}\n", stamped(&format!("lines were lost: {fault}"))));
         }
+        self.file_fault.clone()
     }
 
     /// Whether stderr may take any amount, such as a driver's own output.
@@ -54,14 +61,17 @@ impl Log {
 
     /// For text that is already safe to show, and may be long.
     pub fn write(&mut self, text: &str) {
-        let line = format!("{} {text}", humantime::format_rfc3339_seconds(SystemTime::now()));
+        let line = stamped(text);
         self.write_stderr(&line);
-        let Some(path) = self.file.clone() else { return };
-        let result = append(&path, &line);
-        if let (false, Err(error)) =
-            (std::mem::replace(&mut self.file_failing, result.is_err()), result)
+        self.write_file(&format!("{line}\n"));
+    }
+
+    fn write_file(&mut self, text: &str) {
+        let Some(path) = &self.file else { return };
+        let fault = append(path, text).err().map(|error| cannot_write(path, &error));
+        if let (None, Some(fault)) = (std::mem::replace(&mut self.file_fault, fault.clone()), fault)
         {
-            self.write_stderr(&one_line(&format!("cannot write {}: {error}", path.display())));
+            self.write_stderr(&fault);
         }
     }
 
@@ -89,11 +99,15 @@ impl Log {
     }
 }
 
+fn stamped(text: &str) -> String {
+    format!("{} {text}", humantime::format_rfc3339_seconds(SystemTime::now()))
+}
+
 /// Opens the file anew for each line, so that an admin may move or delete it.
-fn append(path: &Path, line: &str) -> io::Result<()> {
+fn append(path: &Path, text: &str) -> io::Result<()> {
     refuse_special(path)?;
-    if fs::metadata(path).is_ok_and(|metadata| metadata.len() + line.len() as u64 >= FILE_BYTES) {
+    if fs::metadata(path).is_ok_and(|metadata| metadata.len() + text.len() as u64 > FILE_BYTES) {
         fs::rename(path, with_suffix(path, ".old"))?;
     }
-    File::options().create(true).append(true).open(path)?.write_all(format!("{line}\n").as_bytes())
+    File::options().create(true).append(true).open(path)?.write_all(text.as_bytes())
 }

@@ -2,10 +2,12 @@
 
 mod diagnose;
 mod files;
+mod ignored;
 mod log;
 mod mode;
 mod once;
 mod output;
+mod refusal;
 mod report;
 mod runtime;
 mod screen;
@@ -17,11 +19,12 @@ pub use log::complain;
 pub use successor::run as run_successor;
 
 use crate::cli;
-use crate::htcondor::{self, ads};
-use crate::model::Clock;
-use crate::os::{self, Startd};
+use crate::htcondor;
+use crate::os::Startd;
 use anyhow::Result;
+use clap::error::ErrorKind;
 use mode::Mode;
+use refusal::refuse;
 use std::ffi::OsString;
 
 /// The exit codes. Usage errors, which clap reports, are 2.
@@ -40,13 +43,15 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     let cli =
         cli::parse(arguments.to_vec()).unwrap_or_else(|error| refuse(&error, startd.is_some()));
     let mode = Mode::of(&cli);
-    // The startd would keep all of such output in memory, waiting for the end of an ad. A script
-    // between the two of us may reword it, though.
+    // A script between the two of us may reword our output.
     let is_read_by_startd =
         startd.as_ref().is_some_and(|s| s.is_our_parent() && daemon == Some(s.pid));
-    if is_read_by_startd && !mode.writes_classads() {
-        let text = "the startd reads only ClassAds: remove -json, -table, -report and -diagnose\n";
-        refuse(&clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text), true);
+    if let (true, Some(why)) = (is_read_by_startd, mode.why_no_startd_may_run_it()) {
+        refuse(&clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}\n")), true);
+    }
+    // A stream has them in its reason and its log.
+    if !matches!(mode, Mode::Stream(_)) {
+        ignored::warnings(&cli, mode, false).iter().for_each(|warning| complain(warning));
     }
     match mode {
         Mode::Stream(format) => {
@@ -56,15 +61,4 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
         Mode::Report => report::run(&cli),
         Mode::Diagnose { json } => diagnose::run(&cli, json),
     }
-}
-
-/// Prints help or a usage error, and exits. A startd would show neither, so it is sent an ad.
-fn refuse(error: &clap::Error, under_startd: bool) -> ! {
-    if error.use_stderr() && under_startd {
-        let mut clock = Clock::default();
-        os::read_clock(&mut clock);
-        let reason = format!("bad arguments: {}", cli::complaint(error));
-        let _ = os::stdout::print(&ads::refusal(&reason, &clock));
-    }
-    error.exit()
 }

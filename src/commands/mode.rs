@@ -42,6 +42,18 @@ impl Mode {
         matches!(self, Mode::Stream(Format::ClassAds) | Mode::Once(Format::ClassAds))
     }
 
+    pub fn why_no_startd_may_run_it(self) -> Option<&'static str> {
+        match self {
+            Mode::Stream(Format::ClassAds) => None,
+            // Its ads have no totals, from which the startd would work out a usage of 0.
+            Mode::Once(Format::ClassAds) => Some("with -once jobs get false figures: remove it"),
+            // The startd would keep all such output in memory, waiting for the end of an ad.
+            _ => {
+                Some("the startd reads only ClassAds: remove -json, -table, -report and -diagnose")
+            }
+        }
+    }
+
     /// Whether an output shows what no ClassAd has: sensors, and each job's id and owner.
     pub fn shows_details(self, cli: &Cli) -> bool {
         cli.prometheus.is_some()

@@ -39,12 +39,26 @@ impl Output {
         self.outbox.is_empty()
     }
 
+    /// Whether a report can be published now. Ads gather their figures until stdout takes them.
+    pub fn takes_report(&self) -> bool {
+        self.publisher.is_some() || self.is_empty()
+    }
+
+    /// Why the Prometheus file cannot be written.
+    pub fn fault(&self) -> Option<String> {
+        self.prometheus.as_ref()?.fault.clone()
+    }
+
     pub fn publish(&mut self, report: &Report, clock: &Clock, log: &mut Log) {
         match (&mut self.publisher, &mut self.screen) {
             (Some(publisher), _) => publisher.set_report(report, clock),
             (_, Some(screen)) => self.outbox.push(screen.draw(report)),
             _ => self.outbox.push(json::line(report)),
         }
+        self.write_prometheus(report, log);
+    }
+
+    pub fn write_prometheus(&mut self, report: &Report, log: &mut Log) {
         if let Some(file) = &mut self.prometheus {
             file.write(&prometheus::render(report), log);
         }

@@ -270,6 +270,13 @@ impl Runtime {
 
     /// The interval's report. A new interval then begins.
     pub fn take_report(&mut self) -> Report {
+        let report = self.report();
+        self.handle(Event::Reported);
+        report
+    }
+
+    /// The report for the interval so far.
+    pub fn report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
         if let Jobs::OfStartd(finder) = &mut self.jobs {
             report.notes.extend(finder.notes());
@@ -291,7 +298,6 @@ impl Runtime {
             report.notes.extend(jobs.note());
             report.compose_reason();
         }
-        self.handle(Event::Reported);
         Report { simulated: self.backend == Backend::Simulated, ..report }
     }
 }

@@ -1,6 +1,6 @@
 //! The optional state file, which carries job totals across a restart of the monitor.
 
-use super::files::{AtomicFile, refuse_special};
+use super::files::AtomicFile;
 use super::log::Log;
 use super::runtime::Runtime;
 use crate::cli::Cli;
@@ -63,10 +63,9 @@ impl StateFile {
     }
 
     pub fn load(&self, log: &mut Log) -> State {
-        let path = self.file.as_ref().map(|file| &file.path).filter(|path| path.exists());
-        let state = path.and_then(|path| {
-            read(path)
-                .map_err(|error| log.say(&format!("ignoring {}: {error}", path.display())))
+        let state = self.file.as_ref().filter(|file| file.path.exists()).and_then(|file| {
+            read(file)
+                .map_err(|error| log.say(&format!("ignoring {}: {error}", file.path.display())))
                 .ok()
         });
         match state {
@@ -77,6 +76,11 @@ impl StateFile {
             }
             _ => State::default(),
         }
+    }
+
+    /// Why the file cannot be written.
+    pub fn fault(&self) -> Option<String> {
+        self.file.as_ref()?.fault.clone()
     }
 
     pub fn note_jobs(&mut self, jobs: &[JobReport], now: BootTime) {
@@ -117,13 +121,12 @@ fn hardware(scope: &str) -> [Option<&str>; 2] {
     [0, 3].map(|word| scope.split(' ').nth(word))
 }
 
-fn read(path: &Path) -> Result<State> {
+fn read(file: &AtomicFile) -> Result<State> {
     #[derive(Deserialize)]
     struct Header {
         version: u64,
     }
-    refuse_special(path)?;
-    let text = std::fs::read_to_string(path)?;
+    let text = file.read()?;
     let Header { version } = serde_json::from_str(&text)?;
     ensure!(version == VERSION, "it has version {version}, and this program reads {VERSION}");
     Ok(serde_json::from_str(&text)?)

@@ -1,6 +1,7 @@
 //! The default mode: a report every interval, until a signal, a closed stdout or the key `q`.
 
 use super::Exit;
+use super::ignored;
 use super::log::Log;
 use super::mode::{Format, Mode};
 use super::output::Output;
@@ -24,6 +25,8 @@ struct Stream {
     by_file: bool,
     under_startd: bool,
     state: StateFile,
+    /// About options that have no effect.
+    warnings: Vec<String>,
 }
 
 /// `options` are those of the command line, for a successor.
@@ -105,6 +108,7 @@ impl Stream {
             by_file: cli.delivery == DeliveryChoice::Auto && format == Format::ClassAds,
             under_startd: startd.is_some(),
             state,
+            warnings: ignored::warnings(cli, Mode::Stream(format), startd.is_some()),
         }
     }
 
@@ -112,11 +116,14 @@ impl Stream {
     fn step(&mut self) -> bool {
         self.delivery.repair(self.runtime.clock.now);
         let due = self.runtime.step();
-        // While output is stuck the interval goes on, and the next report has it all.
-        if due.report && self.output.is_empty() {
-            let report = self.runtime.take_report();
-            self.publish(&report);
+        if due.report && self.output.takes_report() {
+            let mut report = self.runtime.take_report();
+            self.publish(&mut report);
             self.publish_jobs(&report.jobs);
+        } else if due.report {
+            // While stdout is stuck the interval goes on, and its next report has it all.
+            let report = self.runtime.report();
+            self.output.write_prometheus(&report, &mut self.runtime.log);
         } else if due.jobs && self.under_startd {
             self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
         }
@@ -128,8 +135,15 @@ impl Stream {
         self.output.flush(&mut self.runtime.log)
     }
 
-    fn publish(&mut self, report: &Report) {
+    fn publish(&mut self, report: &mut Report) {
+        report.notes.extend(self.warnings.iter().cloned());
         self.runtime.log.changes(report);
+        // These have been logged as they happened.
+        let unwritable = [self.output.fault(), self.runtime.log.fault(), self.state.fault()];
+        report.notes.extend(unwritable.into_iter().flatten());
+        if report.status != Status::Stopped {
+            report.compose_reason();
+        }
         self.state.note_health(report);
         self.output.publish(report, &self.runtime.clock, &mut self.runtime.log);
     }
@@ -156,7 +170,7 @@ impl Stream {
         self.runtime.last_poll(LAST_STEP);
         let mut report = self.runtime.take_report();
         (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
-        self.publish(&report);
+        self.publish(&mut report);
         mark_as_cut_short(&mut report.jobs);
         self.publish_jobs(&report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);

@@ -20,6 +20,7 @@ mod isolation;
 mod jobs;
 mod known_jobs;
 mod lifecycle;
+mod mistakes;
 mod output;
 mod owners;
 mod report;

@@ -1,6 +1,7 @@
 //! Stdout, stderr and files: what reaches them, and what happens when they fail.
 
 use crate::harness::*;
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::{fs::MetadataExt, process::CommandExt};
 
@@ -62,6 +63,24 @@ fn a_stalled_reader_loses_no_busy_seconds() {
     monitor.read_from(reader);
     monitor.until_ad(|ad| ad.number("UptimeGPUsSeconds") > 0.5);
     assert_near(busy_seconds(&monitor.stop().ads(), 0), 1.0, 0.01);
+}
+
+#[test]
+fn a_stalled_reader_does_not_freeze_the_prometheus_file() {
+    each(["", "-json", "-table"], |format| {
+        let node = Node::new("gpu 0");
+        let (_reader, mut writer) = std::io::pipe().unwrap();
+        // SAFETY: the descriptor is open, and the request takes a number.
+        let size = unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETPIPE_SZ, 4096) };
+        writer.write_all(&vec![b'\n'; size as usize]).unwrap();
+        let mut command = node.command(&format!("-interval 50ms -prometheus m {format}"));
+        command.stdout(writer);
+        let _monitor = Monitor::spawn(command);
+        for mib in [100, 200] {
+            node.set(&format!("load 0 PID 0.5 {mib}"));
+            wait_for("the new memory", || node.read("m").contains(&format!(" {}\n", mib << 20)));
+        }
+    });
 }
 
 #[test]

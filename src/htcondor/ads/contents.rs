@@ -111,11 +111,11 @@ pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
     ad
 }
 
-/// The status of a monitor that cannot start. It asks for no update, as the startd repeats it.
-pub fn refusal(reason: &str, clock: &Clock) -> String {
+/// The status of a monitor that cannot start.
+pub fn refusal(reason: &str, clock: &Clock, update: bool) -> String {
     let report =
         Report { status: Status::Failed, reason: Some(reason.to_owned()), ..Report::default() };
-    status(&report, Dates::new(clock, REFUSAL_LASTS, 1), false).blocks().concat()
+    status(&report, Dates::new(clock, REFUSAL_LASTS, 1), update).blocks().concat()
 }
 
 /// `started` is when the job's starter began.
