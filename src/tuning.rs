@@ -278,6 +278,8 @@ pub mod lookup {
     pub const UNHURRIED_GAP: Duration = seconds(30);
     /// By hand, all processes are searched this often for the starters of jobs that are on no GPU.
     pub const LOOK_FOR_STARTERS: Duration = seconds(5);
+    /// How often to look whether each job's program still runs. It is the shortest idle time.
+    pub const CHECK_PROGRAMS: Duration = sharing::SHORTEST_IDLE;
     /// A query costs the startd up to 60 ms, however little is asked.
     pub const QUERY_GAP: Duration = millis(500);
     /// Queries that find no GPU job are limited to this burst, and then one in this time, so that
@@ -386,6 +388,23 @@ pub mod ads {
     /// The shipped configuration makes that 10 s. The same refusal this soon after the last asks
     /// for no collector update. A later one may follow a monitor that ran.
     pub const REFUSAL_REPEATS_WITHIN: Duration = seconds(60);
+}
+
+/// Taking sick GPUs offline, where that policy is in force.
+pub mod offline {
+    use super::*;
+
+    /// A GPU returns once it has been healthy for this long, which spans a check of its health.
+    pub const HEALED_AFTER: Duration = polling::HEALTH;
+    /// How often the startd is asked what it has offline, while any GPU is sick or offline.
+    pub const RECHECK: Duration = seconds(30);
+    /// It is asked this long after a reconfig, to see that it has taken the new list.
+    pub const RECONFIG_TAKES: Duration = seconds(3);
+    /// A reconfig has every slot advertised, so they are limited to this burst, and then one in
+    /// this time. The reserve is kept for GPUs that fall sick.
+    pub const RECONFIG_BURST: u32 = 12;
+    pub const RECONFIG_REFILL: Duration = seconds(600);
+    pub const RECONFIG_RESERVE: u32 = 6;
 }
 
 /// Stopping, and carrying on afterwards.

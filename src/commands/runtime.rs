@@ -61,8 +61,7 @@ impl Runtime {
             (settings.tracing == Tracing::On).then(|| Tracer::new(startd.map(|startd| startd.pid)));
         let jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
             Some(startd) => {
-                let own = htcondor::daemon_above().filter(|(pid, _)| *pid == startd.pid);
-                let address = own.map(|(_, address)| address).unwrap_or_default();
+                let address = htcondor::address_of(startd).unwrap_or_default();
                 Jobs::OfStartd(Box::new(Finder::new(startd.clone(), address, last_job_start)))
             }
             None => {
@@ -281,6 +280,15 @@ impl Runtime {
         if let Jobs::OfStartd(finder) = &mut self.jobs {
             report.notes.extend(finder.notes());
             report.compose_reason();
+            if report.has_unread_sick_card {
+                let known = report.names_of(|_| true);
+                // An id such as CUDA0 can also go unmatched for want of CUDA.
+                let is_unmatched = |id: &&String| {
+                    DeviceId::try_from(id.to_string()).is_ok() && !known.contains(id)
+                };
+                let offered = finder.offered_gpus(self.clock.now);
+                report.unread_sick_ids = offered.filter(is_unmatched).cloned().collect();
+            }
             // Unless it has been described, such a job may hold a GPU that is unread or in doubt,
             // or use more GPUs than it holds.
             let in_doubt = |job: &&JobReport| {

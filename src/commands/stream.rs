@@ -1,6 +1,7 @@
 //! The default mode: a report every interval, until a signal, a closed stdout or the key `q`.
 
 use super::Exit;
+use super::files::{AtomicFile, cannot_write};
 use super::ignored;
 use super::log::Log;
 use super::mode::{Format, Mode};
@@ -9,8 +10,10 @@ use super::runtime::Runtime;
 use super::state::{State, StateFile};
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::core::Event;
+use crate::htcondor;
 use crate::htcondor::ads::{Publisher, Settings};
 use crate::htcondor::delivery::Delivery;
+use crate::htcondor::offline::{Change, Offline};
 use crate::model::{BootTime, JobReport, Report, Status};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
 use crate::tuning::delivery::UPDATE_DELAY;
@@ -25,6 +28,8 @@ struct Stream {
     by_file: bool,
     under_startd: bool,
     state: StateFile,
+    /// `None` unless a startd reads our ads.
+    offline: Option<Offline>,
     /// About options that have no effect.
     warnings: Vec<String>,
 }
@@ -47,7 +52,8 @@ pub fn run(
         signals.wake_in(&mut set);
         stream.delivery.wake_in(&mut set);
         let next_ad = stream.output.wake_in(&mut set);
-        stream.runtime.wait(next_ad, set);
+        let offline = stream.offline.as_ref().map(|it| it.wake_in(&mut set, os::boot_time()));
+        stream.runtime.wait(next_ad.min(offline.unwrap_or(BootTime::NEVER)), set);
         if let Some(sender) = take_signals(&mut signals, &mut stream.runtime) {
             break Some(sender);
         }
@@ -56,6 +62,9 @@ pub fn run(
     // A startd that shuts down stops us at once, and lets its jobs run on for days.
     if let Some(startd) = startd.filter(|startd| Some(startd.pid) == stopped_by) {
         stream.leave_successor(&startd, options);
+        // In a container the next startd can have the same pid, and would take it for its own.
+        let list = stream.offline.as_ref().and_then(Offline::file);
+        list.into_iter().for_each(|list| drop(std::fs::remove_file(list)));
     }
     stream.flush_for_the_last_time();
     Ok(Exit::Success)
@@ -83,7 +92,8 @@ pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtim
 /// The jobs will run on unmeasured, so their last figures must not pass for their whole run.
 pub fn mark_as_cut_short(jobs: &mut [JobReport]) {
     for job in jobs {
-        (job.run.is_whole, job.idle_seconds, job.timeline_usage) = (false, None, None);
+        (job.run.is_whole, job.timeline_usage) = (false, None);
+        (job.idle_seconds, job.partly_idle_seconds) = (None, None);
     }
 }
 
@@ -101,7 +111,11 @@ impl Stream {
             heartbeat: cli.heartbeat,
         };
         let publisher = Publisher::new(settings, &runtime.clock, tags);
+        let offline = startd
+            .filter(|_| format == Format::ClassAds)
+            .and_then(|it| Some(Offline::new(it, htcondor::address_of(it)?, runtime.clock.now)));
         Self {
+            offline,
             output: Output::new(format, publisher, cli.prometheus.as_deref()),
             runtime,
             delivery: Delivery::default(),
@@ -127,6 +141,7 @@ impl Stream {
         } else if due.jobs && self.under_startd {
             self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
         }
+        self.take_gpus_offline();
         self.output.collect_ads(&self.runtime.clock, false);
         // The state is saved first, so that a monitor that takes over knows all that was sent.
         if due.jobs || !self.output.is_empty() {
@@ -135,7 +150,21 @@ impl Stream {
         self.output.flush(&mut self.runtime.log)
     }
 
+    fn take_gpus_offline(&mut self) {
+        let (Some(offline), now) = (&mut self.offline, self.runtime.clock.now) else { return };
+        let Some(Change { file, text }) = offline.advance(now) else { return };
+        self.runtime.log.say(&format!("reconfiguring the startd with {}", text.trim_end()));
+        match AtomicFile::new(&file).replace(&text) {
+            Ok(()) => offline.reconfigure(now),
+            Err(error) => offline.fail(cannot_write(&file, &error), now),
+        }
+    }
+
     fn publish(&mut self, report: &mut Report) {
+        if let Some(offline) = &mut self.offline {
+            offline.follow(report, self.runtime.clock.now);
+            report.notes.extend(offline.note());
+        }
         report.notes.extend(self.warnings.iter().cloned());
         self.runtime.log.changes(report);
         // These have been logged as they happened.

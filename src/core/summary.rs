@@ -1,7 +1,7 @@
 //! Joins the accounts and the supervisor's knowledge into one report, with a status and a reason.
 
 use super::accounting::Card;
-use super::supervisor::Supervisor;
+use super::supervisor::{ListedCard, Supervisor};
 use super::{Core, Tracing};
 use crate::model::*;
 use crate::tuning::samples::STALE_CARD;
@@ -37,6 +37,17 @@ pub fn has_readable_card(core: &Core, now: BootTime) -> bool {
     cards.any(|(uuid, card)| matches!(readability(core, uuid, card, now), Readability::Readable))
 }
 
+/// It is told only once all other cards have been read, so that their names are known.
+fn has_unread_sick_card(core: &Core) -> bool {
+    let is_unread = |card: &&ListedCard| {
+        let account = card.uuid.as_ref().and_then(|uuid| core.accounts.cards.get(uuid));
+        account.is_none_or(|account| account.read_at.is_none())
+    };
+    let mut unread = core.supervisor.cards.iter().filter(is_unread).peekable();
+    unread.peek().is_some()
+        && unread.all(|card| card.fault.as_ref().is_some_and(Fault::hits_jobs_too))
+}
+
 pub fn report(core: &Core, clock: &Clock) -> Report {
     let (supervisor, cards) = (&core.supervisor, &core.accounts.cards);
     let read_at = cards.values().filter_map(|card| card.read_at).max();
@@ -46,6 +57,8 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         last_reading: read_at.map(|at| clock.unix_at(at)),
         jobs: core.jobs(clock.now),
         faults: supervisor.driver_fault.iter().cloned().collect(),
+        driver_failed: supervisor.driver_fault.as_ref().is_some_and(Fault::hits_jobs_too),
+        has_unread_sick_card: has_unread_sick_card(core),
         ..Report::default()
     };
     let mut overdue = false;

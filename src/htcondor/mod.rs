@@ -6,6 +6,7 @@ pub mod delivery;
 pub mod history;
 mod job_file;
 pub mod jobs;
+pub mod offline;
 mod rate_limit;
 mod record;
 pub mod tool;
@@ -15,6 +16,12 @@ pub fn daemon_above() -> Option<(u32, String)> {
     let inherited = std::env::var("CONDOR_INHERIT").ok()?;
     let mut words = inherited.split(' ');
     Some((words.next()?.parse().ok()?, words.next().unwrap_or_default().to_owned()))
+}
+
+/// The startd's address, if it has passed that on to us.
+pub fn address_of(startd: &crate::os::Startd) -> Option<String> {
+    let (pid, address) = daemon_above()?;
+    (pid == startd.pid && address.starts_with('<')).then_some(address)
 }
 
 /// The entries of a list in the configuration or in an ad.

@@ -43,6 +43,12 @@ impl Fault {
         matches!(self.kind, FaultKind::NoDriver | FaultKind::Mismatch)
     }
 
+    /// Whether a job would fare no better, if this is why the driver does not start for us. It may
+    /// have libraries, permissions and limits that we lack.
+    pub fn hits_jobs_too(&self) -> bool {
+        !(self.is_limitation() || matches!(self.kind, FaultKind::NoLibrary | FaultKind::Host))
+    }
+
     /// Whether this is how the device is, rather than something gone wrong.
     pub fn is_limitation(&self) -> bool {
         matches!(self.kind, FaultKind::Unsupported | FaultKind::NoPermission)

@@ -57,5 +57,8 @@ pub enum JobEvent {
     Described(JobKey, JobInfo),
     /// Any file transfer is over, and the job's own program began at this instant.
     ProgramStarted(JobKey, BootTime),
+    /// Its program has been running since this instant. `NEVER` while none runs, as in a transfer
+    /// of its input, a checkpoint or its output.
+    ProgramRunsSince(JobKey, BootTime),
     Ended(JobKey),
 }

@@ -25,9 +25,25 @@ pub struct Report {
     /// Limits that are no fault. With the faults, they make up `reason`.
     #[serde(skip)]
     pub notes: Vec<String>,
+    /// Whether the driver fails a new process, in a way that a job would meet too.
+    #[serde(skip)]
+    pub driver_failed: bool,
+    /// Whether a card has been sick since before it could say what its devices are called.
+    #[serde(skip)]
+    pub has_unread_sick_card: bool,
+    /// If so, the ids in the slots that name no known device, and so are taken for its own.
+    #[serde(skip)]
+    pub unread_sick_ids: Vec<String>,
 }
 
 impl Report {
+    /// Every name of the devices in these states.
+    pub fn names_of(&self, wanted: impl Fn(DeviceState) -> bool) -> Vec<String> {
+        let known = self.gpus.iter().filter(|gpu| wanted(gpu.state)).flat_map(DeviceReport::names);
+        let unread = self.unread_sick_ids.iter().filter(|_| wanted(DeviceState::Unresponsive));
+        known.chain(unread.cloned()).collect()
+    }
+
     pub fn compose_reason(&mut self) {
         let faults = self.faults.iter().map(Fault::to_string);
         let reasons: Vec<String> = faults.chain(self.notes.iter().cloned()).collect();
@@ -181,7 +197,9 @@ pub struct JobReport {
     pub compute_usage: Option<f64>,
     pub bandwidth_usage: Option<f64>,
     pub busy_seconds: Option<f64>,
+    /// How long all of its GPUs have been idle, and the longest that any one that it holds has.
     pub idle_seconds: Option<f64>,
+    pub partly_idle_seconds: Option<f64>,
     /// The highest on one of its devices.
     pub memory_mib: Option<u64>,
     /// What that device has.

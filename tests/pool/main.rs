@@ -12,6 +12,7 @@ mod delivery;
 mod devices;
 mod diagnose;
 mod faults;
+mod health;
 mod history;
 mod lookups;
 mod matching;

@@ -1,19 +1,15 @@
-//! Each shipped policy, firing and not firing.
+//! The shipped policies for jobs, firing and not firing.
 
 use crate::fake::short_id;
-use crate::pool::{Builder, Job, PATIENCE, Pool, User};
+use crate::pool::{Builder, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
-fn wait_held(pool: &Pool, job: Job, subcode: &str, advice: &str) {
+fn wait_held(pool: &Pool, job: Job, subcode: &str, pattern: &str) {
     pool.wait_until("the hold", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
     assert_eq!(pool.queued(job).get("HoldReasonSubCode"), subcode);
     let reason = pool.queued(job).get("HoldReason");
-    assert!(reason.contains(advice), "{reason}");
-}
-
-fn assert_completes(pool: &Pool, job: Job) {
-    pool.wait_finished(job, PATIENCE);
-    assert!(!pool.event_log(job).contains("held"), "{}", pool.event_log(job));
+    let matches = pool.queued(job).get(&format!(r#"regexp("{pattern}", HoldReason)"#));
+    assert_eq!(matches, "true", "{reason}");
 }
 
 fn idle_policy(pool: Builder, grace: u32) -> Pool {
@@ -37,7 +33,12 @@ fn idle_jobs_are_held_and_busy_exempt_and_starting_ones_are_not() {
         pool.submit("gpu 0 0.3 100; hold 5; gpu 0 0 100; hold 200", ""),
         pool.submit("hold 200", ""),
     ] {
-        wait_held(&pool, job, "701", "AllowIdleGPUs");
+        wait_held(
+            &pool,
+            job,
+            "701",
+            "idle for [1-9][0-9] seconds, and the limit is 15.*AllowIdleGPUs",
+        );
     }
     spared.into_iter().for_each(|job| assert_completes(&pool, job));
 }
@@ -54,12 +55,70 @@ fn the_idle_policy_spares_the_next_job_and_unknown_figures() {
 }
 
 #[test]
-fn no_policy_fires_on_device_figures() {
-    let pool = ours("gpu 0").hidepid().config("GPU_DISCOVERY_EXTRA = -divide 2");
+fn on_device_figures_an_idle_job_is_held_and_no_other() {
+    let pool = ours("gpu 0\ngpu 1").hidepid().config("GPU_DISCOVERY_EXTRA = -divide 2");
     let pool = idle_policy(pool.config_file("policies/95-hold-gpu-memory.conf"), 0);
-    let job = pool.submit("gpu 0 0 30000; hold 35", "");
-    wait_for_slot(&pool, "slot1_1", "GPUsMemoryUsage == 30000");
-    assert_completes(&pool, job);
+    let on = |n| format!("require_gpus = Id == \"{}\"", short_id(n));
+    // The second may be the one that works, for all that the monitor can tell.
+    let spared = ["gpu 0 0.3 30000; hold 40", "gpu 0 0 100; hold 35"];
+    let spared = spared.map(|script| pool.submit(script, &on(0)));
+    let idle = pool.submit("gpu 0 0 100; hold 200", &on(1));
+    wait_for_slot(&pool, "slot1_1", r#"GPUsMemoryUsage >= 30000 && GPUsAttribution == "device""#);
+    wait_held(&pool, idle, "701", "idle for");
+    spared.into_iter().for_each(|job| assert_completes(&pool, job));
+}
+
+/// A transfer plugin for `slow://`, which takes 30 s either way and moves nothing.
+const SLOW_PLUGIN: &str = r#"#!/bin/sh
+if [ "$1" = -classad ]; then
+    printf 'MultipleFileSupport = true\nPluginType = "FileTransfer"\nSupportedMethods = "slow"\n'
+    exit
+fi
+sleep 30
+sed 's/Url =/TransferSuccess = true; TransferUrl =/g; s/LocalFileName/TransferFileName/g' "$2" >"$4"
+"#;
+
+fn transfers_are_not_idle_time(version: Version) {
+    let pool = ours("gpu 0\ngpu 1").version(version).config("FILETRANSFER_PLUGINS = /pool/slow");
+    let pool =
+        pool.before_start(&format!("install /dev/stdin /pool/slow <<'END'\n{SLOW_PLUGIN}END"));
+    let pool = idle_policy(pool, 0);
+    let jobs = [
+        pool.submit("gpu 0 0 100; hold 9", "transfer_input_files = slow://store/in"),
+        pool.submit(
+            "gpu 0 0 100; hold 9; touch out",
+            "transfer_output_files = out\ntransfer_output_remaps = \"out = slow://store/out\"",
+        ),
+    ];
+    for job in jobs {
+        assert_completes(&pool, job);
+        let record = pool.history(job);
+        assert!(record.number("RemoteWallClockTime") >= Some(38.0), "{}", record.long());
+    }
+}
+
+#[test]
+fn transfers_are_not_idle_time_on_25() {
+    transfers_are_not_idle_time(Version::V25);
+}
+
+#[test]
+fn transfers_are_not_idle_time_on_23_9() {
+    transfers_are_not_idle_time(Version::V23_9);
+}
+
+#[test]
+fn a_job_that_leaves_some_gpus_idle_is_held_only_if_that_has_a_limit() {
+    let pool = idle_policy(ours(&gpus(4)), 0);
+    let two = "request_gpus = 2";
+    let partly = pool.submit("gpu 0 0.5 100; hold 200", two);
+    let busy = pool.submit("gpu 0 0.5 100; gpu 1 0.1 100; hold 40", two);
+    wait_for_slot(&pool, "slot1_1", "GPUsPartlyIdleSeconds > 20 && GPUsIdleSeconds == 0");
+    assert_eq!(pool.queued(partly).get("JobStatus"), "2");
+    pool.write("/etc/condor/config.d/zzz.conf", "GPU_PARTLY_IDLE_LIMIT = 15");
+    pool.sh(User::Root, "condor_reconfig");
+    wait_held(&pool, partly, "703", "of its 2 GPUs idle for [1-9][0-9] seconds");
+    assert_completes(&pool, busy);
 }
 
 #[test]
@@ -69,48 +128,17 @@ fn a_job_over_its_memory_share_is_held_and_its_neighbour_and_successor_are_not()
     let neighbour = pool.submit("gpu 0 0.2 15000; hold 30", "priority = 2");
     let greedy = pool.submit("gpu 0 0.2 1000; hold 5; gpu 0 0.2 24000; hold 200", "priority = 1");
     let successor = pool.submit("hold 5; gpu 0 0.2 20000; hold 12", "");
-    wait_held(&pool, greedy, "702", "gpus_minimum_memory");
+    wait_held(&pool, greedy, "702", "used 24000 MiB.*share is 20230 MiB.*memory above 24000");
     assert_completes(&pool, neighbour);
     assert_completes(&pool, successor);
 }
 
-fn health_policy(slots: &str) -> Pool {
-    let pool = with_arguments(ours("gpu 0 recovery=1\ngpu 1"), "-interval 1s").config(slots);
-    let pool = pool.config_file("policies/95-avoid-unhealthy-gpus.conf").start();
-    wait_for_slot(
-        &pool,
-        "slot1",
-        &format!(r#"stringListMember("{}", GPUsMonitorNeedsReset)"#, short_id(0)),
-    );
-    pool
-}
-
 #[test]
-fn a_static_slot_takes_no_gpu_job_until_its_gpu_heals() {
-    let pool = health_policy(STATIC_SLOTS);
-    let jobs = [(); 2].map(|()| pool.submit("hold 200", ""));
-    pool.wait_running(jobs[0]);
-    assert_eq!(pool.queued(jobs[0]).get("AssignedGPUs"), short_id(1));
-    assert_completes(&pool, pool.submit("hold 5", "request_gpus = 0"));
-    assert_eq!(pool.queued(jobs[1]).get("JobStatus"), "1");
-    pool.world.set("gpu 0 recovery=0");
-    pool.wait_running(jobs[1]);
-}
-
-#[test]
-fn a_partitionable_slot_waits_until_the_unhealthy_gpu_is_offline() {
-    let pool = health_policy("");
-    let job = pool.submit("hold 200", "");
-    assert_completes(&pool, pool.submit("hold 5", "request_gpus = 0\nrequest_cpus = 2"));
-    assert_eq!(pool.queued(job).get("NumShadowStarts ?: 0"), "0");
-    // The commands of docs/troubleshooting.md.
-    pool.sh(
-        User::Root,
-        r#"node=$(condor_config_val FULL_HOSTNAME)
-           ids=$(condor_status -constraint "Machine == \"$node\"" -af GPUsMonitorUnhealthy | head -n 1)
-           echo "OFFLINE_MACHINE_RESOURCE_GPUs = $ids" >/etc/condor/config.d/99-offline-gpus.conf
-           condor_reconfig"#,
-    );
+fn condor_q_shows_figures_after_a_minute_with_the_file_for_it() {
+    let pool = ours("gpu 0").config_file("policies/95-quick-condor-q.conf");
+    let pool = pool.default_intervals().start();
+    let job = pool.submit("gpu 0 0.5 700; hold 300", "");
     pool.wait_running(job);
-    assert_eq!(pool.queued(job).get("AssignedGPUs"), short_id(1));
+    pool.wait_until("the figures", 90, || pool.queued(job).get("GPUsMemoryUsage") == "700");
+    assert_near(pool.queued(job).number("GPUsUsage"), 0.5, 0.05);
 }

@@ -182,3 +182,9 @@ pub fn assert_says(text: &str, words: &str) {
     let all = Vec::from_iter(text.split_whitespace()).join(" ");
     assert!(all.contains(words), "no {words:?} in:\n{text}");
 }
+
+#[track_caller]
+pub fn assert_completes(pool: &Pool, job: Job) {
+    pool.wait_finished(job, PATIENCE);
+    assert!(!pool.event_log(job).contains("held"), "{}", pool.event_log(job));
+}

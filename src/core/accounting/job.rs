@@ -24,6 +24,8 @@ pub struct Account {
     /// Whether GPUs had been read for a while between its start and its being found.
     pub found_late: bool,
     pub program_started: Option<BootTime>,
+    /// Only time in which its program runs is idle time.
+    pub may_idle_from: BootTime,
     pub first_process: Option<BootTime>,
     pub joules: Option<f64>,
     pub shares: BTreeMap<DeviceId, Share>,
@@ -40,6 +42,7 @@ impl Account {
             matched: BTreeMap::new(),
             found_late: false,
             program_started: None,
+            may_idle_from: key.started,
             first_process: None,
             joules: None,
             shares: BTreeMap::new(),
@@ -148,7 +151,13 @@ impl Account {
         let silence = now.since(measured_until);
         let average = sum(&|share| share.total.fraction());
         let is_fresh = average.is_some() && silence < STALE_JOB;
-        let idle = shares.iter().map(|share| share.idle).min().filter(|_| is_fresh);
+        let idle_seconds = |idle: Option<Duration>| {
+            let idle = idle.filter(|_| is_fresh)?.min(measured_until.since(self.may_idle_from));
+            Some(if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() })
+        };
+        // Any work that can be the job's ends its idle time, so that holds for device figures too.
+        let all_idle = self.shares.values().map(|share| share.idle).min();
+        let one_idle = self.held.iter().filter_map(|id| Some(self.shares.get(id)?.idle)).max();
 
         let fullest = shares.iter().max_by_key(|share| share.peak());
         let held_gpus = self.held_in_order();
@@ -174,8 +183,8 @@ impl Account {
             average_usage: average,
             recent_usage: sum(&|share| share.recent(now, window)).filter(|_| is_fresh),
             busy_seconds: average.and(sum(&|share| Some(share.total.busy.as_secs_f64()))),
-            idle_seconds: idle
-                .map(|idle| if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() }),
+            idle_seconds: idle_seconds(all_idle).filter(|_| self.has_found_all()),
+            partly_idle_seconds: idle_seconds(one_idle),
             memory_mib: shares
                 .iter()
                 .filter_map(|share| share.peak())
@@ -226,6 +235,14 @@ impl Account {
         timeline(&courses, if age < measured + STALE_JOB { measured } else { age })
     }
 
+    /// A name that matches no device may stand for one that has never been read, unless the job
+    /// has been seen on enough others.
+    fn has_found_all(&self) -> bool {
+        let others =
+            self.shares.iter().filter(|(id, share)| share.opened && !self.held.contains(id));
+        self.unmatched.len() <= others.count()
+    }
+
     /// The devices whose shares make up the job's figures, and whether those are all its own.
     fn devices_to_count(&self) -> (Vec<DeviceId>, bool) {
         let opened = self.shares.iter().filter(|(_, share)| share.opened).map(|(id, _)| id);
@@ -236,14 +253,11 @@ impl Account {
         if self.gpu_count() > 0 && usage > f64::from(self.gpu_count()) {
             return (self.held.iter().cloned().collect(), false);
         }
-        // A name that matches no device may stand for one that has never been read, unless the
-        // job has been seen on enough others.
-        let all_found = self.unmatched.len() <= devices.len() - self.held.len();
         // While its GPUs are not known, this looks at every device that it may hold.
         let is_in_doubt = |(id, share): (&DeviceId, &Share)| {
             share.is_doubtful() || (!self.uses(id) && share.shows_use())
         };
-        let own = all_found && !self.shares.iter().any(is_in_doubt);
+        let own = self.has_found_all() && !self.shares.iter().any(is_in_doubt);
         (devices.into_iter().cloned().collect(), own)
     }
 }

@@ -126,6 +126,9 @@ impl Accounts {
             JobEvent::ProgramStarted(job, at) => {
                 self.jobs.entry(job).and_modify(|account| account.program_started = Some(at));
             }
+            JobEvent::ProgramRunsSince(job, at) => {
+                self.jobs.entry(job).and_modify(|account| account.may_idle_from = at);
+            }
             JobEvent::Ended(job) => drop(self.jobs.remove(&job)),
             JobEvent::Started { .. } => {}
         }

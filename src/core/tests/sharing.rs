@@ -1,5 +1,6 @@
 //! Sharing a device's busy seconds, memory and energy among its users.
 
+use super::gpu::uuid;
 use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure};
 use super::node::{Node, OUTSIDER, UNKNOWN, elapsed, settings};
 use super::{assert_near, seeded};
@@ -118,6 +119,39 @@ fn recent_usage_and_idle_time_follow_the_load_and_lapse_with_the_readings() {
     node.run(20.0);
     assert_eq!((node.job(1).recent_usage, node.job(1).idle_seconds), (None, None));
     assert_near(node.job(1).average_usage, 90.0 / 140.0, 0.005);
+}
+
+#[test]
+fn only_time_in_which_the_program_runs_is_idle_time() {
+    let mut node = node_with_jobs(1);
+    node.run(1.0);
+    let key = node.job(1).run.key;
+    // Its input, its work, a checkpoint, more work and its output.
+    for (runs, idle) in [(false, 0.0), (true, 40.0), (false, 0.0), (true, 40.0), (false, 0.0)] {
+        let since = if runs { node.now } else { BootTime::NEVER };
+        node.tell(Event::Job(JobEvent::ProgramRunsSince(key, since)));
+        node.run(40.0);
+        assert_near(node.job(1).idle_seconds, idle, 1.5);
+        assert_near(node.job(1).partly_idle_seconds, idle, 1.5);
+    }
+}
+
+#[test]
+fn a_job_that_uses_one_of_its_gpus_is_partly_idle() {
+    let mut node = Node::warm(2);
+    node.start_job(1, &[0, 1]);
+    node.work(40.0, &[(1, 50, 100)]);
+    assert_eq!(node.job(1).idle_seconds, Some(0.0));
+    assert_near(node.job(1).partly_idle_seconds, 40.0, 1.5);
+}
+
+#[test]
+fn a_job_is_not_idle_while_it_may_work_on_a_gpu_that_is_not_read() {
+    let mut node = Node::warm(1);
+    node.start_undescribed_job(1, node.now);
+    node.describe_by_names(1, vec![uuid(0).short().to_owned(), "GPU-0badbad0".to_owned()]);
+    node.run(40.0);
+    assert_eq!(node.job(1).idle_seconds, None);
 }
 
 #[test]

@@ -56,14 +56,15 @@ pub fn blank(tag: &str, per_job: bool) -> Ad {
         // An earlier monitor with other options may have left this ad in the startd.
         return ad.set("Name", false);
     }
-    with_record(ad, &Record::default(), None)
+    with_record(ad, &Record::default(), [None; 2])
         .set("GPUsAttribution", string(Attribution::Device.name()))
         .set("Name", "TARGET.PartitionableSlot =!= true")
 }
 
-fn with_record(ad: Ad, record: &Record, idle_seconds: Option<f64>) -> Ad {
+fn with_record(ad: Ad, record: &Record, [idle, partly_idle]: [Option<f64>; 2]) -> Ad {
     let ad = record.attributes().into_iter().fold(ad, |ad, (name, value)| ad.set(name, value));
-    ad.set_or_undefined("GPUsIdleSeconds", real(idle_seconds, 0))
+    ad.set_or_undefined("GPUsIdleSeconds", real(idle, 0))
+        .set_or_undefined("GPUsPartlyIdleSeconds", real(partly_idle, 0))
         // Without this the startd would replace GPUsAverageUsage with a quotient of its own.
         .set("FirstUpdateUptimeGPUsSeconds", "undefined")
 }
@@ -78,17 +79,15 @@ pub fn machine(tag: &str, report: &Report, dates: Dates) -> Ad {
 
 /// The id lists of the status ad.
 pub fn gpu_lists(report: &Report) -> [(&'static str, String); 5] {
-    let ids = |wanted: fn(&DeviceReport) -> bool| {
-        let ids: Vec<String> =
-            report.gpus.iter().filter(|gpu| wanted(gpu)).flat_map(DeviceReport::names).collect();
-        list(&ids)
-    };
+    let ids = |wanted: DeviceState| list(&report.names_of(|state| state == wanted));
+    let changed = report.gpus.iter().filter(|gpu| gpu.power.limit_changed());
+    let changed: Vec<String> = changed.flat_map(DeviceReport::names).collect();
     [
-        ("GPUsMonitorUnhealthy", ids(|gpu| gpu.state.is_unhealthy())),
-        ("GPUsMonitorLost", ids(|gpu| gpu.state == DeviceState::Lost)),
-        ("GPUsMonitorUnresponsive", ids(|gpu| gpu.state == DeviceState::Unresponsive)),
-        ("GPUsMonitorNeedsReset", ids(|gpu| gpu.state == DeviceState::NeedsReset)),
-        ("GPUsMonitorPowerLimitChanged", ids(|gpu| gpu.power.limit_changed())),
+        ("GPUsMonitorUnhealthy", list(&report.names_of(DeviceState::is_unhealthy))),
+        ("GPUsMonitorLost", ids(DeviceState::Lost)),
+        ("GPUsMonitorUnresponsive", ids(DeviceState::Unresponsive)),
+        ("GPUsMonitorNeedsReset", ids(DeviceState::NeedsReset)),
+        ("GPUsMonitorPowerLimitChanged", list(&changed)),
     ]
 }
 
@@ -102,6 +101,7 @@ pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
             "GPUsMonitorLastReading",
             report.last_reading.map(UnixTime::whole_seconds),
         )
+        .set("GPUsMonitorDriverFailed", report.driver_failed)
         .set("GPUsMonitorSimulated", report.simulated);
     let ad = gpu_lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids));
     // The stamp follows the values, so that no slot has it before the last block of a long ad.
@@ -123,7 +123,8 @@ pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad 
     let Figures { job, record, route } = figures;
     // The figures linger in the slot after the job, so policies are told whose they are.
     let is_this_job = matching::job_start(job, started, "MY");
-    with_record(Ad::new(tag, matching::job_constraint(job)), record, job.idle_seconds)
+    let idle = [job.idle_seconds, job.partly_idle_seconds];
+    with_record(Ad::new(tag, matching::job_constraint(job)), record, idle)
         .set("GPUsJobUpdated", dates.made.whole_seconds())
         .set("GPUsJobFiguresCurrent", format!("{is_this_job} && time() <= {}", dates.current_until))
         .set("GPUsJobDelivery", string(if *route == Route::File { "file" } else { "ad" }))

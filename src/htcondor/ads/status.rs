@@ -10,12 +10,17 @@ use crate::tuning::delivery::{STATUS_UPDATE_BURST, UPDATE_REFILL};
 #[derive(Clone, PartialEq)]
 struct Health {
     status: Status,
+    driver_failed: bool,
     gpu_lists: [(&'static str, String); 5],
 }
 
 impl Health {
     fn of(report: &Report) -> Self {
-        Self { status: report.status, gpu_lists: contents::gpu_lists(report) }
+        Self {
+            status: report.status,
+            driver_failed: report.driver_failed,
+            gpu_lists: contents::gpu_lists(report),
+        }
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Job {
     pub stage: Stage,
     /// Whether it may still be fetching its input.
     pub awaits_program: bool,
+    /// What the core has last been told of its program.
+    pub program_since: BootTime,
 }
 
 impl Job {

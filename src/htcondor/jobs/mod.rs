@@ -31,6 +31,7 @@ pub struct Finder {
     /// Wakes us as starters come and go. Without it they are noticed at the next poll.
     watch: Option<FolderWatch>,
     looked_at: BootTime,
+    programs_checked_at: BootTime,
     /// By the starter's pid.
     jobs: BTreeMap<u32, Job>,
     slot_jobs: SlotJobs,
@@ -40,6 +41,9 @@ pub struct Finder {
     unhurried_at: BootTime,
     /// Static slots that have no GPU. Their jobs need no looking into.
     cpu_slots: BTreeSet<String>,
+    /// The ids in all slots, once the startd has been asked, and when they were first wanted.
+    offered_gpus: Option<BTreeSet<String>>,
+    offered_wanted_at: BootTime,
     /// Starters that begin later are passed over.
     last_start: BootTime,
     events: Vec<JobEvent>,
@@ -53,11 +57,14 @@ impl Finder {
             config: Config::default(),
             watch: None,
             looked_at: BootTime::BOOT,
+            programs_checked_at: BootTime::BOOT,
             jobs: BTreeMap::new(),
             slot_jobs: SlotJobs::default(),
             recheck_slots_at: BootTime::NEVER,
             unhurried_at: BootTime::BOOT,
             cpu_slots: BTreeSet::new(),
+            offered_gpus: None,
+            offered_wanted_at: BootTime::NEVER,
             last_start,
             events: Vec::new(),
         }
@@ -112,7 +119,7 @@ impl Finder {
     }
 
     fn slots_wanted_at(&self) -> BootTime {
-        self.ask_times().fold(self.recheck_slots_at, BootTime::min)
+        self.ask_times().fold(self.recheck_slots_at.min(self.offered_wanted_at), BootTime::min)
     }
 
     /// `before_reading` is set if a reading of the GPUs is about to be billed to the jobs.
@@ -122,6 +129,7 @@ impl Finder {
             self.looked_at = clock.now;
             self.follow_starters(clock.now);
             self.look_into_jobs(clock);
+            self.check_programs(clock.now);
         }
         match self.lookup.advance(self.slots_wanted_at(), clock.now) {
             Some(Answer::Config(config)) => {
@@ -179,6 +187,28 @@ impl Finder {
         self.jobs.entry(key.starter).and_modify(|job| job.ask_at(now));
     }
 
+    /// The ids of the GPUs that the startd offers. It is asked if they are not known yet.
+    pub fn offered_gpus(&mut self, now: BootTime) -> impl Iterator<Item = &String> {
+        if self.offered_gpus.is_none() {
+            self.offered_wanted_at = self.offered_wanted_at.min(now);
+        }
+        self.offered_gpus.iter().flatten()
+    }
+
+    /// Notices programs that have ended, or have been started again after a checkpoint.
+    fn check_programs(&mut self, now: BootTime) {
+        if now.since(self.programs_checked_at) < CHECK_PROGRAMS {
+            return;
+        }
+        self.programs_checked_at = now;
+        for job in self.jobs.values_mut().filter(|job| job.stage != Stage::OfNoInterest) {
+            let since = self.startd.program_start(job.key).unwrap_or(BootTime::NEVER);
+            if std::mem::replace(&mut job.program_since, since) != since {
+                self.events.push(JobEvent::ProgramRunsSince(job.key, since));
+            }
+        }
+    }
+
     fn follow_starters(&mut self, now: BootTime) {
         let listed =
             self.startd.children().unwrap_or_else(|| folder::starters_in(&self.config.execute));
@@ -221,6 +251,7 @@ impl Finder {
             folder: Folder::NotFound,
             stage,
             awaits_program: true,
+            program_since: key.started,
         };
         self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
         if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
@@ -272,6 +303,8 @@ impl Finder {
 
     fn take_slots(&mut self, asked_at: BootTime, slots: &[SlotAd], clock: &Clock) {
         slots.iter().for_each(|ad| note_cpu_slot(&mut self.cpu_slots, ad));
+        self.offered_gpus = Some(slots.iter().flat_map(|ad| ad.job.gpus.clone()).collect());
+        self.offered_wanted_at = BootTime::NEVER;
         self.unhurried_at = asked_at + UNHURRIED_GAP;
         let events_before = self.events.len();
         // A starter that was found before the question and still runs is the one that the answer

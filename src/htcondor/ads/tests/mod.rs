@@ -84,6 +84,7 @@ fn job(starter: u32, started: u32) -> JobReport {
         recent_usage: Some(0.5),
         busy_seconds: None,
         idle_seconds: Some(0.0),
+        partly_idle_seconds: Some(0.0),
         memory_mib: Some(100),
         energy_joules: None,
         active: true,

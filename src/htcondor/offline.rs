@@ -1,0 +1,286 @@
+//! Has the startd take sick GPUs offline, where `95-offline-unhealthy-gpus.conf` is in force.
+//!
+//! The startd reads a list of ids from a file of ours at each reconfig. What it has in force is
+//! always asked and never remembered, so a restarted monitor carries on where the last left off.
+//! Its runtime configuration would need no file, but can be switched on only by a restart.
+
+use super::rate_limit::RateLimit;
+use super::tool::{Failure, Tool};
+use super::{assignments, items};
+use crate::model::{BootTime, DeviceState, Report};
+use crate::os::{Startd, WaitSet};
+use crate::tuning::offline::*;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+type Ids = BTreeSet<String>;
+
+const FOLDER: &str = "GPU_OFFLINE_FOLDER";
+const OURS: &str = "GPU_OFFLINE_IDS";
+const ALL: &str = "OFFLINE_MACHINE_RESOURCE_GPUs";
+
+enum Step {
+    Asking,
+    Reconfiguring,
+}
+
+pub struct Offline {
+    startd: u32,
+    address: String,
+    tools_folder: Option<PathBuf>,
+    born: BootTime,
+    plan: Plan,
+    running: Option<(Step, Tool)>,
+    ask_at: BootTime,
+    /// The file of ids, if the policy was in force at the last answer.
+    file: Option<PathBuf>,
+    fault: Option<String>,
+}
+
+/// A file to write, after which `reconfigure` is to be called.
+pub struct Change {
+    pub file: PathBuf,
+    pub text: String,
+}
+
+impl Offline {
+    pub fn new(startd: &Startd, address: String, now: BootTime) -> Self {
+        Self {
+            startd: startd.pid,
+            address,
+            tools_folder: startd.tools_folder(),
+            born: now,
+            plan: Plan::default(),
+            running: None,
+            ask_at: now,
+            file: None,
+            fault: None,
+        }
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// What has gone wrong, for the status.
+    pub fn note(&self) -> Option<String> {
+        let matters = self.file.is_some() || !self.plan.sick.is_empty();
+        let why = self.fault.as_ref().filter(|_| matters)?;
+        Some(format!("GPUs cannot be taken offline or brought back: {why}"))
+    }
+
+    pub fn follow(&mut self, report: &Report, now: BootTime) {
+        if self.plan.follow(report, now) {
+            self.ask_at = self.ask_at.min(now);
+        }
+    }
+
+    /// Returns when to call `advance` at the latest.
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
+        self.running.as_ref().map_or(self.ask_at, |(_, tool)| tool.wake_in(set, now))
+    }
+
+    pub fn advance(&mut self, now: BootTime) -> Option<Change> {
+        let Some((_, tool)) = &mut self.running else {
+            if now >= self.ask_at {
+                let names = [FOLDER, OURS, ALL].join("|");
+                let arguments = ["-startd", "-address", &self.address, "-dump", "-expand", &names];
+                self.start(Step::Asking, self.tool("condor_config_val", &arguments), now);
+            }
+            return None;
+        };
+        let outcome = tool.outcome(now)?;
+        match (self.running.take()?.0, outcome) {
+            (Step::Asking, Ok(dump)) => return self.answered(&dump, now),
+            (Step::Reconfiguring, Ok(_)) => self.ask_at = now + RECONFIG_TAKES,
+            (_, Err(failure)) => self.fail(failure.to_string(), now),
+        }
+        None
+    }
+
+    /// The tool reads the configuration first, and so spares the startd one that is broken.
+    pub fn reconfigure(&mut self, now: BootTime) {
+        let tool = self.tool("condor_reconfig", &["-daemon", "startd", "-addr", &self.address]);
+        self.start(Step::Reconfiguring, tool, now);
+    }
+
+    pub fn fail(&mut self, why: String, now: BootTime) {
+        self.fault = Some(why);
+        // A site may refuse the question for good, and have no use for the answer.
+        let is_pressing = self.note().is_some();
+        self.ask_at = now + if is_pressing { RECHECK } else { RECHECK.max(now.since(self.born)) };
+    }
+
+    fn tool(&self, name: &str, arguments: &[&str]) -> Result<Tool, Failure> {
+        Tool::start(name, arguments, self.tools_folder.as_deref())
+    }
+
+    fn start(&mut self, step: Step, tool: Result<Tool, Failure>, now: BootTime) {
+        match tool {
+            Ok(tool) => self.running = Some((step, tool)),
+            Err(failure) => self.fail(failure.to_string(), now),
+        }
+    }
+
+    fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
+        let value = |wanted: &str| {
+            let found = assignments(dump).find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+            found.map_or("", |(_, value)| value.trim())
+        };
+        let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
+        let (folder, listed) = (Path::new(value(FOLDER)), ids(OURS));
+        self.file =
+            folder.is_absolute().then(|| folder.join(format!("offline-gpus.{}", self.startd)));
+        let is_quiet = listed.is_empty() && self.plan.sick.is_empty();
+        self.ask_at = if is_quiet { BootTime::NEVER } else { now + RECHECK };
+
+        let Some(file) = self.file.clone() else {
+            self.fault = None;
+            return None;
+        };
+        if self.plan.has_failed(&listed) {
+            self.fault.get_or_insert_with(|| {
+                "condor_reconfig had no effect; see the StartLog for PERMISSION DENIED".to_owned()
+            });
+        } else {
+            self.fault =
+                (!listed.is_subset(&ids(ALL))).then(|| format!("a later file overrides {ALL}"));
+        }
+        let wanted = Vec::from_iter(self.plan.next_list(&listed, now)?).join(",");
+        Some(Change { file, text: format!("{OURS} = {wanted}\n") })
+    }
+}
+
+/// Which GPUs should be offline, and when a reconfig is warranted.
+struct Plan {
+    sick: Ids,
+    healthy_since: BTreeMap<String, BootTime>,
+    /// The last list that was tried, until the startd is seen to have it.
+    tried: Option<Ids>,
+    reconfigs: RateLimit,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        let reconfigs = RateLimit::new(RECONFIG_BURST, RECONFIG_REFILL);
+        Self { sick: Ids::new(), healthy_since: BTreeMap::new(), tried: None, reconfigs }
+    }
+}
+
+impl Plan {
+    /// Returns whether a GPU has fallen sick.
+    fn follow(&mut self, report: &Report, now: BootTime) -> bool {
+        let sick = Ids::from_iter(report.names_of(DeviceState::is_unhealthy));
+        let healthy = report.names_of(|state| state == DeviceState::Ok);
+        self.set_health(sick, healthy, now)
+    }
+
+    fn set_health(&mut self, sick: Ids, healthy: Vec<String>, now: BootTime) -> bool {
+        let since = |id: String| {
+            let since = self.healthy_since.get(&id).copied().unwrap_or(now);
+            (id, since)
+        };
+        self.healthy_since = healthy.into_iter().map(since).collect();
+        let before = std::mem::replace(&mut self.sick, sick);
+        !self.sick.is_subset(&before)
+    }
+
+    /// A GPU whose state is unknown stays as it is.
+    fn wanted(&self, listed: &Ids, now: BootTime) -> Ids {
+        let has_healed = |id: &String| {
+            self.healthy_since.get(id).is_some_and(|at| now.since(*at) >= HEALED_AFTER)
+        };
+        listed.iter().filter(|id| !has_healed(id)).chain(&self.sick).cloned().collect()
+    }
+
+    /// Whether the startd lacks the last list that was tried.
+    fn has_failed(&mut self, listed: &Ids) -> bool {
+        self.tried.take_if(|tried| tried == listed);
+        self.tried.is_some()
+    }
+
+    /// The list to put in force now, in place of `listed`.
+    fn next_list(&mut self, listed: &Ids, now: BootTime) -> Option<Ids> {
+        let wanted = self.wanted(listed, now);
+        if wanted == *listed {
+            // A list that was written in vain must not come into force with somebody's reconfig.
+            return self.tried.take().map(|_| wanted);
+        }
+        // Returns and second tries leave reconfigs to spare for the next GPU that falls sick.
+        let is_news = !wanted.is_subset(listed) && self.tried.as_ref() != Some(&wanted);
+        if now < self.reconfigs.allows_at(if is_news { 0 } else { RECONFIG_RESERVE }) {
+            return None;
+        }
+        self.reconfigs.spend(now);
+        self.tried = Some(wanted.clone());
+        Some(wanted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    /// A plan beside a startd that is asked at each step.
+    #[derive(Default)]
+    struct Bench {
+        plan: Plan,
+        listed: Ids,
+        now: BootTime,
+        reconfigs: usize,
+        refuses: bool,
+    }
+
+    impl Bench {
+        /// Each letter is a GPU. Returns those that are offline afterwards.
+        fn run(&mut self, seconds: u64, sick: &str, healthy: &str) -> String {
+            let ids = |letters: &str| letters.chars().map(String::from).collect::<Vec<_>>();
+            for _ in 0..seconds / 10 {
+                self.now = self.now + Duration::from_secs(10);
+                self.plan.set_health(Ids::from_iter(ids(sick)), ids(healthy), self.now);
+                self.plan.has_failed(&self.listed);
+                let list = self.plan.next_list(&self.listed, self.now);
+                self.reconfigs += usize::from(list.is_some());
+                self.listed = list.filter(|_| !self.refuses).unwrap_or(self.listed.clone());
+            }
+            self.listed.iter().cloned().collect()
+        }
+    }
+
+    fn bench() -> Bench {
+        Bench { now: BootTime::BOOT + Duration::from_secs(100_000), ..Bench::default() }
+    }
+
+    #[test]
+    fn a_gpu_returns_when_it_has_healed_and_never_for_being_unknown() {
+        let mut bench = bench();
+        assert_eq!(bench.run(10, "a", "b"), "a");
+        assert_eq!(bench.run(86_400, "", ""), "a");
+        bench.plan = Plan::default();
+        assert_eq!(bench.run(86_400, "", "b"), "a");
+        assert_eq!(bench.run(20, "", "ab"), "a");
+        assert_eq!(bench.run(20, "", "ab"), "");
+        assert_eq!(bench.reconfigs, 2);
+    }
+
+    #[test]
+    fn a_flapping_gpu_causes_few_reconfigs_and_delays_no_other() {
+        let mut bench = bench();
+        for _ in 0..864 {
+            assert_eq!(bench.run(10, "a", "b"), "a");
+            bench.run(90, "", "ab");
+        }
+        assert!(bench.reconfigs <= 24 * 6 + 12, "{}", bench.reconfigs);
+        assert_eq!(bench.run(10, "ab", ""), "ab");
+    }
+
+    #[test]
+    fn a_startd_that_ignores_the_reconfig_is_not_pestered() {
+        let mut bench = Bench { refuses: true, ..bench() };
+        bench.run(3600, "a", "b");
+        assert!(bench.reconfigs <= 12, "{}", bench.reconfigs);
+        bench.refuses = false;
+        assert_eq!(bench.run(600, "a", "b"), "a");
+    }
+}
