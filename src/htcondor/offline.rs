@@ -138,13 +138,12 @@ impl Offline {
             self.fault = None;
             return None;
         };
-        if self.plan.has_failed(&listed) {
-            self.fault.get_or_insert_with(|| {
-                "condor_reconfig had no effect; see the StartLog for PERMISSION DENIED".to_owned()
-            });
-        } else {
+        if !self.plan.has_failed(&listed) {
             self.fault =
                 (!listed.is_subset(&ids(ALL))).then(|| format!("a later file overrides {ALL}"));
+        } else if self.fault.is_none() {
+            self.fail(format!("after a reconfig the startd has not read {}", file.display()), now);
+            return None;
         }
         let wanted = Vec::from_iter(self.plan.next_list(&listed, now)?).join(",");
         Some(Change { file, text: format!("{OURS} = {wanted}\n") })

@@ -72,7 +72,9 @@ fn a_lost_gpu_costs_only_itself(version: Version) -> (Pool, Job) {
         .fold(ours(&gpus(3)), |pool, name| {
             pool.config_file(&format!("policies/95-{name}-gpus.conf"))
         });
-    let pool = pool.version(version).default_intervals().config(STRICT_SECURITY).start();
+    let pool = pool.version(version).default_intervals().config(STRICT_SECURITY);
+    // An access point can otherwise take five minutes to ask for a match for an evicted job.
+    let pool = pool.config("SCHEDD_INTERVAL = 5").start();
     let victim = pool.submit("gpu 0 0.5 100; hold 600", "");
     assert_runs_on(&pool, victim, 0);
     let neighbour = Work::steady(&pool, 0.3, 2000, 75, "");
@@ -150,16 +152,20 @@ fn a_gpu_that_was_lost_before_the_monitor_met_it_goes_offline_too() {
 #[test]
 fn a_refused_reconfig_is_in_the_reason_and_the_file_can_hold_nothing_but_ids() {
     let pool = offlining("gpu 0 recovery=1\ngpu 1");
-    let pool = pool.config("ALLOW_ADMINISTRATOR = root@*\nSEC_DEFAULT_AUTHENTICATION = REQUIRED");
+    let pool = pool.config("ALLOW_ADMINISTRATOR = submitter@*");
     let pool = pool.start();
-    wait_for_slot(&pool, "slot1", r#"regexp("GPUs cannot be taken offline", GPUsMonitorReason)"#);
+    wait_for_slot(
+        &pool,
+        "slot1",
+        r#"regexp("cannot be taken offline.*DENIED", GPUsMonitorReason)"#,
+    );
     assert_waits(&pool, pool.submit("hold 200", ""));
 
     let (monitor, startd) = (pool.monitor_pid().unwrap(), pool.startd_pid().unwrap());
     pool.sh(User::Root, &format!("kill -STOP {monitor}"));
     let text = format!("no setting\nSTART = false\nGPU_OFFLINE_IDS = {}\n", short_id(1));
     pool.write(&format!("/run/lock/condor/offline-gpus.{startd}"), &text);
-    pool.sh(User::Root, "condor_reconfig -startd");
+    pool.sh(User::Submitter, "condor_reconfig -startd");
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 1));
     assert_completes(&pool, pool.submit("true", "request_gpus = 0"));
 }

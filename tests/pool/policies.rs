@@ -1,6 +1,5 @@
 //! The shipped policies for jobs, firing and not firing.
 
-use crate::fake::short_id;
 use crate::pool::{Builder, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
@@ -50,20 +49,25 @@ fn the_idle_policy_spares_the_next_job_and_unknown_figures() {
     let next =
         pool.submit("gpu 0 0.5 100; hold 5; world fault 0 '*' hang; gpu 0 0 100; hold 35", "");
     wait_for_slot(&pool, "slot1_1", "GPUsIdleSeconds > 15");
+    let grouped_by = pool.queued(next).get("AutoClusterAttrs");
+    assert!(grouped_by.contains("AllowIdleGPUs") && !grouped_by.contains("Date"), "{grouped_by}");
     assert_completes(&pool, idle);
     assert_completes(&pool, next);
 }
 
 #[test]
 fn on_device_figures_an_idle_job_is_held_and_no_other() {
-    let pool = ours("gpu 0\ngpu 1").hidepid().config("GPU_DISCOVERY_EXTRA = -divide 2");
+    let pool =
+        ours("gpu 0 name=0\ngpu 1 name=1").hidepid().config("GPU_DISCOVERY_EXTRA = -divide 2");
     let pool = idle_policy(pool.config_file("policies/95-hold-gpu-memory.conf"), 0);
-    let on = |n| format!("require_gpus = Id == \"{}\"", short_id(n));
+    let on = |n| format!("require_gpus = DeviceName == \"{n}\"");
     // The second may be the one that works, for all that the monitor can tell.
     let spared = ["gpu 0 0.3 30000; hold 40", "gpu 0 0 100; hold 35"];
     let spared = spared.map(|script| pool.submit(script, &on(0)));
     let idle = pool.submit("gpu 0 0 100; hold 200", &on(1));
-    wait_for_slot(&pool, "slot1_1", r#"GPUsMemoryUsage >= 30000 && GPUsAttribution == "device""#);
+    pool.wait_until("device figures", PATIENCE, || {
+        pool.queued(spared[0]).get("GPUsMemoryUsage >= 30000 && GPUsUsage =?= undefined") == "true"
+    });
     wait_held(&pool, idle, "701", "idle for");
     spared.into_iter().for_each(|job| assert_completes(&pool, job));
 }
