@@ -20,7 +20,7 @@ fn names(list: &str, gpu: usize) -> String {
 /// Shows that the slot has been matched since the job was submitted, and has not taken it.
 fn assert_waits(pool: &Pool, job: Job) {
     assert_completes(pool, pool.submit("hold 5", "request_gpus = 0"));
-    assert_eq!(pool.queued(job).get("NumShadowStarts ?: 0"), "0");
+    assert!(!pool.event_log(job).contains("Job executing"), "{}", pool.event_log(job));
 }
 
 fn assert_runs_on(pool: &Pool, job: Job, gpu: usize) {
@@ -106,6 +106,21 @@ fn a_lost_gpu_costs_only_itself_on_25() {
 #[test]
 fn a_lost_gpu_costs_only_itself_on_23_9() {
     a_lost_gpu_costs_only_itself(Version::V23_9);
+}
+
+#[test]
+fn jobs_on_a_shared_gpu_that_goes_offline_run_on_with_their_figures() {
+    let pool = offlining("gpu 0").config("GPU_DISCOVERY_EXTRA = -divide 3").start();
+    let works = [Work::steady(&pool, 0.2, 1000, 25, ""), Work::steady(&pool, 0.5, 3000, 25, "")];
+    works.iter().for_each(|work| pool.wait_running(work.job));
+    pool.world.set("gpu 0 recovery=1");
+    wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));
+    let next = pool.submit("hold 200", "request_gpus = 3");
+    let heir = pool.submit("true", "");
+    works.iter().for_each(|work| work.assert_own_figures(&pool));
+    assert_waits(&pool, heir);
+    pool.world.set("gpu 0 recovery=0");
+    pool.wait_running(next);
 }
 
 #[test]

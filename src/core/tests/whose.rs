@@ -49,6 +49,16 @@ fn a_stray_stays_the_jobs_when_a_neighbour_comes_and_across_a_restart() {
 }
 
 #[test]
+fn jobs_that_share_a_gpu_keep_their_own_figures_across_a_restart() {
+    let mut node = node_with_jobs(2);
+    node.work(50.0, &[(1, 60, 6000), (2, 20, 500)]);
+    node.restart(10.0);
+    node.run(50.0);
+    assert_own(node.job(1), 0.6, 6000);
+    assert_own(node.job(2), 0.2, 500);
+}
+
+#[test]
 fn a_stray_on_a_shared_gpu_gives_every_holder_device_figures() {
     let mut node = node_with_jobs(2);
     node.work(100.0, &[(STRAY, 50, 6000), (2, 20, 500)]);
