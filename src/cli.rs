@@ -13,13 +13,15 @@ Exit status:
   1  an error of the program's own, such as output that cannot be written
   2  a usage error
   3  -once: no GPU could be measured; -diagnose: a check failed;
-     -report: no such job, or HTCondor's records cannot be read
-  4  -once: a GPU is faulty and the rest were measured; -diagnose: warnings only";
+     -report: no such job, or HTCondor's records cannot be read;
+     -switch: refused, or the monitor has not started
+  4  -once: a GPU is faulty and the rest were measured; -diagnose: warnings only;
+     -switch: the monitor runs, but its status is not ok";
 
 /// Report GPU usage, memory, energy and health to HTCondor, per device and per job
 ///
-/// With no options it writes ClassAds for the startd until it is stopped. Set GPU_MONITOR to
-/// this program, beside "use feature : GPUs".
+/// With no options it writes ClassAds for the startd until it is stopped. Put
+/// 90-gpu-monitor.conf in HTCondor's config.d, and run it with -switch.
 #[derive(Debug, Parser)]
 #[command(name = "condor_gpu_monitor", bin_name = "condor_gpu_monitor", version, after_help = AFTER_HELP)]
 #[command(args_override_self = true)]
@@ -31,6 +33,11 @@ pub struct Cli {
     /// Check the driver, the GPUs and HTCondor's setup, and say how to fix what is wrong
     #[arg(long, conflicts_with_all = ["once", "table", "prometheus"])]
     pub diagnose: bool,
+
+    /// As root, have this node's startd start its GPU monitor afresh while jobs run on; "stock"
+    /// goes back to HTCondor's own until the next -switch
+    #[arg(long, value_enum, value_name = "TO", num_args = 0..=1, default_missing_value = "configured", exclusive = true)]
+    pub switch: Option<SwitchTo>,
 
     /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs
     #[arg(long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
@@ -131,6 +138,12 @@ pub struct Cli {
 pub enum Switch {
     On,
     Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum SwitchTo {
+    Configured,
+    Stock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -402,6 +402,35 @@ pub mod restart {
     pub const WAIT_FOR_SUCCESSOR: Duration = seconds(2);
 }
 
+/// Other GPU monitors under the same startd.
+pub mod rivals {
+    use super::*;
+
+    /// How often the startd's processes are searched for one.
+    pub const LOOK: Duration = seconds(60);
+    pub const LOOK_WHILE_STANDING_BY: Duration = seconds(5);
+    /// HTCondor's template restarts a monitor after 300 s. One that stands by waits longer, since
+    /// the ads of two that took turns would override each other.
+    pub const RESTART_TAKES: Duration = seconds(330);
+}
+
+/// How long `-switch` waits.
+pub mod switch {
+    use super::*;
+
+    /// Each try can be a question to the startd.
+    pub const POLL: Duration = millis(250);
+    /// For another switch to end.
+    pub const WAIT_FOR_TURN: Duration = seconds(180);
+    /// For the startd to act on a reconfig.
+    pub const WAIT_FOR_STARTD: Duration = seconds(30);
+    /// For the old monitor to exit, which takes half a second unless it is frozen.
+    pub const WAIT_FOR_EXIT: Duration = seconds(3);
+    pub const WAIT_FOR_RESTART: Duration = seconds(10);
+    /// For the new monitor's status. A startd starts no cron job during its benchmarks.
+    pub const WAIT_FOR_MONITOR: Duration = seconds(90);
+}
+
 /// `-report`, and when its figures warrant advice.
 pub mod report {
     use super::*;

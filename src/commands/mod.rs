@@ -1,5 +1,6 @@
 //! The modes of the program. Each only connects the other modules.
 
+mod configured;
 mod diagnose;
 mod files;
 mod log;
@@ -7,11 +8,13 @@ mod mode;
 mod once;
 mod output;
 mod report;
+mod rivals;
 mod runtime;
 mod screen;
 mod state;
 mod stream;
 mod successor;
+mod switch;
 
 pub use log::complain;
 pub use successor::run as run_successor;
@@ -45,7 +48,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     let is_read_by_startd =
         startd.as_ref().is_some_and(|s| s.is_our_parent() && daemon == Some(s.pid));
     if is_read_by_startd && !mode.writes_classads() {
-        let text = "the startd reads only ClassAds: remove -json, -table, -report and -diagnose\n";
+        let text = "the startd reads only ClassAds: remove -json, -table, -report, -switch and -diagnose\n";
         refuse(&clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text), true);
     }
     match mode {
@@ -53,6 +56,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
             stream::run(&cli, format, startd, arguments.get(1..).unwrap_or_default())
         }
         Mode::Once(format) => once::run(&cli, format),
+        Mode::Switch(to) => switch::run(to),
         Mode::Report => report::run(&cli),
         Mode::Diagnose { json } => diagnose::run(&cli, json),
     }

@@ -1,7 +1,7 @@
 //! What the command line asks for, decided once.
 
 use crate::backend::Backend;
-use crate::cli::{BackendChoice, Cli, Switch};
+use crate::cli::{BackendChoice, Cli, Switch, SwitchTo};
 use crate::core::{Limits, Settings, Timing, Tracing};
 use crate::model::FOR_EVER;
 use crate::os::Startd;
@@ -20,10 +20,14 @@ pub enum Mode {
     Once(Format),
     Diagnose { json: bool },
     Report,
+    Switch(SwitchTo),
 }
 
 impl Mode {
     pub fn of(cli: &Cli) -> Self {
+        if let Some(to) = cli.switch {
+            return Mode::Switch(to);
+        }
         let format = match (cli.json, cli.table) {
             (true, _) => Format::Json,
             (_, true) => Format::Table,

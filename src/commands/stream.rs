@@ -4,6 +4,7 @@ use super::Exit;
 use super::log::Log;
 use super::mode::{Format, Mode};
 use super::output::Output;
+use super::rivals;
 use super::runtime::Runtime;
 use super::state::{State, StateFile};
 use crate::cli::{Cli, DeliveryChoice, Switch};
@@ -24,6 +25,8 @@ struct Stream {
     by_file: bool,
     under_startd: bool,
     state: StateFile,
+    /// `None` unless a startd reads our ads.
+    rivals: Option<rivals::Watch>,
 }
 
 /// `options` are those of the command line, for a successor.
@@ -34,6 +37,11 @@ pub fn run(
     options: &[OsString],
 ) -> Result<Exit> {
     let mut signals = Signals::catch().context("cannot handle signals")?;
+    if let Some(startd) = startd.as_ref().filter(|_| format == Format::ClassAds)
+        && !rivals::stand_by(startd, &mut signals, &mut Log::new(cli.log.clone(), true))
+    {
+        return Ok(Exit::Success);
+    }
     startd.iter().for_each(|startd| os::successor::dismiss(startd.pid));
     let mut stream = Stream::new(cli, format, startd.as_ref());
     let stopped_by = loop {
@@ -98,7 +106,9 @@ impl Stream {
             heartbeat: cli.heartbeat,
         };
         let publisher = Publisher::new(settings, &runtime.clock, tags);
+        let reader = startd.filter(|_| format == Format::ClassAds);
         Self {
+            rivals: reader.map(|startd| rivals::Watch::new(startd, runtime.clock.now)),
             output: Output::new(format, publisher, cli.prometheus.as_deref()),
             runtime,
             delivery: Delivery::default(),
@@ -114,7 +124,8 @@ impl Stream {
         let due = self.runtime.step();
         // While output is stuck the interval goes on, and the next report has it all.
         if due.report && self.output.is_empty() {
-            let report = self.runtime.take_report();
+            let mut report = self.runtime.take_report();
+            self.add_flaws_of_the_setup(&mut report);
             self.publish(&report);
             self.publish_jobs(&report.jobs);
         } else if due.jobs && self.under_startd {
@@ -126,6 +137,19 @@ impl Stream {
             self.state.save_if_due(&mut self.runtime, self.output.saved_tags());
         }
         self.output.flush(&mut self.runtime.log)
+    }
+
+    /// With any of these the GPUs are read well, and an admin still has something to mend.
+    fn add_flaws_of_the_setup(&mut self, report: &mut Report) {
+        let Some(rivals) = &mut self.rivals else { return };
+        let misnamed = self.runtime.finder().and_then(|it| it.config.misnamed_gpus.as_ref());
+        for flaw in rivals.notes(self.runtime.clock.now).iter().chain(misnamed) {
+            report.notes.push(flaw.clone());
+            report.compose_reason();
+            if report.status == Status::Ok {
+                report.status = Status::Degraded;
+            }
+        }
     }
 
     fn publish(&mut self, report: &Report) {

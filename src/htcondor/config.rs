@@ -1,6 +1,6 @@
 //! The few settings of HTCondor's that the monitor needs.
 
-use super::assignments;
+use super::{assignments, items};
 use crate::tuning::ads::DEFAULT_UPDATE_INTERVAL;
 use crate::tuning::delivery::UPDATE_DELAY;
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ pub const DUMP: [&str; 9] = [
     "^UPDATE_INTERVAL$",
     "^CONDOR_VERSION$",
     "^STARTD_ADDRESS_FILE$",
-    "^MACHINE_RESOURCE_GPUs$",
+    "^MACHINE_RESOURCE_",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -48,6 +48,8 @@ pub struct Config {
     pub address_file: Option<PathBuf>,
     /// The node's GPUs, if they are listed by hand.
     pub listed_gpus: String,
+    /// What to tell the admin, if GPUs are offered as a resource of another name.
+    pub misnamed_gpus: Option<String>,
 }
 
 /// What is safe to assume while the configuration cannot be read.
@@ -58,6 +60,7 @@ impl Default for Config {
             ad_delay: DEFAULT_UPDATE_INTERVAL,
             address_file: None,
             listed_gpus: String::new(),
+            misnamed_gpus: None,
         }
     }
 }
@@ -82,8 +85,30 @@ impl Config {
             ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
             address_file: value("STARTD_ADDRESS_FILE").map(PathBuf::from),
             listed_gpus: value("MACHINE_RESOURCE_GPUs").unwrap_or_default().to_owned(),
+            misnamed_gpus: assignments(dump).find_map(misnamed_gpus).map(|name| {
+                format!(
+                    "jobs that request {name} get no figures, as that resource is not called GPUs"
+                )
+            }),
         }
     }
+}
+
+/// The resource that a setting makes of GPUs, unless it is called GPUs.
+fn misnamed_gpus<'a>((name, value): (&'a str, &str)) -> Option<&'a str> {
+    let after = |prefix: &str| {
+        let (start, rest) = name.split_at_checked(prefix.len())?;
+        start.eq_ignore_ascii_case(prefix).then_some(rest)
+    };
+    let is_gpu = |id: &str| {
+        let is_ordinal = id.strip_prefix("CUDA").is_some_and(|rest| rest.parse::<u32>().is_ok());
+        is_ordinal || id.starts_with("GPU-") || id.starts_with("MIG-")
+    };
+    let resource = match after("MACHINE_RESOURCE_INVENTORY_") {
+        Some(resource) => value.contains("condor_gpu_discovery").then_some(resource),
+        None => after("MACHINE_RESOURCE_").filter(|_| items(value).any(is_gpu)),
+    };
+    resource.filter(|resource| !resource.eq_ignore_ascii_case("GPUs"))
 }
 
 /// Reads a number of seconds, or the `min({a, b})` that the shipped configuration makes of it.
@@ -118,6 +143,20 @@ mod tests {
         assert_eq!(delay("25.14.1", "300"), 3);
         assert_eq!(delay("23.9.6", "min({300, 60})"), 60);
         assert_eq!(delay("23.9.6", "10 * 60"), 300);
+    }
+
+    #[test]
+    fn finds_gpus_in_a_resource_of_another_name() {
+        for (setting, expected) in [
+            (("MACHINE_RESOURCE_Cards", "CUDA0, CUDA1"), Some("Cards")),
+            (("machine_resource_inventory_A100", "/x/condor_gpu_discovery -extra"), Some("A100")),
+            (("MACHINE_RESOURCE_INVENTORY_GPUS", "/x/condor_gpu_discovery"), None),
+            (("MACHINE_RESOURCE_gpus", "GPU-a0c0de00"), None),
+            (("MACHINE_RESOURCE_NAMES", "CUDA GPUs"), None),
+            (("MACHINE_RESOURCE_FPGAs", "a b"), None),
+        ] {
+            assert_eq!(misnamed_gpus(setting), expected, "{setting:?}");
+        }
     }
 
     #[test]

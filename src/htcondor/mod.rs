@@ -2,10 +2,13 @@
 
 pub mod ads;
 pub mod config;
+pub mod cron;
 pub mod delivery;
+pub mod drop_ins;
 pub mod history;
 mod job_file;
 pub mod jobs;
+pub mod local_startd;
 mod rate_limit;
 mod record;
 pub mod tool;

@@ -2,6 +2,7 @@
 
 mod linux;
 
+pub use linux::access::User;
 pub use linux::clock::{boot_time, read_clock};
 pub use linux::folders::{FolderWatch, OwnFolder, WatchId};
 pub use linux::node::{
@@ -11,4 +12,4 @@ pub use linux::owners::{Starter, Tracer};
 pub use linux::signals::{Signal, Signals};
 pub use linux::subprocess::{Finished, Subprocess};
 pub use linux::wait::WaitSet;
-pub use linux::{stdout, successor, terminal, worker};
+pub use linux::{monitors, shared_folder, stdout, successor, terminal, worker};

@@ -1,12 +1,13 @@
 //! `-diagnose` and `-table` beside a real startd.
 
 use crate::fake::short_id;
-use crate::pool::{Delivery, Monitor, Pool, User, Version};
+use crate::pool::{Delivery, MONITOR, Monitor, Pool, User, Version};
+use crate::switch::{SWITCH, assert_exits, switch};
 use crate::work::*;
 use serde_json::Value;
 
 /// The exit code, and a line for each check that did not pass.
-fn diagnose(pool: &Pool) -> (i32, String) {
+pub fn diagnose(pool: &Pool) -> (i32, String) {
     let output = pool.run(User::Condor, "condor_gpu_monitor -diagnose -json");
     let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
     let checks =
@@ -18,7 +19,7 @@ fn diagnose(pool: &Pool) -> (i32, String) {
 }
 
 #[track_caller]
-fn assert_fails_with(pool: &Pool, expected: &[&str]) {
+pub fn assert_fails_with(pool: &Pool, expected: &[&str]) {
     let (code, findings) = diagnose(pool);
     assert!(code == 3 && expected.iter().all(|text| findings.contains(text)), "{code}\n{findings}");
 }
@@ -69,10 +70,7 @@ fn a_sound_node_passes_and_the_table_shows_its_job() {
 fn gpus_listed_by_hand_with_no_monitor() {
     let pool =
         Pool::builder().monitor(Monitor::None).world("gpu 0").listed_gpus(&short_id(0)).start();
-    assert_fails_with(
-        &pool,
-        &["fail: config: GPUs are listed by hand", "90-gpu-monitor-manual.conf"],
-    );
+    assert_fails_with(&pool, &["fail: config: GPUs are listed by hand", "90-gpu-monitor.conf"]);
 }
 
 #[test]
@@ -100,7 +98,7 @@ fn a_reconfig_that_left_the_stock_monitor_running() {
     assert_fails_with(&pool, &["fail: config: the stock monitor is configured"]);
     pool.write("/etc/condor/config.d/90.conf", "GPU_MONITOR = /usr/bin/condor_gpu_monitor\n");
     pool.sh(User::Root, "condor_reconfig");
-    assert_fails_with(&pool, &["fail: monitor: nothing from this monitor", "condor_restart"]);
+    assert_fails_with(&pool, &["fail: monitor: nothing from this monitor", "-switch"]);
 }
 
 #[test]
@@ -132,4 +130,62 @@ fn a_killed_monitor_and_gpus_given_as_a_count() {
         &pool,
         &["fail: monitor: it is not running", "warn: ids: the slots' GPUs have no ids"],
     );
+}
+
+/// A site's own line for a monitor that is called `MINE_MONITOR`.
+fn monitor_of_the_site(program: &str) -> String {
+    format!("use feature : Monitor(MINE, WaitForExit, 1, {program}, SUM:GPUs, PEAK:GPUsMemory)")
+}
+
+#[test]
+fn a_monitor_of_another_name_is_found_with_its_metrics_and_its_files() {
+    let line = monitor_of_the_site(MONITOR);
+    let pool = ours("gpu 0")
+        .without_template()
+        .config("STARTD_CRON_MINE_MONITOR_ARGS = -log MonitorLog -prometheus /srv/gpu.prom")
+        .before_start(&format!("echo '{line}' >/etc/condor/config.d/50-site.conf"))
+        .start();
+    wait_for_slot(&pool, "slot1", "GPUsMonitorStatus isnt undefined");
+    let (_, findings) = diagnose(&pool);
+    assert!(!findings.contains("fail:") && !findings.contains("MonitorLog"), "{findings}");
+    assert_says(&findings, "as MINE_MONITOR, but jobs get no energy");
+    // Root could write it, and must try as the monitor's user, with all its groups.
+    let as_root = "condor_gpu_monitor -diagnose";
+    assert_exits(&pool, User::Root, as_root, 4, "cannot write /srv/gpu.prom: Permission denied");
+    pool.sh(User::Root, "usermod -aG users condor; chgrp users /srv; chmod g+w /srv");
+    assert_exits(&pool, User::Root, as_root, 4, "PASS files: the monitor can write /srv/gpu.prom");
+}
+
+#[test]
+fn a_second_monitor_is_named_and_one_of_ours_doubles_nothing() {
+    let site = "/etc/condor/config.d/95-site.conf";
+    let started = std::time::Instant::now();
+    let pool = ours("gpu 0\nload 0 1 1 100")
+        .config("ADVERTISE_CMR_UPTIME_SECONDS = true")
+        .before_start(&format!("echo '{}' >{site}", monitor_of_the_site(MONITOR)))
+        .start();
+    let says = |words: &str| {
+        let reason = format!(r#"regexp("MINE_MONITOR, {words}", GPUsMonitorReason)"#);
+        wait_for_slot(&pool, "slot1", &format!(r#"GPUsMonitorStatus == "degraded" && {reason}"#));
+        assert_fails_with(&pool, &["2 GPU monitors", &format!("take MINE_MONITOR (set in {site}")]);
+    };
+    says("stands by");
+    assert_exits(&pool, User::Root, SWITCH, 3, "2 GPU monitors are configured");
+    wait_for_slot(&pool, "slot1", "UptimeGPUsSeconds > 18");
+    assert!(pool.slot("slot1").number("UptimeGPUsSeconds") < Some(started.elapsed().as_secs_f64()));
+
+    pool.write(site, "");
+    assert_fails_with(&pool, &["the startd still runs 2 GPU monitors"]);
+    switch(&pool);
+    pool.write(site, &monitor_of_the_site("$(LIBEXEC)/condor_gpu_utilization"));
+    pool.sh(User::Root, "condor_reconfig");
+    says("is the stock one");
+}
+
+#[test]
+fn gpus_in_a_resource_of_another_name() {
+    let pool = ours("gpu 0").config(&format!("MACHINE_RESOURCE_Cards = {}", short_id(0))).start();
+    let reason = r#"regexp("jobs that request Cards get no figures", GPUsMonitorReason)"#;
+    wait_for_slot(&pool, "slot1", &format!(r#"GPUsMonitorStatus == "degraded" && {reason}"#));
+    assert_fails_with(&pool, &["fail: resource: jobs that request Cards"]);
 }

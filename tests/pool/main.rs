@@ -23,6 +23,7 @@ mod restarts;
 mod setup;
 mod shutdown;
 mod streams;
+mod switch;
 mod updates;
 mod whose;
 mod work;

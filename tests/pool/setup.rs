@@ -1,7 +1,8 @@
-//! The shipped configuration, and the switch-over that the docs describe.
+//! The shipped configuration.
 
 use crate::fake::{short_id, uuid};
-use crate::pool::{Monitor, PATIENCE, Pool, User, Version};
+use crate::pool::{Monitor, Pool, User, Version};
+use crate::switch::{SWITCH, assert_exits, both_versions};
 use crate::work::*;
 
 fn startd_setting(pool: &Pool, name: &str) -> String {
@@ -9,23 +10,49 @@ fn startd_setting(pool: &Pool, name: &str) -> String {
     pool.slot("slot1").get(&value)
 }
 
-#[test]
-fn switching_over_from_the_stock_monitor() {
-    let pool = Pool::builder().monitor(Monitor::Stock).world("gpu 0").start();
-    let running = pool.submit("gpu 0 0.9 20000; hold 25", "");
-    pool.wait_running(running);
-    let startd = pool.startd_pid();
-    pool.copy_in(env!("CARGO_BIN_EXE_condor_gpu_monitor"), "/usr/bin/condor_gpu_monitor");
-    let config = concat!(env!("CARGO_MANIFEST_DIR"), "/condor-config/90-gpu-monitor.conf");
-    pool.copy_in(config, "/etc/condor/config.d/90-gpu-monitor.conf");
-    pool.sh(User::Root, "condor_restart -peaceful -startd");
+both_versions!(the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind);
+fn the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind(version: Version) {
+    let pool = ours("gpu 0").version(version).without_template().start();
+    let work = Work::steady(&pool, 0.3, 1000, 20, "");
+    work.assert_own_figures(&pool);
+    assert!(pool.history(work.job).number("GPUsEnergyUsage") > Some(0.0));
 
-    assert_eq!(pool.wait_finished(running, PATIENCE).get("NumJobStarts"), "1");
-    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
-    assert_ne!(pool.startd_pid(), startd);
-    Work::steady(&pool, 0.3, 1000, 40, "").assert_own_figures(&pool);
-    assert_eq!(pool.slot("slot1").number("DeviceGPUsMemoryPeakUsage"), Some(1000.0));
-    assert_eq!(startd_setting(&pool, "STARTD_CRON_GPUs_MONITOR_PERIOD"), "10");
+    let file = |name: &str| format!("{}/condor-config/{name}", env!("CARGO_MANIFEST_DIR"));
+    let manual = std::fs::read_to_string(file("90-gpu-monitor-manual.conf")).unwrap();
+    let (template, listed) = ("use feature : GPUs", "MACHINE_RESOURCE_GPUs = CUDA0");
+    let misquoted = r#"STARTD_CRON_JOBLIST = "site""#;
+    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), (misquoted, "")];
+    for (before, after) in sites {
+        pool.write("/etc/condor/config.d/50-site.conf", before);
+        pool.write("/etc/condor/config.d/95-site.conf", after);
+        let value = |daemon: &str, item: &str| {
+            pool.sh(
+                User::Root,
+                &format!("condor_config_val -subsystem {daemon} STARTD_CRON_{item}"),
+            )
+        };
+        assert_says(&value("STARTD", "JOBLIST"), "GPUs_MONITOR");
+        assert_eq!(value("STARTD", "GPUs_MONITOR_EXECUTABLE"), crate::pool::MONITOR);
+        assert_eq!(value("STARTD", "GPUs_MONITOR_PERIOD"), "10");
+        assert_says(&value("STARTER", "GPUs_MONITOR_METRICS"), "PEAK:GPUsTimeline");
+    }
+}
+
+#[test]
+fn with_the_template_after_the_shipped_file_a_job_gets_all_its_figures() {
+    let pool = ours("gpu 0").without_template().config("use feature : GPUs").start();
+    let record = pool.wait_finished(pool.submit("gpu 0 0.5 700; hold 8", ""), 60);
+    assert!(record.number("GPUsEnergyUsage") > Some(0.0), "{}", record.long());
+    assert_eq!(crate::diagnose::diagnose(&pool), (0, String::new()));
+}
+
+#[test]
+fn on_a_node_with_no_gpu_the_shipped_file_changes_nothing() {
+    let pool = ours("").version(Version::V23_9).without_template().default_intervals().start();
+    assert_exits(&pool, User::Root, SWITCH, 0, "The startd has no GPUs, so it runs no monitor.");
+    assert_eq!(pool.monitor_pid(), None);
+    assert_eq!(startd_setting(&pool, "UPDATE_INTERVAL"), "300");
+    assert!(!pool.log("StartLog").contains("CONDITION"));
 }
 
 #[test]
@@ -63,7 +90,9 @@ fn simulated_gpus_match_those_of_condor_gpu_discovery() {
 
 #[test]
 fn options_that_cannot_work_under_a_startd_show_in_the_slot() {
-    for (arguments, named) in [("-interval 0", "interval"), ("-json", "-json")] {
+    for (arguments, named) in
+        [("-interval 0", "interval"), ("-json", "-json"), ("-switch", "-switch")]
+    {
         let pool = with_arguments(ours("gpu 0"), arguments).start();
         let reason = format!(r#"regexp("bad arguments: .*{named}", GPUsMonitorReason)"#);
         wait_for_slot(&pool, "slot1", &format!(r#"GPUsMonitorStatus == "failed" && {reason}"#));

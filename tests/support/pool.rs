@@ -76,6 +76,7 @@ pub struct Builder {
     monitor: Monitor,
     world: Vec<String>,
     listed_gpus: Option<String>,
+    without_template: bool,
     config_files: Vec<String>,
     config: String,
     default_intervals: bool,
@@ -107,6 +108,12 @@ impl Builder {
     /// Sets `MACHINE_RESOURCE_GPUs` instead of running `condor_gpu_discovery`.
     pub fn listed_gpus(mut self, ids: &str) -> Self {
         self.listed_gpus = Some(ids.into());
+        self
+    }
+
+    /// Leaves out `use feature : GPUs`, so that `STARTD_DETECT_GPUS` finds any that are not listed.
+    pub fn without_template(mut self) -> Self {
+        self.without_template = true;
         self
     }
 
@@ -195,9 +202,13 @@ impl Builder {
         if !self.default_intervals {
             base += FAST_UPDATES;
         }
-        base += &match &self.listed_gpus {
-            Some(ids) => format!("MACHINE_RESOURCE_GPUs = {ids}\nuse feature : GPUsMonitor\n"),
-            None => "use feature : GPUs\n".into(),
+        if let Some(ids) = &self.listed_gpus {
+            base += &format!("MACHINE_RESOURCE_GPUs = {ids}\n");
+        }
+        base += match self.listed_gpus {
+            _ if self.without_template => "",
+            Some(_) => "use feature : GPUsMonitor\n",
+            None => "use feature : GPUs\n",
         };
         if self.monitor != Monitor::Stock {
             pool.copy_in(self.program.as_deref().unwrap_or(Path::new(BUILT_MONITOR)), MONITOR);

@@ -1,26 +1,18 @@
 //! The checks of HTCondor's configuration and of this node's startd.
 
-use super::{Checks, delivery};
-use crate::cli::{self, Cli};
-use crate::commands::mode::{Format, Mode};
+use super::{Checks, config, delivery};
+use crate::commands::configured::{self, SWITCH};
+use crate::commands::rivals;
 use crate::htcondor::config::Version;
+use crate::htcondor::cron::{Monitor, setting};
+use crate::htcondor::local_startd::{LocalStartd, MonitorStatus, Slots};
 use crate::htcondor::{items, tool};
 use crate::model::{DeviceReport, Fault, FaultKind, Report};
 use crate::os;
 use std::collections::BTreeSet;
 
-const RESTART: &str = "condor_restart -peaceful -startd";
-
-/// What the startd says of its slots.
-#[derive(Default)]
-struct Slots {
-    assigned: BTreeSet<String>,
-    total_gpus: usize,
-    /// The monitor's status and reason, if it has reached them.
-    monitor: Option<(String, String)>,
-    /// The `GPUsJobDelivery` of each running GPU job.
-    deliveries: Vec<String>,
-}
+/// No monitor can change which GPUs a startd offers.
+const AT_NEXT_START: &str = "the startd reads its list of GPUs only when it starts";
 
 pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
     let version = match tool::run("condor_version", &[]) {
@@ -39,12 +31,13 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
         return checks.fail("config", &failure.to_string(), "repair HTCondor's configuration");
     }
     updates(checks, version);
-    let program = config(checks);
-    match query_startd() {
-        Ok(slots) => {
-            if let Some(program) = program {
-                running(checks, &slots, &program);
-                let options = configured_options().and_then(|(_, cli)| cli.ok());
+    let startd = LocalStartd::find();
+    let monitor = config::check(checks, startd.as_ref().ok());
+    match startd.and_then(|startd| Ok((startd.slots()?, startd))) {
+        Ok((slots, startd)) => {
+            if let Some(monitor) = monitor {
+                running(checks, &startd, &slots, &monitor);
+                let options = configured::parse(&monitor.words()).ok();
                 delivery::check(checks, version, options.as_ref(), &slots.deliveries);
             }
             ids(checks, &slots, report, cuda_fault);
@@ -54,13 +47,6 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
             checks.fail("startd", &why, "start HTCondor on this node, and read its StartLog")
         }
     }
-}
-
-/// A value as the startd sees it.
-pub fn setting(name: &str) -> Option<String> {
-    tool::run("condor_config_val", &["-subsystem", "STARTD", name])
-        .ok()
-        .filter(|value| !value.is_empty())
 }
 
 fn updates(checks: &mut Checks, version: Option<Version>) {
@@ -79,133 +65,34 @@ fn updates(checks: &mut Checks, version: Option<Version>) {
     let detail = format!(
         "{name} ignores update:true, so figures that go by ad lag by up to UPDATE_INTERVAL = {interval} seconds"
     );
-    checks.warn("updates", &detail, "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later");
+    let meanwhile =
+        if interval.contains("60") { "" } else { "; until then, set UPDATE_INTERVAL = 60" };
+    let fix = format!("upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later{meanwhile}");
+    checks.warn("updates", &detail, &fix);
 }
 
-/// The options that the startd gives the monitor, if they can be told.
-fn configured_options() -> Option<(String, Result<Cli, clap::Error>)> {
-    let arguments = setting("STARTD_CRON_GPUs_MONITOR_ARGS")?;
-    // Arguments in HTCondor's quoted syntax cannot be split at spaces.
-    let words = Some(&arguments).filter(|text| !text.contains('"'))?.split_whitespace();
-    let cli = cli::parse(["condor_gpu_monitor"].into_iter().chain(words).map(Into::into).collect());
-    Some((arguments, cli))
-}
-
-fn bad_arguments() -> Option<String> {
-    match configured_options()? {
-        (arguments, Err(error)) => {
-            Some(format!("with '{arguments}' it cannot start: {}", cli::complaint(&error)))
+fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &Monitor) {
+    let processes = startd.pid().map(rivals::running).unwrap_or_default();
+    if processes.len() > 1 {
+        let names = Vec::from_iter(processes.iter().map(rivals::name)).join(", ");
+        let detail = format!("the startd still runs {} GPU monitors: {names}", processes.len());
+        return checks.fail("monitor", &detail, &format!("run {SWITCH}"));
+    }
+    let see_log =
+        &format!("run {SWITCH}; if that fails, look for {} in the StartLog", monitor.name);
+    let Some(MonitorStatus { status, reason, .. }) = &slots.monitor else {
+        if slots.total_gpus == 0 {
+            let fix = format!("repair the driver or the GPU list; {AT_NEXT_START}");
+            return checks.fail("monitor", "the startd found no GPUs, so it runs no monitor", &fix);
         }
-        (arguments, Ok(cli)) => (Mode::of(&cli) != Mode::Stream(Format::ClassAds))
-            .then(|| format!("with '{arguments}' it sends no stream of ads")),
-    }
-}
-
-/// Returns the configured monitor, if it is one that can send our ads.
-fn config(checks: &mut Checks) -> Option<String> {
-    let jobs = setting("STARTD_CRON_JOBLIST").unwrap_or_default();
-    if !items(&jobs).any(|job| job.eq_ignore_ascii_case("GPUs_MONITOR")) {
-        let (detail, fix) = match setting("MACHINE_RESOURCE_GPUs") {
-            Some(_) => (
-                "GPUs are listed by hand without 'use feature : GPUs', so no monitor runs",
-                "copy 90-gpu-monitor-manual.conf to config.d, then",
-            ),
-            None => (
-                "no GPU monitor is configured",
-                "add 'use feature : GPUs' and 90-gpu-monitor.conf, then",
-            ),
-        };
-        checks.fail("config", detail, &format!("{fix} {RESTART}"));
-        return None;
-    }
-    let program = setting("STARTD_CRON_GPUs_MONITOR_EXECUTABLE").unwrap_or_default();
-    let fix =
-        format!("set GPU_MONITOR to this program, as 90-gpu-monitor.conf does, then {RESTART}");
-    if let Some(detail) = bad_arguments() {
-        let fix = "correct STARTD_CRON_GPUs_MONITOR_ARGS, run condor_reconfig, and end the monitor";
-        checks.fail("config", &detail, fix);
-    } else if program.ends_with("condor_gpu_utilization") {
-        checks.fail("config", &format!("the stock monitor is configured: {program}"), &fix);
-    } else if !os::can_run(&program) {
-        checks.fail("config", &format!("the configured monitor cannot be run: {program}"), &fix);
-    } else {
-        let detail = format!("the startd is set to run {program}");
-        let metrics = setting("STARTD_CRON_GPUs_MONITOR_METRICS").unwrap_or_default();
-        if metrics.contains("GPUsTimeline") {
-            checks.pass("config", &detail);
-        } else if metrics.contains("GPUsEnergy") {
-            // An earlier release's file does all that it ever did.
-            let more =
-                "with this release's 90-gpu-monitor.conf, -report would show more of each job";
-            checks.pass("config", &format!("{detail}; {more}"));
-        } else {
-            let detail = format!("{detail}, but jobs get no energy, and a restart may take 300 s");
-            checks.warn(
-                "config",
-                &detail,
-                "have 90-gpu-monitor.conf read after 'use feature : GPUs'",
-            );
-        }
-        return Some(program);
-    }
-    None
-}
-
-/// Asks this node's startd, and not the collector, whose copy can be minutes old.
-fn query_startd() -> Result<Slots, String> {
-    let file = setting("STARTD_ADDRESS_FILE").unwrap_or_default();
-    let address =
-        std::fs::read_to_string(&file).map_err(|error| format!("not running: {file}: {error}"))?;
-    let address = address.lines().next().unwrap_or_default();
-    let query = [
-        "-direct",
-        address,
-        "-af:t",
-        "TotalGPUs",
-        "AssignedGPUs",
-        "GPUsJobDelivery",
-        "GPUsMonitorStatus",
-        "GPUsMonitorReason",
-    ];
-    let rows = tool::run("condor_status", &query).map_err(|failure| failure.to_string())?;
-    if rows.is_empty() {
-        return Err("it shows no slots".to_owned());
-    }
-    let mut slots = Slots::default();
-    for row in rows.lines() {
-        let mut fields =
-            row.split('\t').map(|field| Some(field.trim()).filter(|field| *field != "undefined"));
-        let [total, assigned, delivery, status, reason] = [(); 5].map(|()| fields.next().flatten());
-        slots.total_gpus =
-            total.and_then(|total| total.parse::<f64>().ok()).unwrap_or(0.0) as usize;
-        slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
-        slots.deliveries.extend(delivery.map(str::to_owned));
-        let monitor =
-            status.map(|status| (status.to_owned(), reason.unwrap_or_default().to_owned()));
-        slots.monitor = monitor.or(slots.monitor);
-    }
-    Ok(slots)
-}
-
-fn running(checks: &mut Checks, slots: &Slots, program: &str) {
-    let see_log = "look for GPUs_MONITOR in the StartLog";
-    let Some((status, reason)) = &slots.monitor else {
-        let (detail, fix) = match slots.total_gpus {
-            0 => (
-                "the startd found no GPUs, so it runs no monitor",
-                "repair the driver or the GPU list, then",
-            ),
-            _ => (
-                "nothing from this monitor has reached the slot ads",
-                "a reconfig does not replace a running monitor:",
-            ),
-        };
-        return checks.fail("monitor", detail, &format!("{fix} {RESTART}; {see_log}"));
+        let detail = "nothing from this monitor has reached the slot ads: a reconfig neither \
+            replaces a running monitor, nor tries again one that could not be started";
+        return checks.fail("monitor", detail, see_log);
     };
     let detail = format!("the slot ads show the status '{status}' {reason}");
     match status.as_str() {
         _ if !os::startd_runs(&[
-            program.rsplit('/').next().unwrap_or_default(),
+            monitor.program.rsplit('/').next().unwrap_or_default(),
             "condor_gpu_monitor",
         ]) =>
         {
@@ -246,7 +133,7 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
         checks.fail(
             "ids",
             &detail,
-            &format!("correct MACHINE_RESOURCE_GPUs if it is set, then {RESTART}"),
+            &format!("correct MACHINE_RESOURCE_GPUs if it is set; {AT_NEXT_START}"),
         );
     }
     if slots.assigned.is_empty() && slots.total_gpus > 0 {
@@ -286,6 +173,6 @@ fn count(checks: &mut Checks, slots: &Slots, version: Option<Version>) {
         let fix = "HTCondor 23.8.1 to 24.0.0 counts a shared GPU once (HTCONDOR-2678): upgrade to 24.0.1 or later";
         checks.fail("count", &detail, fix);
     } else {
-        checks.fail("count", &detail, &format!("the list is read only at start: {RESTART}"));
+        checks.fail("count", &detail, AT_NEXT_START);
     }
 }

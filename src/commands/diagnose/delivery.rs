@@ -1,9 +1,9 @@
 //! The check of how figures reach the jobs' records.
 
 use super::Checks;
-use super::condor::setting;
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::htcondor::config::Version;
+use crate::htcondor::cron::setting;
 use crate::os;
 
 const NESTING_SINCE: Version = Version(24, 9, 0);

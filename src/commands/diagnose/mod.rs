@@ -1,6 +1,7 @@
 //! `-diagnose`: checks a node in one go. Every step has a deadline.
 
 mod condor;
+mod config;
 mod delivery;
 mod node;
 

@@ -1,10 +1,13 @@
 //! Linux.
 
+pub mod access;
 pub mod clock;
 pub mod folders;
+pub mod monitors;
 pub mod node;
 pub mod owners;
 mod procfs;
+pub mod shared_folder;
 #[allow(unsafe_code)]
 pub mod signals;
 pub mod stdout;

@@ -1,0 +1,82 @@
+//! Other GPU monitors under the same startd, which adds up the device figures of all of them.
+
+use super::configured;
+use super::log::Log;
+use super::mode::{Format, Mode};
+use crate::htcondor::cron;
+use crate::model::BootTime;
+use crate::os::monitors::{self, Kind, Process, StandingBy};
+use crate::os::{self, Signal, Signals, Startd, WaitSet};
+use crate::tuning::rivals::{LOOK, LOOK_WHILE_STANDING_BY, RESTART_TAKES};
+
+/// The monitors that a startd runs. Our program in any other mode is none.
+pub fn running(startd: u32) -> Vec<Process> {
+    let sends_ads = |words: &[String]| {
+        let mode = configured::parse(words).map(|cli| Mode::of(&cli));
+        mode.is_ok_and(|mode| mode == Mode::Stream(Format::ClassAds))
+            && !cron::is_for_offline_gpus(words)
+    };
+    let mut found = monitors::under(startd);
+    found.retain(|it| it.kind == Kind::Stock || it.arguments.get(1..).is_some_and(sends_ads));
+    found
+}
+
+pub fn name(process: &Process) -> &str {
+    process.arguments.first().map_or("", String::as_str)
+}
+
+/// Sends nothing for as long as the startd has an older monitor of ours. Returns false if we are
+/// told to stop meanwhile.
+pub fn stand_by(startd: &Startd, signals: &mut Signals, log: &mut Log) -> bool {
+    let active = || running(startd.pid).into_iter().filter(|it| it.kind == Kind::Ours);
+    let oldest = active().min_by_key(|it| (it.started, it.pid));
+    let Some(other) = oldest.filter(|it| it.pid != std::process::id()) else { return true };
+    log.say(&format!("standing by, as {} is this startd's monitor already", name(&other)));
+    let _announced = StandingBy::announce();
+    // One that is gone at the next look was only just ending. Any other may be restarted.
+    let mut take_over_at = BootTime::BOOT;
+    loop {
+        let mut set = WaitSet::default();
+        signals.wake_in(&mut set);
+        set.wait(LOOK_WHILE_STANDING_BY);
+        if signals.pending().any(|it| matches!(it, Signal::Stop { .. })) || !startd.is_running() {
+            return false;
+        }
+        if active().next().is_some() {
+            take_over_at = os::boot_time() + RESTART_TAKES;
+        } else if os::boot_time() >= take_over_at {
+            return true;
+        }
+    }
+}
+
+/// Looks for other monitors now and then.
+pub struct Watch {
+    startd: u32,
+    born: BootTime,
+    next_look: BootTime,
+    notes: Vec<String>,
+}
+
+impl Watch {
+    pub fn new(startd: &Startd, now: BootTime) -> Self {
+        Self { startd: startd.pid, born: now, next_look: now, notes: Vec::new() }
+    }
+
+    pub fn notes(&mut self, now: BootTime) -> &[String] {
+        if now >= self.next_look {
+            // The startd starts its other cron jobs at about the same time as us.
+            self.next_look = now + now.since(self.born).min(LOOK);
+            let note = |other: &Process| {
+                let effect = match other.kind {
+                    Kind::Stock => "is the stock one, and spoils the figures",
+                    Kind::Ours | Kind::StandingBy => "stands by",
+                };
+                format!("a second GPU monitor, {}, {effect}", name(other))
+            };
+            let all = running(self.startd);
+            self.notes = all.iter().filter(|it| it.pid != std::process::id()).map(note).collect();
+        }
+        &self.notes
+    }
+}

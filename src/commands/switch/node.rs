@@ -1,0 +1,75 @@
+//! All that a switch checks before it touches the startd.
+
+use super::poll;
+use crate::cli::SwitchTo;
+use crate::commands::configured::{self, Flaw};
+use crate::htcondor::cron::Monitor;
+use crate::htcondor::drop_ins::{self, DropIns};
+use crate::htcondor::local_startd::LocalStartd;
+use crate::htcondor::tool;
+use crate::os::{User, shared_folder};
+use crate::tuning::switch::WAIT_FOR_TURN;
+use anyhow::{Context, Result, anyhow, ensure};
+use std::fs::File;
+
+pub struct Node {
+    pub startd: LocalStartd,
+    pub startd_pid: u32,
+    pub files: DropIns,
+    user: User,
+    /// Keeps any other switch waiting.
+    _lock: File,
+}
+
+impl Node {
+    pub fn take() -> Result<Self> {
+        // A startd exits if it is told to read a broken configuration.
+        tool::run("condor_config_val", &["-subsystem", "STARTD", "LOG"])
+            .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;
+        let files = DropIns::find().context("LOCAL_CONFIG_DIR names no folder to put a file in")?;
+        let folder = files.folder.display().to_string();
+        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::try_lock(&files.folder)?))
+            .with_context(|| format!("cannot lock {folder}"))?
+            .with_context(|| format!("another switch keeps {folder} locked"))?;
+        let startd = LocalStartd::find().map_err(|why| anyhow!("the startd is {why}"))?;
+        let startd_pid = startd.pid().map_err(|why| anyhow!("cannot ask the startd: {why}"))?;
+        let user = User::owning(&startd.address_file)
+            .context("only root, or the owner of a personal HTCondor, can switch")?;
+        // Writing a file is the surest test, and HTCondor does not read this one.
+        files.ad.write("").and_then(|()| files.ad.remove()).context("run this as root")?;
+        startd.allows_reconfig().map_err(|why| {
+            anyhow!("the startd takes no reconfig from this user; see ALLOW_ADMINISTRATOR: {why}")
+        })?;
+        Ok(Self { startd, startd_pid, files, user, _lock: lock })
+    }
+
+    /// Makes the configuration name the monitor that is wanted, or else leaves it as it was.
+    pub fn choose(&self, to: SwitchTo) -> Result<Monitor> {
+        let stock = &self.files.stock;
+        let before = stock.read();
+        self.configure(to).or_else(|error| {
+            before.map_or_else(|| stock.remove(), |text| stock.write(&text))?;
+            Err(error)
+        })
+    }
+
+    fn configure(&self, to: SwitchTo) -> Result<Monitor> {
+        let explain = |Flaw { detail, fix }| anyhow!("{detail}. Fix: {fix}");
+        let stock = &self.files.stock;
+        match to {
+            SwitchTo::Configured => stock.remove()?,
+            SwitchTo::Stock => {
+                let monitor = configured::the_monitor().map_err(explain)?;
+                stock.write(&drop_ins::stock_text(&monitor.as_stock()))?;
+            }
+        }
+        let monitor = configured::the_monitor().map_err(explain)?;
+        ensure!(
+            to == SwitchTo::Configured || monitor.is_stock(),
+            "HTCondor skips {}, or a later file overrides it",
+            stock.path.display()
+        );
+        configured::can_start(&monitor, Some(&self.user)).map_err(explain)?;
+        Ok(monitor)
+    }
+}
