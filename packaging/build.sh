@@ -89,7 +89,7 @@ build_deb() {
     { fill_in packaging/deb/control && echo "Installed-Size: $size"; } | put "$root/DEBIAN/control"
     (cd "$root" && find usr -type f -exec md5sum {} + | sort -k 2) >"$root/DEBIAN/md5sums"
     install -m 644 packaging/deb/conffiles "$root/DEBIAN"
-    install -m 755 packaging/deb/{preinst,postinst,postrm} "$root/DEBIAN"
+    install -m 755 packaging/deb/{preinst,postinst,prerm,postrm} "$root/DEBIAN"
     # Debian 11 and older cannot unpack zstd, which is the default on Ubuntu.
     dpkg-deb --root-owner-group -Zxz --build "$root" "$out" >/dev/null
 }

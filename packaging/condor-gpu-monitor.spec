@@ -17,8 +17,8 @@ Requires: glibc >= @GLIBC@
 Enhances: condor
 
 %description
-Replaces condor_gpu_utilization as the startd's GPU monitor, on nodes that
-have "use feature : GPUs". Removing it brings the stock monitor back.
+Replaces condor_gpu_utilization as the startd's GPU monitor, with no drain
+and no restart. Removing it brings the stock monitor back.
 
 %install
 mkdir -p "%{buildroot}"
@@ -33,14 +33,22 @@ if [ "$1" = 1 ] && [ -e $config.rpmsave ] && [ ! -e $config.rpmnew ]; then
     mv $config.rpmsave $config
     echo "Restored your $config; the package's is $config.rpmnew"
 fi
-echo "To start using this condor_gpu_monitor, run: condor_restart -peaceful -startd"
+echo "To start using this condor_gpu_monitor, run: condor_gpu_monitor -switch"
+
+%preun
+# Afterwards there is no program to do this with. It refuses where no startd runs.
+if [ "$1" = 0 ]; then
+    /usr/bin/condor_gpu_monitor -switch stock ||
+        echo "A startd that runs here gets HTCondor's own GPU monitor when it next starts."
+fi
 
 %postun
 if [ "$1" = 0 ]; then
     rm -f %{drop_in}.rpmnew
+    # What -switch has written would outlast a new installation.
+    rm -f /etc/condor/config.d/99-gpu-monitor-stock.conf /etc/condor/config.d/99-gpu-monitor-switch.conf
     grep -ls '^[^#]*/usr/bin/condor_gpu_monitor' /etc/condor/config.d/*.conf |
         sed 's/.*/Remove condor_gpu_monitor from & too./'
-    echo "To go back to HTCondor's own GPU monitor, run: condor_restart -peaceful -startd"
 fi
 
 %files

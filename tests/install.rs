@@ -13,7 +13,7 @@ use std::process::Command;
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const CONFIG: &str = "/etc/condor/config.d/90-gpu-monitor.conf";
-const RESTART: &str = "condor_restart -peaceful -startd";
+const SWITCH: &str = "condor_gpu_monitor -switch";
 const UNPACK: &str = r#"tar -xf "$TARBALL" --strip-components 1"#;
 
 fn package(suffix: &str) -> String {
@@ -51,14 +51,6 @@ fn assert_simulated_report(output: &str) {
     assert!(output.contains("GPUsMemoryUsage = 768"), "{output}");
 }
 
-/// Restarts the startd, and returns the program that the new one runs as its monitor.
-fn monitor_after_restart(pool: &Pool) -> String {
-    let old = pool.startd_pid();
-    pool.sh(User::Root, RESTART);
-    pool.wait_until("a new startd", PATIENCE, || ![None, old].contains(&pool.startd_pid()));
-    running_monitor(pool)
-}
-
 fn running_monitor(pool: &Pool) -> String {
     pool.wait_for("a monitor", PATIENCE, || {
         let program = fs::read_link(pool.path(&format!("/proc/{}/exe", pool.monitor_pid()?)));
@@ -77,10 +69,10 @@ fn the_deb_replaces_the_stock_monitor_until_it_is_removed() {
     let pool = stock_pool();
     assert_eq!(running_monitor(&pool), "condor_gpu_utilization");
     let startd = pool.startd_pid();
-    assert!(pool.sh(User::Root, "dpkg -i /pool/monitor.deb").contains(RESTART));
+    assert!(pool.sh(User::Root, "dpkg -i /pool/monitor.deb").contains(SWITCH));
     assert_eq!(pool.sh(User::Root, "dpkg --verify condor-gpu-monitor"), "");
-    assert_eq!(pool.startd_pid(), startd);
-    assert_eq!(monitor_after_restart(&pool), "condor_gpu_monitor");
+    pool.sh(User::Root, SWITCH);
+    assert_eq!(running_monitor(&pool), "condor_gpu_monitor");
 
     let job = pool.submit("gpu 0 0.6 3000; hold 40; run_time", "");
     let record = pool.wait_finished(job, 2 * PATIENCE);
@@ -95,12 +87,20 @@ fn the_deb_replaces_the_stock_monitor_until_it_is_removed() {
         assert!(close, "{name} is {figure:?}, and should be {truth}");
     }
 
-    assert!(pool.sh(User::Root, "dpkg -r condor-gpu-monitor").contains(RESTART));
-    assert_eq!(monitor_after_restart(&pool), "condor_gpu_utilization");
+    let running = pool.submit("gpu 0 0.6 3000; until [[ -e /pool/end ]]; do hold 1; done", "");
+    pool.wait_until("our figures", PATIENCE, || pool.queued(running).number("GPUsUsage").is_some());
+    assert!(pool.sh(User::Root, "dpkg -r condor-gpu-monitor").contains("the stock monitor"));
+    assert_eq!(pool.sh(User::Root, "find /etc/condor/config.d -name '*gpu-monitor*'"), "");
+    pool.sh(User::Root, "condor_reconfig");
+    assert_eq!(running_monitor(&pool), "condor_gpu_utilization");
     pool.wait_until("the stock monitor's figures", PATIENCE, || {
         let check = "GPUsMonitorStatus is undefined && DeviceGPUsMemoryPeakUsage isnt undefined";
         pool.slot("slot1").get(check) == "true"
     });
+    pool.write("/pool/end", "");
+    let record = pool.wait_finished(running, PATIENCE);
+    assert_eq!([record.get("GPUsUsage"), record.get("NumJobStarts")], ["undefined", "1"]);
+    assert_eq!(pool.startd_pid(), startd);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn the_rpm_keeps_edits_and_gives_way_to_the_stock_monitor() {
             'STATE = $BASENAME(STARTD_CRON_GPUs_MONITOR_EXECUTABLE) $(EDITED:no)' \
             >root/etc/condor/config.d/01-gpus.conf
         step() {{
-            rpm --root "$PWD/root" --nodeps "$@" </dev/null | grep -F '{RESTART}' >&2
+            rpm --root "$PWD/root" --nodeps "$@" </dev/null | grep -E '{SWITCH}|own GPU monitor' >&2
             chroot root condor_config_val STATE
         }}
         step --install "$2"

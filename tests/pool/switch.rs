@@ -182,7 +182,7 @@ fn it_refuses_what_cannot_work_and_starts_a_program_that_was_missing() {
     for (text, words) in [
         (&*format!("{ARGS} = \"-log '/a b' -intervall 5\""), "it cannot start"),
         ("use feature : NoSuchThing", "cannot read HTCondor's configuration"),
-        ("STARTD_CRON_JOBLIST = other", "zz-site.conf, line 1"),
+        ("STARTD_CRON_JOBLIST = other", "last set in /etc/condor/config.d/zz-site.conf"),
     ] {
         pool.write(&site, text);
         refuses(User::Root, words);

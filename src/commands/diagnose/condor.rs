@@ -65,10 +65,9 @@ fn updates(checks: &mut Checks, version: Option<Version>) {
     let detail = format!(
         "{name} ignores update:true, so figures that go by ad lag by up to UPDATE_INTERVAL = {interval} seconds"
     );
-    let meanwhile =
-        if interval.contains("60") { "" } else { "; until then, set UPDATE_INTERVAL = 60" };
-    let fix = format!("upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later{meanwhile}");
-    checks.warn("updates", &detail, &fix);
+    let fix = "upgrade to 24.0.18, 24.12.18, 25.0.8, 25.7.2 or later; \
+        until then, keep UPDATE_INTERVAL at 60 or less";
+    checks.warn("updates", &detail, fix);
 }
 
 fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &Monitor) {

@@ -12,7 +12,7 @@ use crate::model::{Clock, UnixTime};
 use crate::os;
 use crate::os::monitors::{Kind, Process};
 use crate::tuning::switch::{WAIT_FOR_EXIT, WAIT_FOR_RESTART, WAIT_FOR_STARTD};
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail};
 
 /// The stock monitor leaves these alone, so a running job would keep our last ones as if they
 /// covered its whole run.
@@ -38,13 +38,14 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
     let mode = monitor.setting("MODE").unwrap_or_default();
     let waits_for_exit = mode.eq_ignore_ascii_case("WaitForExit");
     let old = rivals::running(node.startd_pid);
-    let way = match (&Vec::from_iter(old.iter().map(|it| it.kind))[..], monitor.is_stock()) {
+    let way = match Vec::from_iter(old.iter().map(|it| it.kind))[..] {
         _ if was_interrupted => Way::Replace,
-        ([Kind::Stock], true) if !has_our_ads => Way::LeaveRunning,
-        ([Kind::Ours], false) if waits_for_exit => Way::Restart,
+        [Kind::Stock] if monitor.is_stock() && !has_our_ads => Way::LeaveRunning,
+        [Kind::Ours] if monitor.is_ours() && waits_for_exit => Way::Restart,
         _ => Way::Replace,
     };
-    if monitor.is_stock() && way == Way::Replace {
+    // A script may run either program.
+    if way == Way::Replace && !monitor.is_ours() {
         withdraw_whole_run_figures(node)?;
     }
     // A periodic job that still runs is left alone, and one that has ended is started again.
@@ -56,6 +57,12 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
     };
     let mark = fastrand::u64(..).to_string();
     passing.write(&drop_ins::passing_text(monitor, settings, &mark))?;
+    let is_read = cron::setting(MARK).as_ref() == Some(&mark)
+        && (way != Way::Replace || monitor.setting("MODE").as_deref() == Some(other_mode));
+    if !is_read {
+        passing.remove()?;
+        bail!("HTCondor skips {}, or a later file overrides it", passing.path.display());
+    }
     let first_half = with_passing_file(node, way, &old, &mark);
     passing.remove()?;
     let replaced_at = now();
@@ -72,8 +79,6 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
 
 /// Returns when the old monitor had ended.
 fn with_passing_file(node: &Node, way: Way, old: &[Process], mark: &str) -> Result<UnixTime> {
-    let is_read = cron::setting(MARK).as_deref() == Some(mark);
-    ensure!(is_read, "HTCondor does not read {}", node.files.passing.path.display());
     // The startd would kill ours outright, with no time to save the jobs' totals.
     let stop_ours =
         || old.iter().filter(|it| it.kind != Kind::Stock).for_each(|it| it.stop(WAIT_FOR_EXIT));

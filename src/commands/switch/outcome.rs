@@ -29,7 +29,7 @@ pub fn wait(
         if needs_gpus && slots.total_gpus == 0 && processes.is_empty() {
             return Ok(Some("The startd has no GPUs, so it runs no monitor.\n".to_owned()));
         }
-        if processes.iter().any(|process| process.kind == Kind::Stock) {
+        if !monitor.is_ours() && processes.iter().any(|process| process.kind == Kind::Stock) {
             return Ok(Some(format!("{runs}That is the stock monitor, which has no status.\n")));
         }
         latest = slots.monitor.filter(|it| it.sent >= Some(since));
