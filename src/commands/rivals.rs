@@ -3,7 +3,6 @@
 use super::configured;
 use super::log::Log;
 use super::mode::{Format, Mode};
-use crate::htcondor::cron;
 use crate::model::BootTime;
 use crate::os::monitors::{self, Kind, Process, StandingBy};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
@@ -14,7 +13,6 @@ pub fn running(startd: u32) -> Vec<Process> {
     let sends_ads = |words: &[String]| {
         let mode = configured::parse(words).map(|cli| Mode::of(&cli));
         mode.is_ok_and(|mode| mode == Mode::Stream(Format::ClassAds))
-            && !cron::is_for_offline_gpus(words)
     };
     let mut found = monitors::under(startd);
     found.retain(|it| it.kind == Kind::Stock || it.arguments.get(1..).is_some_and(sends_ads));

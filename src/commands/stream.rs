@@ -1,6 +1,8 @@
 //! The default mode: a report every interval, until a signal, a closed stdout or the key `q`.
 
 use super::Exit;
+use super::files::{AtomicFile, cannot_write};
+use super::ignored;
 use super::log::Log;
 use super::mode::{Format, Mode};
 use super::output::Output;
@@ -9,8 +11,10 @@ use super::runtime::Runtime;
 use super::state::{State, StateFile};
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::core::Event;
+use crate::htcondor;
 use crate::htcondor::ads::{Publisher, Settings};
 use crate::htcondor::delivery::Delivery;
+use crate::htcondor::offline::{Change, Offline};
 use crate::model::{BootTime, JobReport, Report, Status};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
 use crate::tuning::delivery::UPDATE_DELAY;
@@ -27,6 +31,9 @@ struct Stream {
     state: StateFile,
     /// `None` unless a startd reads our ads.
     rivals: Option<rivals::Watch>,
+    offline: Option<Offline>,
+    /// About options that have no effect.
+    warnings: Vec<String>,
 }
 
 /// `options` are those of the command line, for a successor.
@@ -52,7 +59,8 @@ pub fn run(
         signals.wake_in(&mut set);
         stream.delivery.wake_in(&mut set);
         let next_ad = stream.output.wake_in(&mut set);
-        stream.runtime.wait(next_ad, set);
+        let offline = stream.offline.as_ref().map(|it| it.wake_in(&mut set, os::boot_time()));
+        stream.runtime.wait(next_ad.min(offline.unwrap_or(BootTime::NEVER)), set);
         if let Some(sender) = take_signals(&mut signals, &mut stream.runtime) {
             break Some(sender);
         }
@@ -61,6 +69,9 @@ pub fn run(
     // A startd that shuts down stops us at once, and lets its jobs run on for days.
     if let Some(startd) = startd.filter(|startd| Some(startd.pid) == stopped_by) {
         stream.leave_successor(&startd, options);
+        // In a container the next startd can have the same pid, and would take it for its own.
+        let list = stream.offline.as_ref().and_then(Offline::file);
+        list.into_iter().for_each(|list| drop(std::fs::remove_file(list)));
     }
     stream.flush_for_the_last_time();
     Ok(Exit::Success)
@@ -88,7 +99,8 @@ pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtim
 /// The jobs will run on unmeasured, so their last figures must not pass for their whole run.
 pub fn mark_as_cut_short(jobs: &mut [JobReport]) {
     for job in jobs {
-        (job.run.is_whole, job.idle_seconds, job.timeline_usage) = (false, None, None);
+        (job.run.is_whole, job.timeline_usage) = (false, None);
+        (job.idle_seconds, job.partly_idle_seconds) = (None, None);
     }
 }
 
@@ -107,14 +119,18 @@ impl Stream {
         };
         let publisher = Publisher::new(settings, &runtime.clock, tags);
         let reader = startd.filter(|_| format == Format::ClassAds);
+        let offline = reader
+            .and_then(|it| Some(Offline::new(it, htcondor::address_of(it)?, runtime.clock.now)));
         Self {
             rivals: reader.map(|startd| rivals::Watch::new(startd, runtime.clock.now)),
+            offline,
             output: Output::new(format, publisher, cli.prometheus.as_deref()),
             runtime,
             delivery: Delivery::default(),
             by_file: cli.delivery == DeliveryChoice::Auto && format == Format::ClassAds,
             under_startd: startd.is_some(),
             state,
+            warnings: ignored::warnings(cli, Mode::Stream(format), startd.is_some()),
         }
     }
 
@@ -122,15 +138,19 @@ impl Stream {
     fn step(&mut self) -> bool {
         self.delivery.repair(self.runtime.clock.now);
         let due = self.runtime.step();
-        // While output is stuck the interval goes on, and the next report has it all.
-        if due.report && self.output.is_empty() {
+        if due.report && self.output.takes_report() {
             let mut report = self.runtime.take_report();
             self.add_flaws_of_the_setup(&mut report);
-            self.publish(&report);
+            self.publish(&mut report);
             self.publish_jobs(&report.jobs);
+        } else if due.report {
+            // While stdout is stuck the interval goes on, and its next report has it all.
+            let report = self.runtime.report();
+            self.output.write_prometheus(&report, &mut self.runtime.log);
         } else if due.jobs && self.under_startd {
             self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
         }
+        self.take_gpus_offline();
         self.output.collect_ads(&self.runtime.clock, false);
         // The state is saved first, so that a monitor that takes over knows all that was sent.
         if due.jobs || !self.output.is_empty() {
@@ -145,15 +165,35 @@ impl Stream {
         let misnamed = self.runtime.finder().and_then(|it| it.config.misnamed_gpus.as_ref());
         for flaw in rivals.notes(self.runtime.clock.now).iter().chain(misnamed) {
             report.notes.push(flaw.clone());
-            report.compose_reason();
             if report.status == Status::Ok {
                 report.status = Status::Degraded;
             }
         }
     }
 
-    fn publish(&mut self, report: &Report) {
+    fn take_gpus_offline(&mut self) {
+        let (Some(offline), now) = (&mut self.offline, self.runtime.clock.now) else { return };
+        let Some(Change { file, text }) = offline.advance(now) else { return };
+        self.runtime.log.say(&format!("reconfiguring the startd with {}", text.trim_end()));
+        match AtomicFile::new(&file).replace(&text) {
+            Ok(()) => offline.reconfigure(now),
+            Err(error) => offline.fail(cannot_write(&file, &error), now),
+        }
+    }
+
+    fn publish(&mut self, report: &mut Report) {
+        if let Some(offline) = &mut self.offline {
+            offline.follow(report, self.runtime.clock.now);
+            report.notes.extend(offline.note());
+        }
+        report.notes.extend(self.warnings.iter().cloned());
         self.runtime.log.changes(report);
+        // These have been logged as they happened.
+        let unwritable = [self.output.fault(), self.runtime.log.fault(), self.state.fault()];
+        report.notes.extend(unwritable.into_iter().flatten());
+        if report.status != Status::Stopped {
+            report.compose_reason();
+        }
         self.state.note_health(report);
         self.output.publish(report, &self.runtime.clock, &mut self.runtime.log);
     }
@@ -180,7 +220,7 @@ impl Stream {
         self.runtime.last_poll(LAST_STEP);
         let mut report = self.runtime.take_report();
         (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
-        self.publish(&report);
+        self.publish(&mut report);
         mark_as_cut_short(&mut report.jobs);
         self.publish_jobs(&report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);

@@ -20,11 +20,6 @@ pub fn origin(name: &str) -> Option<String> {
     text.lines().find_map(|line| Some(line.trim().strip_prefix("# at: ")?.to_owned()))
 }
 
-/// Whether these arguments have our program take GPUs offline, which makes it no monitor.
-pub fn is_for_offline_gpus(arguments: &[String]) -> bool {
-    arguments.iter().any(|word| word == "-offline" || word == "--offline")
-}
-
 #[derive(Default)]
 pub struct Monitor {
     pub name: String,
@@ -58,11 +53,10 @@ impl Monitor {
 
     /// A script around either program is known by its job's name or its metrics.
     fn monitors_gpus(&self) -> bool {
-        let is_one = self.is_stock()
+        self.is_stock()
             || self.is_ours()
             || self.name.eq_ignore_ascii_case(USUAL_NAME)
-            || self.has_metric("SUM:GPUs");
-        is_one && !is_for_offline_gpus(&self.words())
+            || self.has_metric("SUM:GPUs")
     }
 
     /// The name of one of its settings, such as `ARGS`.
