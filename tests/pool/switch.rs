@@ -48,6 +48,13 @@ fn install_the_new_program(pool: &Pool) {
     pool.sh(User::Root, &format!("mv {MONITOR}.new {MONITOR}"));
 }
 
+fn configuration_of_the_first_release() -> String {
+    let mut git = std::process::Command::new("git");
+    let output = git.args(["show", "62e0500:condor-config/90-gpu-monitor.conf"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 fn files_of_the_switch(pool: &Pool) -> String {
     pool.sh(User::Root, &format!("ls -A {CONFIG_D} | sed -En '/^(99-|\\.)gpu-monitor/p'"))
 }
@@ -115,7 +122,8 @@ fn from_the_stock_monitor_and_back(version: Version) {
 
 both_versions!(an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing);
 fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Version) {
-    let pool = ours("gpu 0").version(version).program(first_release()).start();
+    let pool = Pool::builder().world("gpu 0").version(version).program(first_release());
+    let pool = pool.config(&configuration_of_the_first_release()).start();
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     let script =
         format!("gpu 0 0.5 9000; hold 12; gpu 0 0.5 1000; hold 3; mark low; {}", until("end"));
