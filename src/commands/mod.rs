@@ -1,5 +1,6 @@
 //! The modes of the program. Each only connects the other modules.
 
+mod configured;
 mod diagnose;
 mod files;
 mod ignored;
@@ -9,11 +10,13 @@ mod once;
 mod output;
 mod refusal;
 mod report;
+mod rivals;
 mod runtime;
 mod screen;
 mod state;
 mod stream;
 mod successor;
+mod switch;
 
 pub use log::complain;
 pub use successor::run as run_successor;
@@ -58,6 +61,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
             stream::run(&cli, format, startd, arguments.get(1..).unwrap_or_default())
         }
         Mode::Once(format) => once::run(&cli, format),
+        Mode::Switch(to) => switch::run(to),
         Mode::Report => report::run(&cli),
         Mode::Diagnose { json } => diagnose::run(&cli, json),
     }

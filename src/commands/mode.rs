@@ -1,7 +1,7 @@
 //! What the command line asks for, decided once.
 
 use crate::backend::Backend;
-use crate::cli::{BackendChoice, Cli, Switch};
+use crate::cli::{BackendChoice, Cli, Switch, SwitchTo};
 use crate::core::{Limits, Settings, Timing, Tracing};
 use crate::model::FOR_EVER;
 use crate::os::Startd;
@@ -20,10 +20,14 @@ pub enum Mode {
     Once(Format),
     Diagnose { json: bool },
     Report,
+    Switch(SwitchTo),
 }
 
 impl Mode {
     pub fn of(cli: &Cli) -> Self {
+        if let Some(to) = cli.switch {
+            return Mode::Switch(to);
+        }
         let format = match (cli.json, cli.table) {
             (true, _) => Format::Json,
             (_, true) => Format::Table,
@@ -47,6 +51,7 @@ impl Mode {
             Mode::Stream(Format::ClassAds) => None,
             // Its ads have no totals, from which the startd would work out a usage of 0.
             Mode::Once(Format::ClassAds) => Some("with -once jobs get false figures: remove it"),
+            Mode::Switch(_) => Some("-switch is for an admin to run: remove it"),
             // The startd would keep all such output in memory, waiting for the end of an ad.
             _ => {
                 Some("the startd reads only ClassAds: remove -json, -table, -report and -diagnose")

@@ -6,6 +6,7 @@ use super::ignored;
 use super::log::Log;
 use super::mode::{Format, Mode};
 use super::output::Output;
+use super::rivals;
 use super::runtime::Runtime;
 use super::state::{State, StateFile};
 use crate::cli::{Cli, DeliveryChoice, Switch};
@@ -29,6 +30,7 @@ struct Stream {
     under_startd: bool,
     state: StateFile,
     /// `None` unless a startd reads our ads.
+    rivals: Option<rivals::Watch>,
     offline: Option<Offline>,
     /// About options that have no effect.
     warnings: Vec<String>,
@@ -42,6 +44,11 @@ pub fn run(
     options: &[OsString],
 ) -> Result<Exit> {
     let mut signals = Signals::catch().context("cannot handle signals")?;
+    if let Some(startd) = startd.as_ref().filter(|_| format == Format::ClassAds)
+        && !rivals::stand_by(startd, &mut signals, &mut Log::new(cli.log.clone(), true))
+    {
+        return Ok(Exit::Success);
+    }
     startd.iter().for_each(|startd| os::successor::dismiss(startd.pid));
     let mut stream = Stream::new(cli, format, startd.as_ref());
     let stopped_by = loop {
@@ -111,10 +118,11 @@ impl Stream {
             heartbeat: cli.heartbeat,
         };
         let publisher = Publisher::new(settings, &runtime.clock, tags);
-        let offline = startd
-            .filter(|_| format == Format::ClassAds)
+        let reader = startd.filter(|_| format == Format::ClassAds);
+        let offline = reader
             .and_then(|it| Some(Offline::new(it, htcondor::address_of(it)?, runtime.clock.now)));
         Self {
+            rivals: reader.map(|startd| rivals::Watch::new(startd, runtime.clock.now)),
             offline,
             output: Output::new(format, publisher, cli.prometheus.as_deref()),
             runtime,
@@ -132,6 +140,7 @@ impl Stream {
         let due = self.runtime.step();
         if due.report && self.output.takes_report() {
             let mut report = self.runtime.take_report();
+            self.add_flaws_of_the_setup(&mut report);
             self.publish(&mut report);
             self.publish_jobs(&report.jobs);
         } else if due.report {
@@ -148,6 +157,18 @@ impl Stream {
             self.state.save_if_due(&mut self.runtime, self.output.saved_tags());
         }
         self.output.flush(&mut self.runtime.log)
+    }
+
+    /// With any of these the GPUs are read well, and an admin still has something to mend.
+    fn add_flaws_of_the_setup(&mut self, report: &mut Report) {
+        let Some(rivals) = &mut self.rivals else { return };
+        let misnamed = self.runtime.finder().and_then(|it| it.config.misnamed_gpus.as_ref());
+        for flaw in rivals.notes(self.runtime.clock.now).iter().chain(misnamed) {
+            report.notes.push(flaw.clone());
+            if report.status == Status::Ok {
+                report.status = Status::Degraded;
+            }
+        }
     }
 
     fn take_gpus_offline(&mut self) {
