@@ -1,6 +1,6 @@
 //! The few settings of HTCondor's that the monitor needs.
 
-use super::{assignments, items};
+use super::{assignments, items, value_of};
 use crate::tuning::ads::DEFAULT_UPDATE_INTERVAL;
 use crate::tuning::delivery::UPDATE_DELAY;
 use std::collections::BTreeSet;
@@ -67,10 +67,7 @@ impl Default for Config {
 
 impl Config {
     pub fn parse(dump: &str) -> Self {
-        let value = |wanted: &str| {
-            let mut settings = assignments(dump);
-            settings.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
-        };
+        let value = |name| value_of(dump, name);
         let folders =
             assignments(dump).filter(|(name, _)| name.to_uppercase().ends_with("EXECUTE"));
         let prompt =

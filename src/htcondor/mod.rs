@@ -36,3 +36,8 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(" = "))
 }
+
+/// The value of one of them. HTCondor's names ignore case.
+fn value_of<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
+    assignments(text).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+}

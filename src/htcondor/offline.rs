@@ -6,7 +6,7 @@
 
 use super::rate_limit::RateLimit;
 use super::tool::{Failure, Tool};
-use super::{assignments, items};
+use super::{items, value_of};
 use crate::model::{BootTime, DeviceState, Report};
 use crate::os::{Startd, WaitSet};
 use crate::tuning::offline::*;
@@ -100,7 +100,7 @@ impl Offline {
 
     /// The tool reads the configuration first, and so spares the startd one that is broken.
     pub fn reconfigure(&mut self, now: BootTime) {
-        let tool = self.tool("condor_reconfig", &["-daemon", "startd", "-addr", &self.address]);
+        let tool = self.tool("condor_reconfig", &["-addr", &self.address]);
         self.start(Step::Reconfiguring, tool, now);
     }
 
@@ -123,10 +123,7 @@ impl Offline {
     }
 
     fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
-        let value = |wanted: &str| {
-            let found = assignments(dump).find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-            found.map_or("", |(_, value)| value.trim())
-        };
+        let value = |name| value_of(dump, name).unwrap_or_default().trim();
         let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
         let (folder, listed) = (Path::new(value(FOLDER)), ids(OURS));
         self.file =

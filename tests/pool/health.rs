@@ -162,6 +162,8 @@ fn a_gpu_that_was_lost_before_the_monitor_met_it_goes_offline_too() {
     let pool = offlining("gpu 0\ngpu 1\nfault 0 * error:15").listed_gpus(&listed).start();
     wait_for_slot(&pool, "slot1", &names("GPUsMonitorUnhealthy", 0));
     assert_runs_on(&pool, pool.submit("hold 200", ""), 1);
+    let checks = pool.run(User::Condor, "condor_gpu_monitor -diagnose").stdout;
+    assert_says(&String::from_utf8_lossy(&checks), "PASS count: the startd advertises 1 GPUs");
 }
 
 #[test]

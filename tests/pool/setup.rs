@@ -89,13 +89,24 @@ fn simulated_gpus_match_those_of_condor_gpu_discovery() {
 }
 
 #[test]
-fn options_that_cannot_work_under_a_startd_show_in_the_slot() {
-    for (arguments, named) in
-        [("-interval 0", "interval"), ("-json", "-json"), ("-switch", "-switch")]
-    {
-        let pool = with_arguments(ours("gpu 0"), arguments).start();
-        let reason = format!(r#"regexp("bad arguments: .*{named}", GPUsMonitorReason)"#);
+fn options_that_cannot_work_under_a_startd_reach_the_collector_at_once_and_do_not_load_it() {
+    let pool = ours("gpu 0").default_intervals().count_collector_updates();
+    let pool = pool.config("STARTD_CRON_GPUs_MONITOR_PERIOD = 1").start();
+    wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let mut monitor = pool.monitor_pid();
+    for arguments in ["-interval 0", "-json", "-switch", "-once"] {
+        let setting = format!("STARTD_CRON_GPUs_MONITOR_ARGS = {arguments}");
+        pool.write("/etc/condor/config.d/zzz.conf", &setting);
+        pool.sh(User::Root, "condor_reconfig -startd");
+        // The reconfig's own update of the collector is over before the first refusal.
+        if let Some(monitor) = monitor.take() {
+            pool.sh(User::Root, &format!("sleep 10; kill -9 {monitor}"));
+        }
+        let option = arguments.split(' ').next().unwrap();
+        let reason = format!(r#"regexp("bad arguments: .*{option}", GPUsMonitorReason)"#);
         wait_for_slot(&pool, "slot1", &format!(r#"GPUsMonitorStatus == "failed" && {reason}"#));
-        pool.assert_startd_never_died();
     }
+    let updates = pool.collector_updates();
+    std::thread::sleep(std::time::Duration::from_secs(15));
+    assert!(pool.collector_updates() <= updates + 2, "{}", pool.log("StartLog"));
 }

@@ -41,7 +41,7 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
                 delivery::check(checks, version, options.as_ref(), &slots.deliveries);
             }
             ids(checks, &slots, report, cuda_fault);
-            count(checks, &slots, version);
+            count(checks, &startd, &slots, version);
         }
         Err(why) => {
             checks.fail("startd", &why, "start HTCondor on this node, and read its StartLog")
@@ -146,20 +146,21 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
 }
 
 /// The GPUs that the configuration lists, with repeats, and without those that are offline.
-fn listed_gpus() -> Option<usize> {
+fn listed_gpus(startd: &LocalStartd) -> Option<usize> {
     let list = setting("MACHINE_RESOURCE_GPUs").or_else(|| {
         let command = setting("MACHINE_RESOURCE_INVENTORY_GPUs")?;
         let words: Vec<&str> = command.split_whitespace().collect();
         let inventory = tool::run(words.first()?, &words[1..]).ok()?;
         inventory.lines().find_map(|line| Some(line.strip_prefix("DetectedGPUs=")?.to_owned()))
     })?;
-    let offline = setting("OFFLINE_MACHINE_RESOURCE_GPUs").unwrap_or_default();
+    // Only the startd itself reads the list of those that the monitor has taken offline.
+    let offline = startd.holds("OFFLINE_MACHINE_RESOURCE_GPUs").ok()?.unwrap_or_default();
     let online = |id: &&str| id.parse::<f64>().is_err() && !items(&offline).any(|off| off == *id);
     Some(items(&list).filter(online).count())
 }
 
-fn count(checks: &mut Checks, slots: &Slots, version: Option<Version>) {
-    let Some(listed @ 1..) = listed_gpus() else { return };
+fn count(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, version: Option<Version>) {
+    let Some(listed @ 1..) = listed_gpus(startd) else { return };
     let detail = format!(
         "the startd advertises {} GPUs, and the configuration lists {listed}",
         slots.total_gpus
