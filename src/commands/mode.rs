@@ -4,7 +4,7 @@ use crate::backend::Backend;
 use crate::cli::{BackendChoice, Cli, Switch};
 use crate::core::{Limits, Settings, Timing, Tracing};
 use crate::model::FOR_EVER;
-use crate::os::Startd;
+use crate::os::{CgroupTracer, Startd};
 use crate::tuning::{once, workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +71,9 @@ impl Mode {
             recent: cli.recent,
             tracing: match cli.per_job {
                 Switch::Off => Tracing::Off,
-                Switch::On if startd.is_some_and(Startd::is_hidden) => {
+                Switch::On
+                    if startd.is_some_and(Startd::is_hidden) && CgroupTracer::new().is_none() =>
+                {
                     Tracing::Impossible("/proc hides other users' processes (hidepid)")
                 }
                 Switch::On => Tracing::On,

@@ -7,7 +7,7 @@ use crate::cli::{Cli, Switch};
 use crate::core::{Action, Core, Event, Saved, Tracing};
 use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
-use crate::os::{self, Startd, Tracer, WaitSet};
+use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
 use crate::tuning::polling;
 use crate::worker::{Fleet, Heard, Task};
 use std::collections::BTreeMap;
@@ -32,8 +32,10 @@ pub struct Runtime {
     pub core: Core,
     pub clock: Clock,
     pub log: Log,
-    /// `None` if processes are not traced.
+    /// `None` if processes are not traced through `/proc`.
     pub tracer: Option<Tracer>,
+    /// Stands in for it where `/proc` hides our startd's jobs.
+    cgroup_tracer: Option<CgroupTracer>,
     /// The longest that each driver call has taken, by card, if calls are traced.
     pub call_times: BTreeMap<DeviceId, BTreeMap<String, Duration>>,
     jobs: Jobs,
@@ -57,8 +59,11 @@ impl Runtime {
         let (settings, backend) = (mode.core_settings(cli, startd), mode::backend(cli));
         let mut clock = Clock::default();
         os::read_clock(&mut clock);
-        let tracer =
-            (settings.tracing == Tracing::On).then(|| Tracer::new(startd.map(|startd| startd.pid)));
+        let (tracer, cgroup_tracer) = match settings.tracing {
+            Tracing::On if startd.is_some_and(Startd::is_hidden) => (None, CgroupTracer::new()),
+            Tracing::On => (Some(Tracer::new(startd.map(|startd| startd.pid))), None),
+            Tracing::Off | Tracing::Impossible(_) => (None, None),
+        };
         let jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
             Some(startd) => {
                 let own = htcondor::daemon_above().filter(|(pid, _)| *pid == startd.pid);
@@ -77,6 +82,7 @@ impl Runtime {
         let trace = cli.verbose || matches!(mode, Mode::Diagnose { .. });
         Self {
             tracer,
+            cgroup_tracer,
             task: Task::Sample { backend, options, trace },
             core: Core::new(settings, saved, clock.now, fastrand::u64(..)),
             clock,
@@ -118,6 +124,7 @@ impl Runtime {
         let paused = self.pause_file.as_ref().is_some_and(|path| path.symlink_metadata().is_ok());
         self.handle(Event::Paused(paused));
         self.tracer.iter_mut().for_each(Tracer::next_poll);
+        self.cgroup_tracer.iter_mut().for_each(CgroupTracer::next_poll);
         self.follow_jobs(
             heard.iter().any(|(_, heard)| matches!(heard, Heard::Reply(Reply::Card(_)))),
         );
@@ -136,8 +143,10 @@ impl Runtime {
             };
             self.handle(event);
         }
-        if let (true, Some(tracer)) = (relisted, &mut self.tracer) {
-            tracer.retain(&self.core.listed_pids().collect());
+        if relisted {
+            let listed = self.core.listed_pids().collect();
+            self.tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
+            self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
         }
         self.handle(Event::Tick);
         std::mem::take(&mut self.to_publish)
@@ -195,9 +204,12 @@ impl Runtime {
 
     /// Traces the processes that a reply lists, and tells the core of any job that is new.
     fn owners(&mut self, reply: &Reply) -> BTreeMap<u32, Whose> {
-        let (Reply::Card(Ok(reading)), Some(tracer)) = (reply, &mut self.tracer) else {
-            return BTreeMap::new();
-        };
+        let Reply::Card(Ok(reading)) = reply else { return BTreeMap::new() };
+        if let (Some(tracer), Jobs::OfStartd(finder)) = (&mut self.cgroup_tracer, &self.jobs) {
+            let jobs = finder.cgroups();
+            return reply.pids().map(|pid| (pid, tracer.owner(pid, reading.at, &jobs))).collect();
+        }
+        let Some(tracer) = &mut self.tracer else { return BTreeMap::new() };
         let owners = reply.pids().map(|pid| (pid, tracer.owner(pid, reading.at))).collect();
         let mut found = tracer.take_found();
         found.retain(|starter| tracer.is_running(starter.key));

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// The arguments that have `condor_config_val` print what `Config::parse` reads.
-pub const DUMP: [&str; 9] = [
+pub const DUMP: [&str; 10] = [
     "-subsystem",
     "STARTD",
     "-dump",
     "-expand",
     r"(^|\.|^SLOT[0-9]+_)EXECUTE$",
+    "^BASE_CGROUP$",
     "^UPDATE_INTERVAL$",
     "^CONDOR_VERSION$",
     "^STARTD_ADDRESS_FILE$",
@@ -43,6 +44,8 @@ impl Version {
 pub struct Config {
     /// Every folder that may hold our startd's jobs, and perhaps those of other startds.
     pub execute: BTreeSet<PathBuf>,
+    /// Where the jobs' cgroups are. It is empty if they get none.
+    pub base_cgroup: Option<String>,
     /// The longest that an ad which asks for an update takes to reach its job.
     pub ad_delay: Duration,
     pub address_file: Option<PathBuf>,
@@ -55,6 +58,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             execute: BTreeSet::new(),
+            base_cgroup: None,
             ad_delay: DEFAULT_UPDATE_INTERVAL,
             address_file: None,
             listed_gpus: String::new(),
@@ -79,6 +83,7 @@ impl Config {
                 .map(|(_, path)| PathBuf::from(path))
                 .filter(|p| p.is_absolute())
                 .collect(),
+            base_cgroup: Some(value("BASE_CGROUP").unwrap_or_default().to_owned()),
             ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
             address_file: value("STARTD_ADDRESS_FILE").map(PathBuf::from),
             listed_gpus: value("MACHINE_RESOURCE_GPUs").unwrap_or_default().to_owned(),

@@ -33,6 +33,8 @@ pub enum Untraced {
     Stray(Rc<[JobKey]>),
     /// It comes from a login or an older container. That may be a person, or a job's `ssh`.
     Login(Rc<[JobKey]>),
+    /// It is hidden, and its slot's job is not known. It belongs to none of these jobs.
+    UnknownSlot(Rc<[JobKey]>),
 }
 
 /// What some use of a GPU means for one job.
@@ -65,8 +67,13 @@ impl Whose {
             _ => return Verdict::SomeoneElses,
         };
         match why {
+            Untraced::UnknownSlot(others) if others.contains(&job) => Verdict::SomeoneElses,
             // Where processes are hidden so are starters, and a job's start is known only roughly.
-            Untraced::Hidden(_) if since + LATEST_FOLDER >= job.started => Verdict::Unknown,
+            Untraced::Hidden(_) | Untraced::UnknownSlot(_)
+                if since + LATEST_FOLDER >= job.started =>
+            {
+                Verdict::Unknown
+            }
             Untraced::Ended if since >= job.started + LAST_JOB_ENDS_WITHIN => Verdict::OwnIfAlone,
             Untraced::Ended if since >= job.started => Verdict::Unknown,
             Untraced::Stray(jobs) if jobs.contains(&job) => Verdict::OwnIfAlone,
@@ -83,6 +90,9 @@ impl Untraced {
             Untraced::Ended => "the driver lists a process that has ended",
             Untraced::Stray(_) => "a process outside any slot may be a job's",
             Untraced::Login(_) => "a process from a login or an older container may be a job's",
+            Untraced::UnknownSlot(_) => {
+                "/proc hides processes (hidepid), and a GPU process's job is not known"
+            }
         }
     }
 }

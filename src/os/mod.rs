@@ -7,7 +7,7 @@ pub use linux::folders::{FolderWatch, OwnFolder, WatchId};
 pub use linux::node::{
     Startd, boot_id, can_run, has_only_unprivileged_startds, hides_processes, startd_runs, user_id,
 };
-pub use linux::owners::{Starter, Tracer};
+pub use linux::owners::{CgroupTracer, JobCgroups, Starter, Tracer};
 pub use linux::signals::{Signal, Signals};
 pub use linux::subprocess::{Finished, Subprocess};
 pub use linux::wait::WaitSet;

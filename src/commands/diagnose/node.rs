@@ -100,7 +100,13 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
         report.gpus.iter().find_map(|gpu| Some((&gpu.id, gpu.missing.get("attribution")?)));
     if os::hides_processes() {
         let fix = "add the condor user to the group named by the gid= option of /proc";
-        checks.warn("tracing", "/proc is mounted with hidepid, so jobs get device figures", fix);
+        let effect = match os::CgroupTracer::new() {
+            Some(_) if per_job == Switch::On => {
+                "only jobs that are found by their cgroups get their own figures; Docker jobs never are, nor any without BASE_CGROUP or on HTCondor 23.9"
+            }
+            _ => "jobs get device figures",
+        };
+        checks.warn("tracing", &format!("/proc is mounted with hidepid, so {effect}"), fix);
     } else if let Some((id, why)) = untraceable {
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",

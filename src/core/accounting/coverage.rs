@@ -65,6 +65,8 @@ impl Evidence {
             Whose::Unknown { why: why @ Untraced::Stray(_), since, .. } => {
                 (at.since(*since) > 2 * CERTAIN_AFTER).then(|| why.text())
             }
+            // Its job's account may open later, and must not take this time for idle.
+            Whose::Unknown { why: why @ Untraced::UnknownSlot(_), .. } => Some(why.text()),
             Whose::Unknown { why, since, .. } => (at > *since).then(|| why.text()),
             _ => None,
         });

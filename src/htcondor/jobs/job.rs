@@ -19,6 +19,8 @@ pub enum Stage {
 pub struct Job {
     pub key: JobKey,
     pub slot: Option<String>,
+    /// The slot's name with the host, once its ad has been read.
+    pub slot_name: Option<String>,
     pub found_at: BootTime,
     pub folder: Folder,
     pub stage: Stage,

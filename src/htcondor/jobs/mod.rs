@@ -15,7 +15,7 @@ pub use by_hand::ByHand;
 use super::config::Config;
 use super::job_file;
 use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
-use crate::os::{FolderWatch, OwnFolder, Startd, Starter, WaitSet};
+use crate::os::{FolderWatch, JobCgroups, OwnFolder, Startd, Starter, WaitSet};
 use crate::tuning::{lookup::*, polling};
 use folder::Folder;
 use job::{Job, Stage};
@@ -73,6 +73,14 @@ impl Finder {
             Job { folder: Folder::Ours(folder), .. } => Some(folder),
             _ => None,
         }
+    }
+
+    /// Jobs that are known only by their slots are left out. Their ends are noticed late, so they
+    /// would get the processes of their slots' next jobs.
+    pub fn cgroups(&self) -> JobCgroups<'_> {
+        let slots = self.jobs.values().filter_map(|job| Some((job.key, job.slot_name.as_deref()?)));
+        let Config { base_cgroup, execute, .. } = &self.config;
+        JobCgroups { base: base_cgroup.as_deref(), execute, slots: slots.collect() }
     }
 
     /// Whether a job that has, or may have, GPUs could still get its figures by file.
@@ -217,6 +225,7 @@ impl Finder {
         let mut job = Job {
             key,
             slot: slot.clone(),
+            slot_name: None,
             found_at: now,
             folder: Folder::NotFound,
             stage,
@@ -253,6 +262,7 @@ impl Finder {
                 }
                 note_cpu_slot(&mut self.cpu_slots, &ad);
                 job.check_start(&ad.job, clock, &mut self.events);
+                job.slot_name = Some(ad.name);
                 job.describe(ad.job, &mut self.events);
             }
             // A hidden starter's date is certain only once it has been described.
@@ -287,6 +297,7 @@ impl Finder {
             match slots.iter().find(is_its_slot).filter(|ad| ad.job.start.is_some()) {
                 Some(ad) => {
                     job.check_start(&ad.job, clock, &mut self.events);
+                    job.slot_name = Some(ad.name.clone());
                     job.describe(ad.job.clone(), &mut self.events);
                 }
                 None if self.startd.is_hidden() => job.pass_over(&mut self.events),

@@ -11,6 +11,8 @@ pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,D
 pub struct SlotAd {
     /// Its `start` is `None` if the slot runs no job.
     pub job: JobInfo,
+    /// The slot's name with the host.
+    pub name: String,
     /// Older versions of HTCondor do not give it.
     pub starter: Option<u32>,
     pub is_static: bool,
@@ -50,6 +52,7 @@ impl SlotAd {
                 whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
                 gpus,
             },
+            name: string("Name")?.to_owned(),
             starter: number("StarterPid").map(|pid| pid as u32),
             is_static: string("SlotType") == Some("Static"),
             startd_address: string("MyAddress").map(str::to_owned),

@@ -1,10 +1,12 @@
 //! From a GPU process to its slot, using only what `/proc` shows an unprivileged user.
 
+mod cgroups;
 mod starter;
 mod stray;
 #[cfg(test)]
 mod tests;
 
+pub use cgroups::{CgroupTracer, JobCgroups};
 pub use starter::{Starter, starter_of};
 
 use super::procfs::{Procfs, Stat};

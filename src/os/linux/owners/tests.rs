@@ -88,7 +88,9 @@ fn name(tracer: &mut Tracer, pid: u32, seconds: u64) -> String {
     match tracer.owner(pid, BootTime::BOOT + std::time::Duration::from_secs(seconds)) {
         Whose::Job(job) => tracer.found.iter().find(|found| found.key == job).unwrap().slot.clone(),
         Whose::SomeoneElse { .. } => "outside".into(),
-        Whose::Unknown { why: Untraced::Hidden(_), .. } => "unknown".into(),
+        Whose::Unknown { why: Untraced::Hidden(_) | Untraced::UnknownSlot(_), .. } => {
+            "unknown".into()
+        }
         Whose::Unknown { why: Untraced::Ended, .. } => "ended".into(),
         Whose::Unknown { why: Untraced::Stray(jobs), .. } => format!("stray of {}", jobs.len()),
         Whose::Unknown { why: Untraced::Login(_), .. } => "login".into(),
