@@ -146,7 +146,7 @@ impl Runtime {
         if relisted {
             let listed = self.core.listed_pids().collect();
             self.tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
-            self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
+            self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed, self.clock.now));
         }
         self.handle(Event::Tick);
         std::mem::take(&mut self.to_publish)

@@ -9,6 +9,7 @@ mod tests;
 use crate::model::{BootTime, JobKey, Untraced, Whose};
 use crate::os::linux::procfs::Procfs;
 use crate::tuning::lookup::LATEST_FOLDER;
+use crate::tuning::sharing::REMEMBER_PROCESSES;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -91,9 +92,11 @@ impl CgroupTracer {
         self.places = None;
     }
 
-    /// Forgets the pids that the driver no longer lists.
-    pub fn retain(&mut self, listed: &BTreeSet<u32>) {
-        self.known.retain(|pid, _| listed.contains(pid));
+    /// Forgets the pids that the driver no longer lists. One that it names only in passing is kept
+    /// for a while, or each poll would search for it anew.
+    pub fn retain(&mut self, listed: &BTreeSet<u32>, now: BootTime) {
+        let is_new = |known: &Known| now.since(known.since) < REMEMBER_PROCESSES;
+        self.known.retain(|pid, known| listed.contains(pid) || is_new(known));
     }
 
     /// The owner of a pid that the driver listed at `at`.
