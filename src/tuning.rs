@@ -294,6 +294,9 @@ pub mod lookup {
     pub const FOLDER_DEADLINE: Duration = seconds(60);
     /// A starter makes its folder within this long of its job's start, even on a loaded host.
     pub const LATEST_FOLDER: Duration = seconds(4);
+    /// A new monitor waits this long at the most to learn of hidden jobs before it reads the GPUs.
+    /// After a restart the driver's samples reach only about this much further back than is needed.
+    pub const WAIT_FOR_HIDDEN_JOBS: Duration = seconds(2);
     /// The startd notes a job's start, in whole seconds, within this long of starting its starter.
     pub const START_SLACK: Duration = seconds(2);
 }

@@ -8,7 +8,7 @@ use crate::core::{Action, Core, Event, Saved, Tracing};
 use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
 use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
-use crate::tuning::polling;
+use crate::tuning::{lookup::WAIT_FOR_HIDDEN_JOBS, polling};
 use crate::worker::{Fleet, Heard, Task};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -68,7 +68,11 @@ impl Runtime {
             Some(startd) => {
                 let own = htcondor::daemon_above().filter(|(pid, _)| *pid == startd.pid);
                 let address = own.map(|(_, address)| address).unwrap_or_default();
-                Jobs::OfStartd(Box::new(Finder::new(startd.clone(), address, last_job_start)))
+                let mut finder = Finder::new(startd.clone(), address, last_job_start);
+                if cgroup_tracer.is_some() {
+                    learn_running_jobs(&mut finder, &mut clock);
+                }
+                Jobs::OfStartd(Box::new(finder))
             }
             None => {
                 let asks_startd = tracer.is_some() && mode.shows_details(cli);
@@ -305,5 +309,19 @@ impl Runtime {
         }
         self.handle(Event::Reported);
         Report { simulated: self.backend == Backend::Simulated, ..report }
+    }
+}
+
+/// A cgroup names only a slot. If the GPUs were read before the slots' jobs are known, every
+/// restart of the monitor would leave the running jobs with device figures.
+fn learn_running_jobs(finder: &mut Finder, clock: &mut Clock) {
+    let deadline = clock.now + WAIT_FOR_HIDDEN_JOBS;
+    finder.refresh(clock, true);
+    while clock.now < deadline && finder.describe_all(clock.now) {
+        let mut set = WaitSet::default();
+        let until = finder.wake_in(&mut set, clock.now).min(deadline);
+        set.wait(until.since(clock.now));
+        os::read_clock(clock);
+        finder.refresh(clock, true);
     }
 }

@@ -187,6 +187,12 @@ impl Finder {
         self.jobs.entry(key.starter).and_modify(|job| job.ask_at(now));
     }
 
+    /// The same for all jobs. Returns whether there is an answer to wait for.
+    pub fn describe_all(&mut self, now: BootTime) -> bool {
+        self.jobs.values_mut().for_each(|job| job.ask_at(now));
+        self.lookup.is_running() || (self.ask_times().next().is_some() && self.lookup.is_busy(now))
+    }
+
     fn follow_starters(&mut self, now: BootTime) {
         let listed =
             self.startd.children().unwrap_or_else(|| folder::starters_in(&self.config.execute));
