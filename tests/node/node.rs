@@ -10,6 +10,18 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const JOBS: &str = "/node/jobs";
 const EXECUTE: &str = "/var/lib/condor/execute";
+/// The container runs the guest's own HTCondor, and the guest's tools find its daemons.
+const SHARED_WITH_CONTAINER: [&str; 9] = [
+    "/usr",
+    "/etc",
+    "/tmp",
+    "/node",
+    "/var/lib/condor",
+    "/var/lock/condor",
+    "/var/log/condor",
+    "/var/run/condor",
+    "/var/spool/condor",
+];
 const PATIENCE: Duration = Duration::from_secs(200);
 /// A job's usage may be off by this many seconds of its work.
 const SECONDS_OFF: f64 = 2.0;
@@ -59,11 +71,14 @@ impl Node {
         match setup {
             Setup::Systemd => sh("systemctl start condor"),
             Setup::Hidepid => sh("mount -o remount,hidepid=2 /proc; systemctl start condor"),
-            Setup::Container(options) => sh(&format!(
-                "docker run --detach --name condor --network host --uts host {options} \
-                -e FAKE_GPU_DIR $(printf -- '-v %s:%s ' {{/usr,/etc,/var/{{lib,log,spool}}/condor,\
-                /run/{{,lock/}}condor,/tmp,/node}}{{,}}) node /usr/sbin/condor_master -f"
-            )),
+            Setup::Container(options) => {
+                let shared =
+                    SHARED_WITH_CONTAINER.map(|path| format!("-v {path}:{path}")).join(" ");
+                sh(&format!(
+                    "docker run --detach --name condor --network host --uts host -e FAKE_GPU_DIR \
+                    {options} {shared} node /usr/sbin/condor_master -f"
+                ))
+            }
         };
         let status = "condor_status -af GPUsMonitorStatus 2>&1 || true";
         wait_until("the monitor", || sh(status) == "ok");
@@ -101,7 +116,8 @@ impl Drop for Node {
         if thread::panicking() {
             let tails = "cd /var/log/condor
                 tail -n 12 StartLog StarterLog.slot* /node/gpu/world /node/jobs/*.{log,err}
-                condor_status -af Name GPUsMonitorStatus GPUsMonitorReason; condor_q -all";
+                condor_status -af Name GPUsMonitorStatus GPUsMonitorReason; condor_q -all
+                tail -n 12 MasterLog; docker logs condor";
             eprintln!("{}", sh(&format!("set +e; exec 2>&1; {tails}; true")));
         }
         match self.0 {

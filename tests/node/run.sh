@@ -3,7 +3,7 @@
 #
 # Runs the node tests in a QEMU guest with systemd, cgroup v2, Docker and Apptainer, which it sets
 # up once. `run.sh main_part::` runs only the main part. The package is built, unless it is given.
-# Needs root on x86-64 Debian, and micromamba.
+# Needs root on x86-64 Debian, and micromamba. NODE_TEST_SECONDS limits the guest's run (3600).
 set -euo pipefail
 
 deb=
@@ -77,7 +77,7 @@ TMPDIR=/mnt timeout --foreground "${NODE_TEST_SECONDS:-3600}" unshare --mount sh
 
 if ((status != 0)) || ! grep -q '^test result: ok' "$work/output"; then
     echo "== the end of the guest's console" >&2
-    tail -n 30 "$work/console" >&2
+    tail -n 30 "$work/console" | cat --show-nonprinting >&2
     echo "$0: the tests failed, or did not end (QEMU's exit status: $status)" >&2
     exit 1
 fi

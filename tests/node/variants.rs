@@ -53,13 +53,35 @@ fn under_hidepid_jobs_get_their_own_figures_by_ad_unless_a_container_shares_thei
     ]);
 }
 
+fn jobs_keep_their_own_figures_when_the_monitor_is_killed(config: &str) {
+    let node = Node::start(Setup::Hidepid, config);
+    let killer = std::thread::spawn(|| {
+        sh("sleep 15; pgrep -x load; kill -KILL $(pgrep -P $(pgrep condor_startd) condor_gpu_moni)")
+    });
+    node.check(&[Plain.on(0, 0.1, 1000), Plain.on(0, 0.5, 2000)]);
+    killer.join().unwrap();
+}
+
+#[test]
+fn under_hidepid_a_killed_monitor_costs_nothing_by_file() {
+    jobs_keep_their_own_figures_when_the_monitor_is_killed("");
+}
+
+#[test]
+fn under_hidepid_a_killed_monitor_costs_nothing_by_ad() {
+    jobs_keep_their_own_figures_when_the_monitor_is_killed(BY_AD);
+}
+
 #[test]
 fn under_hidepid_jobs_without_cgroups_get_device_figures() {
-    Node::start(Setup::Hidepid, "BASE_CGROUP =").check(&[
+    let config = "BASE_CGROUP =\nSTARTD_CRON_GPUs_MONITOR_ARGS = -log $(LOG)/GPUMonitorLog";
+    Node::start(Setup::Hidepid, config).check(&[
         Plain.on(0, 0.1, 1000).gets(Figures::Mixed),
         Plain.on(0, 0.5, 2000).gets(Figures::Mixed),
         Plain.on(1, 0.3, 3000).gets(Figures::Device),
     ]);
+    let log = sh("cat /var/log/condor/GPUMonitorLog");
+    assert!(log.contains("(hidepid), and a GPU process is in no job's cgroup"), "{log}");
 }
 
 #[test]
