@@ -15,7 +15,7 @@ pub use by_hand::ByHand;
 use super::config::Config;
 use super::job_file;
 use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
-use crate::os::{FolderWatch, OwnFolder, Startd, Starter, WaitSet};
+use crate::os::{FolderWatch, JobCgroups, OwnFolder, Startd, Starter, WaitSet};
 use crate::tuning::{lookup::*, polling};
 use folder::Folder;
 use job::{Job, Stage};
@@ -80,6 +80,14 @@ impl Finder {
             Job { folder: Folder::Ours(folder), .. } => Some(folder),
             _ => None,
         }
+    }
+
+    /// Jobs that are known only by their slots are left out. Their ends are noticed late, so they
+    /// would get the processes of their slots' next jobs.
+    pub fn cgroups(&self) -> JobCgroups<'_> {
+        let slots = self.jobs.values().filter_map(|job| Some((job.key, job.slot_name.as_deref()?)));
+        let Config { base_cgroup, execute, .. } = &self.config;
+        JobCgroups { base: base_cgroup.as_deref(), execute, slots: slots.collect() }
     }
 
     /// Whether a job that has, or may have, GPUs could still get its figures by file.
@@ -187,6 +195,12 @@ impl Finder {
         self.jobs.entry(key.starter).and_modify(|job| job.ask_at(now));
     }
 
+    /// The same for all jobs. Returns whether there is an answer to wait for.
+    pub fn describe_all(&mut self, now: BootTime) -> bool {
+        self.jobs.values_mut().for_each(|job| job.ask_at(now));
+        self.lookup.is_running() || (self.ask_times().next().is_some() && self.lookup.is_busy(now))
+    }
+
     /// The ids of the GPUs that the startd offers. It is asked if they are not known yet.
     pub fn offered_gpus(&mut self, now: BootTime) -> impl Iterator<Item = &String> {
         if self.offered_gpus.is_none() {
@@ -247,6 +261,7 @@ impl Finder {
         let mut job = Job {
             key,
             slot: slot.clone(),
+            slot_name: None,
             found_at: now,
             folder: Folder::NotFound,
             stage,
@@ -284,6 +299,7 @@ impl Finder {
                 }
                 note_cpu_slot(&mut self.cpu_slots, &ad);
                 job.check_start(&ad.job, clock, &mut self.events);
+                job.slot_name = Some(ad.name);
                 job.describe(ad.job, &mut self.events);
             }
             // A hidden starter's date is certain only once it has been described.
@@ -320,6 +336,7 @@ impl Finder {
             match slots.iter().find(is_its_slot).filter(|ad| ad.job.start.is_some()) {
                 Some(ad) => {
                     job.check_start(&ad.job, clock, &mut self.events);
+                    job.slot_name = Some(ad.name.clone());
                     job.describe(ad.job.clone(), &mut self.events);
                 }
                 None if self.startd.is_hidden() => job.pass_over(&mut self.events),
