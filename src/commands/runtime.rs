@@ -8,7 +8,7 @@ use crate::core::{Action, Core, Event, Saved, Tracing};
 use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
 use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
-use crate::tuning::{lookup::WAIT_FOR_HIDDEN_JOBS, polling};
+use crate::tuning::polling;
 use crate::worker::{Fleet, Heard, Task};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -69,7 +69,7 @@ impl Runtime {
                 let address = htcondor::address_of(startd).unwrap_or_default();
                 let mut finder = Finder::new(startd.clone(), address, last_job_start);
                 if cgroup_tracer.is_some() {
-                    learn_running_jobs(&mut finder, &mut clock);
+                    finder.wait_for_running_jobs(&mut clock);
                 }
                 Jobs::OfStartd(Box::new(finder))
             }
@@ -294,27 +294,7 @@ impl Runtime {
     pub fn report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
         if let Jobs::OfStartd(finder) = &mut self.jobs {
-            report.notes.extend(finder.notes());
-            report.compose_reason();
-            if report.has_unread_sick_card {
-                let known = report.names_of(|_| true);
-                // An id such as CUDA0 can also go unmatched for want of CUDA.
-                let is_unmatched = |id: &&String| {
-                    DeviceId::try_from(id.to_string()).is_ok() && !known.contains(id)
-                };
-                let offered = finder.offered_gpus(self.clock.now);
-                report.unread_sick_ids = offered.filter(is_unmatched).cloned().collect();
-            }
-            // Unless it has been described, such a job may hold a GPU that is unread or in doubt,
-            // or use more GPUs than it holds.
-            let in_doubt = |job: &&JobReport| {
-                report.status != Status::Ok
-                    || job.attribution == Attribution::Device
-                    || job.gpus.len() > 1
-            };
-            for job in report.jobs.iter().filter(in_doubt) {
-                finder.describe_soon(job.run.key, self.clock.now);
-            }
+            finder.complete(&mut report, self.clock.now);
         }
         if let Jobs::ByHand(jobs) = &self.jobs
             && report.jobs.iter().any(|job| job.run.info.is_none())
@@ -323,19 +303,5 @@ impl Runtime {
             report.compose_reason();
         }
         Report { simulated: self.backend == Backend::Simulated, ..report }
-    }
-}
-
-/// A cgroup names only a slot. If the GPUs were read before the slots' jobs are known, every
-/// restart of the monitor would leave the running jobs with device figures.
-fn learn_running_jobs(finder: &mut Finder, clock: &mut Clock) {
-    let deadline = clock.now + WAIT_FOR_HIDDEN_JOBS;
-    finder.refresh(clock, true);
-    while clock.now < deadline && finder.describe_all(clock.now) {
-        let mut set = WaitSet::default();
-        let until = finder.wake_in(&mut set, clock.now).min(deadline);
-        set.wait(until.since(clock.now));
-        os::read_clock(clock);
-        finder.refresh(clock, true);
     }
 }

@@ -7,6 +7,7 @@ mod by_hand;
 mod folder;
 mod job;
 mod lookup;
+mod report;
 mod slot_ad;
 mod slot_jobs;
 
@@ -15,7 +16,7 @@ pub use by_hand::ByHand;
 use super::config::Config;
 use super::job_file;
 use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey};
-use crate::os::{FolderWatch, JobCgroups, OwnFolder, Startd, Starter, WaitSet};
+use crate::os::{self, FolderWatch, JobCgroups, OwnFolder, Startd, Starter, WaitSet};
 use crate::tuning::{lookup::*, polling};
 use folder::Folder;
 use job::{Job, Stage};
@@ -155,22 +156,6 @@ impl Finder {
         }
     }
 
-    /// Why jobs are not known as well as they could be.
-    pub fn notes(&self) -> Vec<String> {
-        let (without_config, without_slots) = match self.startd.is_hidden() {
-            false => ("figures go by ad", "jobs are found only by their processes"),
-            true => ("jobs cannot be found", "jobs cannot be found"),
-        };
-        let faults = [
-            (without_config, &self.lookup.config_fault),
-            (without_slots, &self.lookup.slots_fault),
-        ];
-        faults
-            .iter()
-            .filter_map(|(effect, why)| Some(format!("{effect}: {}", why.as_ref()?)))
-            .collect()
-    }
-
     /// Notes that a GPU has a new process that cannot be traced. It may be that of a job that is
     /// waiting to be described, and that has no figures until then.
     pub fn saw_untraced_process(&mut self) {
@@ -190,23 +175,22 @@ impl Finder {
         }
     }
 
-    /// Has the startd asked about a job now, because its figures depend on which GPUs it holds.
-    pub fn describe_soon(&mut self, key: JobKey, now: BootTime) {
-        self.jobs.entry(key.starter).and_modify(|job| job.ask_at(now));
-    }
-
-    /// The same for all jobs. Returns whether there is an answer to wait for.
-    pub fn describe_all(&mut self, now: BootTime) -> bool {
-        self.jobs.values_mut().for_each(|job| job.ask_at(now));
-        self.lookup.is_running() || (self.ask_times().next().is_some() && self.lookup.is_busy(now))
-    }
-
-    /// The ids of the GPUs that the startd offers. It is asked if they are not known yet.
-    pub fn offered_gpus(&mut self, now: BootTime) -> impl Iterator<Item = &String> {
-        if self.offered_gpus.is_none() {
-            self.offered_wanted_at = self.offered_wanted_at.min(now);
+    /// Waits a little for all running jobs to be described. A cgroup names only a slot, so under
+    /// `hidepid` every restart of the monitor would otherwise leave them with device figures.
+    pub fn wait_for_running_jobs(&mut self, clock: &mut Clock) {
+        let deadline = clock.now + WAIT_FOR_HIDDEN_JOBS;
+        loop {
+            self.refresh(clock, true);
+            self.jobs.values_mut().for_each(|job| job.ask_at(clock.now));
+            let will_ask = self.ask_times().next().is_some() && self.lookup.is_busy(clock.now);
+            if clock.now >= deadline || !(self.lookup.is_running() || will_ask) {
+                return;
+            }
+            let mut set = WaitSet::default();
+            let until = self.wake_in(&mut set, clock.now).min(deadline);
+            set.wait(until.since(clock.now));
+            os::read_clock(clock);
         }
-        self.offered_gpus.iter().flatten()
     }
 
     /// Notices programs that have ended, or have been started again after a checkpoint.
