@@ -403,11 +403,12 @@ pub mod offline {
     pub const RECHECK: Duration = seconds(30);
     /// It is asked this long after a reconfig, to see that it has taken the new list.
     pub const RECONFIG_TAKES: Duration = seconds(3);
-    /// A reconfig has every slot advertised, so they are limited to this burst, and then one in
-    /// this time. The reserve is kept for GPUs that fall sick.
-    pub const RECONFIG_BURST: u32 = 12;
-    pub const RECONFIG_REFILL: Duration = seconds(600);
-    pub const RECONFIG_RESERVE: u32 = 6;
+    /// A reconfig has every slot advertised, so a GPU that keeps failing must not cause many. If it
+    /// has already returned within the first time, it has to be healthy for the second.
+    pub const RELAPSE_WITHIN: Duration = seconds(3600);
+    pub const HEALED_AGAIN_AFTER: Duration = seconds(600);
+    /// The wait after a reconfig that was refused, or had no effect.
+    pub const RETRY: Duration = seconds(120);
 }
 
 /// Stopping, and carrying on afterwards.

@@ -69,9 +69,6 @@ pub fn run(
     // A startd that shuts down stops us at once, and lets its jobs run on for days.
     if let Some(startd) = startd.filter(|startd| Some(startd.pid) == stopped_by) {
         stream.leave_successor(&startd, options);
-        // In a container the next startd can have the same pid, and would take it for its own.
-        let list = stream.offline.as_ref().and_then(Offline::file);
-        list.into_iter().for_each(|list| drop(std::fs::remove_file(list)));
     }
     stream.flush_for_the_last_time();
     Ok(Exit::Success)

@@ -33,6 +33,16 @@ impl Ordinals {
         };
         holds.then_some(ordinal)
     }
+
+    /// The ids that are no longer used for figures, each with the GPU that the startd means by it.
+    pub fn lapsed(&self) -> impl Iterator<Item = (String, &DeviceId)> {
+        let lapsed = self.first.iter().filter(|(_, uuid)| self.of(uuid).is_none());
+        lapsed.map(|(ordinal, uuid)| (format!("CUDA{ordinal}"), uuid))
+    }
+
+    pub fn has_lost_some(&self) -> bool {
+        self.latest.as_ref().is_some_and(|latest| latest.len() < self.first.len())
+    }
 }
 
 #[cfg(test)]

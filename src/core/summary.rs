@@ -1,6 +1,7 @@
 //! Joins the accounts and the supervisor's knowledge into one report, with a status and a reason.
 
 use super::accounting::Card;
+use super::ordinals::Ordinals;
 use super::supervisor::{ListedCard, Supervisor};
 use super::{Core, Tracing};
 use crate::model::*;
@@ -57,7 +58,7 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         last_reading: read_at.map(|at| clock.unix_at(at)),
         jobs: core.jobs(clock.now),
         faults: supervisor.driver_fault.iter().cloned().collect(),
-        driver_failed: supervisor.driver_fault.as_ref().is_some_and(Fault::hits_jobs_too),
+        driver_failed: supervisor.fails_jobs,
         has_unread_sick_card: has_unread_sick_card(core),
         ..Report::default()
     };
@@ -70,6 +71,7 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
     let any_readable = has_readable_card(core, clock.now);
     add_nameless_cards(&mut report, supervisor, any_readable);
     add_stranded_cards(&mut report, supervisor);
+    add_lapsed_ordinals(&mut report, &core.accounts.ordinals);
     report.usage = sum_known(report.gpus.iter().map(|gpu| gpu.usage));
     report.memory_mib = report.gpus.iter().filter_map(|gpu| gpu.memory_mib).max();
 
@@ -170,6 +172,17 @@ fn add_stranded_cards(report: &mut Report, supervisor: &Supervisor) {
         let name = name.unwrap_or_else(|| format!("GPU at index {index}"));
         let text = format!("{name} is not read, as no new worker can start");
         report.faults.push(Fault::new(cause.kind, text));
+    }
+}
+
+/// The startd goes on handing out ids such as `CUDA0` that give no figures any more.
+fn add_lapsed_ordinals(report: &mut Report, ordinals: &Ordinals) {
+    for (id, uuid) in ordinals.lapsed() {
+        match report.gpus.iter().find(|gpu| gpu.uuid == *uuid && gpu.state.is_unhealthy()) {
+            Some(gpu) => report.other_sick_ids.push((id, gpu.state)),
+            None if ordinals.has_lost_some() => report.shifted_ids.push(id),
+            None => {}
+        }
     }
 }
 

@@ -82,6 +82,8 @@ pub struct Supervisor {
     pub paused: bool,
     /// Why the last shared worker or replacement failed.
     pub driver_fault: Option<Fault>,
+    /// Whether the driver would fail a job too. Only a start that works disproves it.
+    pub fails_jobs: bool,
     pub ordinals_fault: Option<Fault>,
     /// When the driver first answered.
     pub first_ready: Option<BootTime>,
@@ -102,6 +104,7 @@ impl Supervisor {
             cards: Vec::new(),
             paused: false,
             driver_fault: None,
+            fails_jobs: false,
             ordinals_fault: None,
             first_ready: None,
         }
@@ -321,6 +324,7 @@ impl Supervisor {
             }
             (Role::Shared | Role::Replacement, _) => {
                 self.backoff.fail(now, self.timing.retry, &mut self.rng);
+                self.fails_jobs |= fault.hits_jobs_too();
                 self.driver_fault = Some(fault);
             }
         }
@@ -410,7 +414,7 @@ impl Supervisor {
             for role in replaced {
                 self.find(role).into_iter().for_each(|old| self.kill(old));
             }
-            self.driver_fault = None;
+            (self.driver_fault, self.fails_jobs) = (None, false);
             self.first_ready.get_or_insert(now);
             self.renew_at = now + self.timing.rescan;
         }

@@ -4,18 +4,17 @@
 //! always asked and never remembered, so a restarted monitor carries on where the last left off.
 //! Its runtime configuration would need no file, but can be switched on only by a restart.
 
-use super::rate_limit::RateLimit;
 use super::tool::{Failure, Tool};
 use super::{items, value_of};
 use crate::model::{BootTime, DeviceState, Report};
 use crate::os::{Startd, WaitSet};
 use crate::tuning::offline::*;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 type Ids = BTreeSet<String>;
 
-const FOLDER: &str = "GPU_OFFLINE_FOLDER";
+const FILE: &str = "GPU_OFFLINE_FILE";
 const OURS: &str = "GPU_OFFLINE_IDS";
 const ALL: &str = "OFFLINE_MACHINE_RESOURCE_GPUs";
 
@@ -25,15 +24,15 @@ enum Step {
 }
 
 pub struct Offline {
-    startd: u32,
     address: String,
     tools_folder: Option<PathBuf>,
     born: BootTime,
     plan: Plan,
     running: Option<(Step, Tool)>,
     ask_at: BootTime,
-    /// The file of ids, if the policy was in force at the last answer.
+    /// As of the last answer: the file of ids, if the policy is in force, and the ids.
     file: Option<PathBuf>,
+    listed: Ids,
     fault: Option<String>,
 }
 
@@ -46,7 +45,6 @@ pub struct Change {
 impl Offline {
     pub fn new(startd: &Startd, address: String, now: BootTime) -> Self {
         Self {
-            startd: startd.pid,
             address,
             tools_folder: startd.tools_folder(),
             born: now,
@@ -54,19 +52,24 @@ impl Offline {
             running: None,
             ask_at: now,
             file: None,
+            listed: Ids::new(),
             fault: None,
         }
     }
 
-    pub fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
+    /// What an admin should know, for the status.
+    pub fn note(&self) -> Option<String> {
+        match self.fault.as_ref().filter(|_| self.matters()) {
+            Some(why) => Some(format!("GPUs cannot be taken offline or brought back: {why}")),
+            None => self.plan.on_probation(&self.listed).map(|id| {
+                let minutes = HEALED_AGAIN_AFTER.as_secs() / 60;
+                format!("{id} has relapsed, and stays offline until healthy for {minutes} minutes")
+            }),
+        }
     }
 
-    /// What has gone wrong, for the status.
-    pub fn note(&self) -> Option<String> {
-        let matters = self.file.is_some() || !self.plan.sick.is_empty();
-        let why = self.fault.as_ref().filter(|_| matters)?;
-        Some(format!("GPUs cannot be taken offline or brought back: {why}"))
+    fn matters(&self) -> bool {
+        self.file.is_some() || !self.plan.sick.is_empty()
     }
 
     pub fn follow(&mut self, report: &Report, now: BootTime) {
@@ -83,7 +86,7 @@ impl Offline {
     pub fn advance(&mut self, now: BootTime) -> Option<Change> {
         let Some((_, tool)) = &mut self.running else {
             if now >= self.ask_at {
-                let names = [FOLDER, OURS, ALL].join("|");
+                let names = [FILE, OURS, ALL].join("|");
                 let arguments = ["-startd", "-address", &self.address, "-dump", "-expand", &names];
                 self.start(Step::Asking, self.tool("condor_config_val", &arguments), now);
             }
@@ -107,8 +110,8 @@ impl Offline {
     pub fn fail(&mut self, why: String, now: BootTime) {
         self.fault = Some(why);
         // A site may refuse the question for good, and have no use for the answer.
-        let is_pressing = self.note().is_some();
-        self.ask_at = now + if is_pressing { RECHECK } else { RECHECK.max(now.since(self.born)) };
+        self.ask_at =
+            now + if self.matters() { RECHECK } else { RECHECK.max(now.since(self.born)) };
     }
 
     fn tool(&self, name: &str, arguments: &[&str]) -> Result<Tool, Failure> {
@@ -125,9 +128,9 @@ impl Offline {
     fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
         let value = |name| value_of(dump, name).unwrap_or_default().trim();
         let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
-        let (folder, listed) = (Path::new(value(FOLDER)), ids(OURS));
-        self.file =
-            folder.is_absolute().then(|| folder.join(format!("offline-gpus.{}", self.startd)));
+        let listed = ids(OURS);
+        self.listed.clone_from(&listed);
+        self.file = Some(PathBuf::from(value(FILE))).filter(|file| file.is_absolute());
         let is_quiet = listed.is_empty() && self.plan.sick.is_empty();
         self.ask_at = if is_quiet { BootTime::NEVER } else { now + RECHECK };
 
@@ -135,12 +138,12 @@ impl Offline {
             self.fault = None;
             return None;
         };
-        if !self.plan.has_failed(&listed) {
+        if self.plan.has_failed(&listed) {
+            let unread = || format!("after a reconfig the startd has not read {}", file.display());
+            self.fault.get_or_insert_with(unread);
+        } else {
             self.fault =
                 (!listed.is_subset(&ids(ALL))).then(|| format!("a later file overrides {ALL}"));
-        } else if self.fault.is_none() {
-            self.fail(format!("after a reconfig the startd has not read {}", file.display()), now);
-            return None;
         }
         let wanted = Vec::from_iter(self.plan.next_list(&listed, now)?).join(",");
         Some(Change { file, text: format!("{OURS} = {wanted}\n") })
@@ -148,19 +151,14 @@ impl Offline {
 }
 
 /// Which GPUs should be offline, and when a reconfig is warranted.
+#[derive(Default)]
 struct Plan {
     sick: Ids,
     healthy_since: BTreeMap<String, BootTime>,
-    /// The last list that was tried, until the startd is seen to have it.
-    tried: Option<Ids>,
-    reconfigs: RateLimit,
-}
-
-impl Default for Plan {
-    fn default() -> Self {
-        let reconfigs = RateLimit::new(RECONFIG_BURST, RECONFIG_REFILL);
-        Self { sick: Ids::new(), healthy_since: BTreeMap::new(), tried: None, reconfigs }
-    }
+    /// The GPUs that have come back lately, and when.
+    returned: BTreeMap<String, BootTime>,
+    /// The last list that was tried and when, until the startd is seen to have it.
+    tried: Option<(Ids, BootTime)>,
 }
 
 impl Plan {
@@ -177,39 +175,48 @@ impl Plan {
             (id, since)
         };
         self.healthy_since = healthy.into_iter().map(since).collect();
+        self.returned.retain(|_, at| now.since(*at) < RELAPSE_WITHIN);
         let before = std::mem::replace(&mut self.sick, sick);
         !self.sick.is_subset(&before)
+    }
+
+    /// One of the GPUs that are healthy, and offline only because they have relapsed before.
+    fn on_probation<'a>(&self, listed: &'a Ids) -> Option<&'a String> {
+        let waits =
+            |id: &&String| self.returned.contains_key(*id) && self.healthy_since.contains_key(*id);
+        let waiting = || listed.iter().filter(waits);
+        waiting().find(|id| !id.starts_with("CUDA")).or(waiting().next())
     }
 
     /// A GPU whose state is unknown stays as it is.
     fn wanted(&self, listed: &Ids, now: BootTime) -> Ids {
         let has_healed = |id: &String| {
-            self.healthy_since.get(id).is_some_and(|at| now.since(*at) >= HEALED_AFTER)
+            let needed =
+                if self.returned.contains_key(id) { HEALED_AGAIN_AFTER } else { HEALED_AFTER };
+            self.healthy_since.get(id).is_some_and(|at| now.since(*at) >= needed)
         };
         listed.iter().filter(|id| !has_healed(id)).chain(&self.sick).cloned().collect()
     }
 
     /// Whether the startd lacks the last list that was tried.
     fn has_failed(&mut self, listed: &Ids) -> bool {
-        self.tried.take_if(|tried| tried == listed);
+        self.tried.take_if(|(tried, _)| tried == listed);
         self.tried.is_some()
     }
 
     /// The list to put in force now, in place of `listed`.
     fn next_list(&mut self, listed: &Ids, now: BootTime) -> Option<Ids> {
         let wanted = self.wanted(listed, now);
-        if wanted == *listed {
-            // A list that was written in vain must not come into force with somebody's reconfig.
-            return self.tried.take().map(|_| wanted);
+        let is_due = match &self.tried {
+            // Even if the startd has what is wanted by now, the file does not.
+            Some((_, at)) => now.since(*at) >= RETRY,
+            None => wanted != *listed,
+        };
+        if is_due {
+            self.returned.extend(listed.difference(&wanted).map(|id| (id.clone(), now)));
+            self.tried = Some((wanted.clone(), now));
         }
-        // Returns and second tries leave reconfigs to spare for the next GPU that falls sick.
-        let is_news = !wanted.is_subset(listed) && self.tried.as_ref() != Some(&wanted);
-        if now < self.reconfigs.allows_at(if is_news { 0 } else { RECONFIG_RESERVE }) {
-            return None;
-        }
-        self.reconfigs.spend(now);
-        self.tried = Some(wanted.clone());
-        Some(wanted)
+        is_due.then_some(wanted)
     }
 }
 
@@ -244,13 +251,9 @@ mod tests {
         }
     }
 
-    fn bench() -> Bench {
-        Bench { now: BootTime::BOOT + Duration::from_secs(100_000), ..Bench::default() }
-    }
-
     #[test]
     fn a_gpu_returns_when_it_has_healed_and_never_for_being_unknown() {
-        let mut bench = bench();
+        let mut bench = Bench::default();
         assert_eq!(bench.run(10, "a", "b"), "a");
         assert_eq!(bench.run(86_400, "", ""), "a");
         bench.plan = Plan::default();
@@ -262,21 +265,33 @@ mod tests {
 
     #[test]
     fn a_flapping_gpu_causes_few_reconfigs_and_delays_no_other() {
-        let mut bench = bench();
+        let mut bench = Bench::default();
         for _ in 0..864 {
             assert_eq!(bench.run(10, "a", "b"), "a");
             bench.run(90, "", "ab");
         }
-        assert!(bench.reconfigs <= 24 * 6 + 12, "{}", bench.reconfigs);
+        assert!(bench.reconfigs <= 2 * 24 + 1, "{}", bench.reconfigs);
         assert_eq!(bench.run(10, "ab", ""), "ab");
+        assert_eq!(bench.run(40, "", "ab"), "a");
+        assert_eq!(bench.plan.on_probation(&bench.listed).unwrap(), "a");
+        assert_eq!(bench.run(600, "", "ab"), "");
+    }
+
+    #[test]
+    fn gpus_that_fell_sick_one_by_one_all_return_at_once() {
+        let (mut bench, all) = (Bench::default(), "abcdefghijklmnop");
+        for count in 1..=all.len() {
+            assert_eq!(bench.run(10, &all[..count], &all[count..]), &all[..count]);
+        }
+        assert_eq!(bench.run(40, "", all), "");
     }
 
     #[test]
     fn a_startd_that_ignores_the_reconfig_is_not_pestered() {
-        let mut bench = Bench { refuses: true, ..bench() };
+        let mut bench = Bench { refuses: true, ..Bench::default() };
         bench.run(3600, "a", "b");
-        assert!(bench.reconfigs <= 12, "{}", bench.reconfigs);
+        assert!(bench.reconfigs <= 30, "{}", bench.reconfigs);
         bench.refuses = false;
-        assert_eq!(bench.run(600, "a", "b"), "a");
+        assert_eq!(bench.run(120, "a", "b"), "a");
     }
 }

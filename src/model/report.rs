@@ -31,17 +31,20 @@ pub struct Report {
     /// Whether a card has been sick since before it could say what its devices are called.
     #[serde(skip)]
     pub has_unread_sick_card: bool,
-    /// If so, the ids in the slots that name no known device, and so are taken for its own.
+    /// Ids such as `CUDA2` that have passed to another GPU, or to none, because a GPU has gone.
     #[serde(skip)]
-    pub unread_sick_ids: Vec<String>,
+    pub shifted_ids: Vec<String>,
+    /// Ids that are not among the names of `gpus`, and that no job should be given.
+    #[serde(skip)]
+    pub other_sick_ids: Vec<(String, DeviceState)>,
 }
 
 impl Report {
     /// Every name of the devices in these states.
     pub fn names_of(&self, wanted: impl Fn(DeviceState) -> bool) -> Vec<String> {
         let known = self.gpus.iter().filter(|gpu| wanted(gpu.state)).flat_map(DeviceReport::names);
-        let unread = self.unread_sick_ids.iter().filter(|_| wanted(DeviceState::Unresponsive));
-        known.chain(unread.cloned()).collect()
+        let others = self.other_sick_ids.iter().filter(|(_, state)| wanted(*state));
+        known.chain(others.map(|(id, _)| id.clone())).collect()
     }
 
     pub fn compose_reason(&mut self) {

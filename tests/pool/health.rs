@@ -1,11 +1,12 @@
 //! The shipped policies for sick GPUs and drivers.
 
+use crate::diagnose::diagnose;
 use crate::fake::short_id;
 use crate::pool::{Builder, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
 fn avoiding(world: &str) -> Builder {
-    with_arguments(ours(world), "-interval 1s -retry-max 2s -rescan 3s")
+    with_arguments(ours(world), "-interval 1s -retry-max 2s -rescan 3s -pause-file /pool/pause")
         .config_file("policies/95-avoid-unhealthy-gpus.conf")
 }
 
@@ -60,6 +61,13 @@ fn a_dead_or_mismatched_driver_gets_no_gpu_job() {
         wait_for_slot(&pool, "slot1", &failed);
         let job = pool.submit("true", "");
         assert_waits(&pool, job);
+        pool.write("/pool/pause", "");
+        wait_for_slot(
+            &pool,
+            "slot1",
+            r#"GPUsMonitorStatus == "paused" && GPUsMonitorDriverFailed"#,
+        );
+        pool.sh(User::Root, "rm /pool/pause");
         pool.world.set("fault all * off");
         assert_completes(&pool, job);
     }
@@ -148,7 +156,7 @@ fn a_gpu_that_was_offline_at_a_restart_of_the_startd_can_still_return() {
     let pool = pool.before_start(&format!("echo {own} >/etc/condor/config.d/50-own.conf")).start();
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));
     let started = pool.slot("slot1").get("DaemonStartTime");
-    pool.sh(User::Root, "condor_restart -startd");
+    pool.sh(User::Root, "condor_restart -startd -fast");
     let again = format!("DaemonStartTime > {started} && {}", names("OfflineGPUs", 0));
     wait_for_slot(&pool, "slot1", &again);
     pool.world.set("gpu 0 recovery=0");
@@ -167,6 +175,58 @@ fn a_gpu_that_was_lost_before_the_monitor_met_it_goes_offline_too() {
 }
 
 #[test]
+fn ids_by_index_get_no_job_once_a_gpu_has_gone_and_shifted_them() {
+    let pool = offlining(&gpus(3)).config("GPU_DISCOVERY_EXTRA = -by-index").start();
+    wait_for_slot(&pool, "slot1", "DeviceGPUsMemoryPeakUsage >= 0");
+    pool.world.set("remove 1");
+    let lost = r#"stringListMember("CUDA1", GPUsMonitorLost) && OfflineGPUs == "CUDA1,CUDA2""#;
+    wait_for_slot(&pool, "slot1", lost);
+    let jobs = [(); 2].map(|()| pool.submit("hold 200", ""));
+    pool.wait_running(jobs[0]);
+    assert_waits(&pool, jobs[1]);
+    pool.world.set("gpu 1");
+    pool.wait_running(jobs[1]);
+}
+
+#[test]
+fn no_job_is_blamed_for_a_sick_gpu_or_evicted_only_to_come_back() {
+    let pool = offlining(&gpus(2)).config("GPU_DISCOVERY_EXTRA = -divide 2 -packed");
+    let pool = ["evict-from-lost-gpus", "hold-gpu-memory", "hold-idle-gpus"]
+        .iter()
+        .fold(pool, |pool, name| pool.config_file(&format!("policies/95-{name}.conf")));
+    let pool = with_arguments(pool, "-interval 1s -heartbeat 3s");
+    let pool = pool.config("GPU_IDLE_LIMIT = 15\nGPU_IDLE_GRACE = 0");
+    let pool = pool.config("GPU_EVICT_FROM = MY.GPUsMonitorUnhealthy\nSTART = true").start();
+    // It has both shares of the first GPU, and so may use this much. The other job has the last share.
+    let large = pool.submit("gpu 0 0 30000; hold 40", "request_gpus = 3");
+    pool.wait_running(large);
+    let last = pool.submit("gpu 0 0.5 100; hold 35", "");
+    pool.wait_running(last);
+    pool.world.set("xid 1 119");
+    for job in [large, last] {
+        assert_completes(&pool, job);
+        assert_eq!(pool.history(job).get("NumJobStarts"), "1");
+    }
+    let (_, findings) = diagnose(&pool);
+    assert_says(&findings, "95-avoid-unhealthy-gpus.conf is not in force, as START is last set in");
+    assert_eq!(findings.matches("not in force").count(), 1, "{findings}");
+}
+
+#[test]
+fn a_cpu_job_in_a_static_gpu_slot_is_neither_held_nor_evicted() {
+    let pool = with_arguments(avoiding(&gpus(2)), "-interval 1s -heartbeat 3s")
+        .config_file("policies/95-evict-from-lost-gpus.conf")
+        .config_file("policies/95-hold-idle-gpus.conf");
+    let pool = pool.config(STATIC_SLOTS).config("GPU_IDLE_LIMIT = 15\nGPU_IDLE_GRACE = 0").start();
+    let jobs = [(); 2].map(|()| pool.submit("hold 30", "request_gpus = 0"));
+    pool.world.set("fault 0 * error:15");
+    for job in jobs {
+        assert_completes(&pool, job);
+        assert_eq!(pool.history(job).get("NumJobStarts"), "1");
+    }
+}
+
+#[test]
 fn a_refused_reconfig_is_in_the_reason_and_the_file_can_hold_nothing_but_ids() {
     let pool = offlining("gpu 0 recovery=1\ngpu 1");
     let pool = pool.config("ALLOW_ADMINISTRATOR = submitter@*");
@@ -178,10 +238,9 @@ fn a_refused_reconfig_is_in_the_reason_and_the_file_can_hold_nothing_but_ids() {
     );
     assert_waits(&pool, pool.submit("hold 200", ""));
 
-    let (monitor, startd) = (pool.monitor_pid().unwrap(), pool.startd_pid().unwrap());
-    pool.sh(User::Root, &format!("kill -STOP {monitor}"));
+    pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
     let text = format!("no setting\nSTART = false\nGPU_OFFLINE_IDS = {}\n", short_id(1));
-    pool.write(&format!("/run/lock/condor/offline-gpus.{startd}"), &text);
+    pool.write(&pool.sh(User::Root, "ls /run/lock/condor/offline-gpus.*"), &text);
     pool.sh(User::Submitter, "condor_reconfig -startd");
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 1));
     assert_completes(&pool, pool.submit("true", "request_gpus = 0"));

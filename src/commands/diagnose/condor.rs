@@ -1,6 +1,6 @@
 //! The checks of HTCondor's configuration and of this node's startd.
 
-use super::{Checks, config, delivery};
+use super::{Checks, config, delivery, policies};
 use crate::commands::configured::{self, SWITCH};
 use crate::commands::rivals;
 use crate::htcondor::config::Version;
@@ -33,6 +33,7 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>) {
     updates(checks, version);
     let startd = LocalStartd::find();
     let monitor = config::check(checks, startd.as_ref().ok());
+    policies::check(checks);
     match startd.and_then(|startd| Ok((startd.slots()?, startd))) {
         Ok((slots, startd)) => {
             if let Some(monitor) = monitor {

@@ -4,6 +4,7 @@ mod condor;
 mod config;
 mod delivery;
 mod node;
+mod policies;
 
 use super::Exit;
 use super::mode::Mode;

@@ -1,14 +1,14 @@
 //! What the startd's slots add to a report, and which questions a report makes pressing.
 
 use super::Finder;
-use crate::model::{Attribution, BootTime, DeviceId, JobReport, Report, Status};
+use crate::model::{Attribution, BootTime, DeviceId, DeviceState, JobReport, Report, Status};
 
 impl Finder {
     pub fn complete(&mut self, report: &mut Report, now: BootTime) {
         report.notes.extend(self.notes());
         report.compose_reason();
-        if report.has_unread_sick_card {
-            self.name_unread_sick_card(report, now);
+        if report.has_unread_sick_card || !report.shifted_ids.is_empty() {
+            self.add_ids_without_a_gpu(report, now);
         }
         // Unless it has been described, such a job may hold a GPU that is unread or in doubt, or
         // use more GPUs than it holds.
@@ -22,16 +22,19 @@ impl Finder {
         }
     }
 
-    /// The startd is asked for its slots' ids, if they are not known yet.
-    fn name_unread_sick_card(&mut self, report: &mut Report, now: BootTime) {
+    /// Lists the slots' ids that lead to no working GPU. The startd is asked for them if need be.
+    fn add_ids_without_a_gpu(&mut self, report: &mut Report, now: BootTime) {
         let Some(offered) = &self.offered_gpus else {
             return self.offered_wanted_at = self.offered_wanted_at.min(now);
         };
         let known = report.names_of(|_| true);
-        // An id such as CUDA0 can also go unmatched for want of CUDA.
-        let is_unmatched =
-            |id: &&String| DeviceId::try_from(id.to_string()).is_ok() && !known.contains(id);
-        report.unread_sick_ids = offered.iter().filter(is_unmatched).cloned().collect();
+        // An id such as CUDA0 can also go unmatched merely for want of CUDA.
+        let is_sick = |id: &&String| match DeviceId::try_from(id.to_string()) {
+            Ok(_) => report.has_unread_sick_card && !known.contains(id),
+            Err(_) => report.shifted_ids.contains(id),
+        };
+        let sick = offered.iter().filter(is_sick).map(|id| (id.clone(), DeviceState::Unresponsive));
+        report.other_sick_ids.extend(sick);
     }
 
     /// Why jobs are not known as well as they could be.
