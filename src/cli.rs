@@ -37,7 +37,7 @@ pub struct Cli {
 
     /// As root, have this node's startd start its GPU monitor afresh while jobs run on; "stock"
     /// goes back to HTCondor's own until the next -switch
-    #[arg(long, value_enum, value_name = "TO", num_args = 0..=1, default_missing_value = "configured", exclusive = true)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "TO", num_args = 0..=1, default_missing_value = "configured", exclusive = true)]
     pub switch: Option<SwitchTo>,
 
     /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs

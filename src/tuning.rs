@@ -453,6 +453,8 @@ pub mod switch {
     /// For the old monitor to exit, which takes half a second unless it is frozen.
     pub const WAIT_FOR_EXIT: Duration = seconds(3);
     pub const WAIT_FOR_RESTART: Duration = seconds(10);
+    /// For the new monitor to send the ads of the running jobs.
+    pub const WAIT_FOR_JOB_ADS: Duration = seconds(15);
     /// For the new monitor's status. A startd starts no cron job during its benchmarks.
     pub const WAIT_FOR_MONITOR: Duration = seconds(90);
 }

@@ -35,10 +35,7 @@ pub struct Log {
 impl Log {
     pub fn new(file: Option<PathBuf>, capped: bool) -> Self {
         let stderr_room = if capped { STDERR_BYTES } else { usize::MAX };
-        let status = Status::Starting;
-        let mut log = Self { stderr_room, file, file_fault: None, status, logged: Vec::new() };
-        log.write_file("");
-        log
+        Self { stderr_room, file, file_fault: None, status: Status::Starting, logged: Vec::new() }
     }
 
     /// Why the file cannot be written. Lines are rare, so a file that has failed is tried again.

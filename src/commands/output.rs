@@ -49,13 +49,12 @@ impl Output {
         self.prometheus.as_ref()?.fault.clone()
     }
 
-    pub fn publish(&mut self, report: &Report, clock: &Clock, log: &mut Log) {
+    pub fn publish(&mut self, report: &Report, clock: &Clock) {
         match (&mut self.publisher, &mut self.screen) {
             (Some(publisher), _) => publisher.set_report(report, clock),
             (_, Some(screen)) => self.outbox.push(screen.draw(report)),
             _ => self.outbox.push(json::line(report)),
         }
-        self.write_prometheus(report, log);
     }
 
     pub fn write_prometheus(&mut self, report: &Report, log: &mut Log) {

@@ -19,6 +19,13 @@ pub fn running(startd: u32) -> Vec<Process> {
     found
 }
 
+/// The other monitors, if we are one ourselves.
+fn others(startd: u32) -> Vec<Process> {
+    let (us, others): (Vec<_>, _) =
+        running(startd).into_iter().partition(|it| it.pid == std::process::id());
+    if us.is_empty() { us } else { others }
+}
+
 pub fn name(process: &Process) -> &str {
     process.arguments.first().map_or("", String::as_str)
 }
@@ -28,7 +35,7 @@ pub fn name(process: &Process) -> &str {
 pub fn stand_by(startd: &Startd, signals: &mut Signals, log: &mut Log) -> bool {
     let active = || running(startd.pid).into_iter().filter(|it| it.kind == Kind::Ours);
     let oldest = active().min_by_key(|it| (it.started, it.pid));
-    let Some(other) = oldest.filter(|it| it.pid != std::process::id()) else { return true };
+    let Some(other) = oldest.filter(|it| others(startd.pid).contains(it)) else { return true };
     log.say(&format!("standing by, as {} is this startd's monitor already", name(&other)));
     let _announced = StandingBy::announce();
     // One that is gone at the next look was only just ending. Any other may be restarted.
@@ -53,28 +60,32 @@ pub struct Watch {
     startd: u32,
     born: BootTime,
     next_look: BootTime,
-    notes: Vec<String>,
+    others: Vec<Process>,
 }
 
 impl Watch {
     pub fn new(startd: &Startd, now: BootTime) -> Self {
-        Self { startd: startd.pid, born: now, next_look: now, notes: Vec::new() }
+        Self { startd: startd.pid, born: now, next_look: now, others: Vec::new() }
     }
 
-    pub fn notes(&mut self, now: BootTime) -> &[String] {
+    pub fn notes(&mut self, now: BootTime) -> Vec<String> {
         if now >= self.next_look {
             // The startd starts its other cron jobs at about the same time as us.
             self.next_look = now + now.since(self.born).min(LOOK);
-            let note = |other: &Process| {
-                let effect = match other.kind {
-                    Kind::Stock => "is the stock one, and spoils the figures",
-                    Kind::Ours | Kind::StandingBy => "stands by",
-                };
-                format!("a second GPU monitor, {}, {effect}", name(other))
-            };
-            let all = running(self.startd);
-            self.notes = all.iter().filter(|it| it.pid != std::process::id()).map(note).collect();
+            self.others = others(self.startd);
         }
-        &self.notes
+        let note = |other: &Process| {
+            let effect = match other.kind {
+                Kind::Stock => "is the stock one, and spoils the figures",
+                Kind::Ours | Kind::StandingBy => "stands by",
+            };
+            format!("a second GPU monitor, {}, {effect}", name(other))
+        };
+        self.others.iter().map(note).collect()
+    }
+
+    /// The startd then mixes the stock monitor's figures into ours.
+    pub fn has_seen_stock(&self) -> bool {
+        self.others.iter().any(|other| other.kind == Kind::Stock)
     }
 }

@@ -15,7 +15,7 @@ use crate::htcondor;
 use crate::htcondor::ads::{Publisher, Settings};
 use crate::htcondor::delivery::Delivery;
 use crate::htcondor::offline::{Change, Offline};
-use crate::model::{BootTime, JobReport, Report, Status};
+use crate::model::{Attribution, BootTime, JobReport, Report, Status};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
 use crate::tuning::delivery::UPDATE_DELAY;
 use crate::tuning::restart::LAST_STEP;
@@ -139,13 +139,13 @@ impl Stream {
             let mut report = self.runtime.take_report();
             self.add_flaws_of_the_setup(&mut report);
             self.publish(&mut report);
-            self.publish_jobs(&report.jobs);
+            self.publish_jobs(&mut report.jobs);
         } else if due.report {
             // While stdout is stuck the interval goes on, and its next report has it all.
             let report = self.runtime.report();
             self.output.write_prometheus(&report, &mut self.runtime.log);
         } else if due.jobs && self.under_startd {
-            self.publish_jobs(&self.runtime.core.jobs(self.runtime.clock.now));
+            self.publish_jobs(&mut self.runtime.core.jobs(self.runtime.clock.now));
         }
         self.take_gpus_offline();
         self.output.collect_ads(&self.runtime.clock, false);
@@ -160,8 +160,8 @@ impl Stream {
     fn add_flaws_of_the_setup(&mut self, report: &mut Report) {
         let Some(rivals) = &mut self.rivals else { return };
         let misnamed = self.runtime.finder().and_then(|it| it.config.misnamed_gpus.as_ref());
-        for flaw in rivals.notes(self.runtime.clock.now).iter().chain(misnamed) {
-            report.notes.push(flaw.clone());
+        for flaw in rivals.notes(self.runtime.clock.now).into_iter().chain(misnamed.cloned()) {
+            report.notes.push(flaw);
             if report.status == Status::Ok {
                 report.status = Status::Degraded;
             }
@@ -185,6 +185,7 @@ impl Stream {
         }
         report.notes.extend(self.warnings.iter().cloned());
         self.runtime.log.changes(report);
+        self.output.write_prometheus(report, &mut self.runtime.log);
         // These have been logged as they happened.
         let unwritable = [self.output.fault(), self.runtime.log.fault(), self.state.fault()];
         report.notes.extend(unwritable.into_iter().flatten());
@@ -192,10 +193,13 @@ impl Stream {
             report.compose_reason();
         }
         self.state.note_health(report);
-        self.output.publish(report, &self.runtime.clock, &mut self.runtime.log);
+        self.output.publish(report, &self.runtime.clock);
     }
 
-    fn publish_jobs(&mut self, jobs: &[JobReport]) {
+    fn publish_jobs(&mut self, jobs: &mut [JobReport]) {
+        if self.rivals.as_ref().is_some_and(rivals::Watch::has_seen_stock) {
+            jobs.iter_mut().for_each(|job| job.attribution = Attribution::Device);
+        }
         self.state.note_jobs(jobs, self.runtime.clock.now);
         if self.by_file {
             deliver(&mut self.delivery, jobs, &mut self.runtime);
@@ -219,7 +223,7 @@ impl Stream {
         (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
         self.publish(&mut report);
         mark_as_cut_short(&mut report.jobs);
-        self.publish_jobs(&report.jobs);
+        self.publish_jobs(&mut report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);
         self.state.save(&mut self.runtime, self.output.saved_tags());
     }

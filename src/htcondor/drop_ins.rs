@@ -70,7 +70,7 @@ fn lines(monitor: &Monitor, settings: &[(&str, &str)]) -> String {
 pub fn passing_text(monitor: &Monitor, settings: &[(&str, &str)], mark: &str) -> String {
     format!(
         "# Written by condor_gpu_monitor -switch, which removes it within seconds.\n\
-         # If that was killed, a monitor still runs. Run the command again.\n\
+         # If that was killed, run the command again.\n\
          {MARK} = {mark}\n{}",
         lines(monitor, settings)
     )

@@ -23,6 +23,10 @@ pub struct Slots {
     pub monitor: Option<MonitorStatus>,
     /// The `GPUsJobDelivery` of each running GPU job.
     pub deliveries: Vec<String>,
+    /// The `GPUsJobUpdated` of each running job that gets its figures by ad.
+    pub job_ads_sent: Vec<UnixTime>,
+    /// Whether every slot refuses jobs for good, and not for a drain.
+    pub is_shutting_down: bool,
 }
 
 pub struct MonitorStatus {
@@ -57,14 +61,9 @@ impl LocalStartd {
         pid.ok_or("it does not give its pid".to_owned())
     }
 
-    /// `condor_reconfig` itself does not always learn that it has been refused.
-    pub fn allows_reconfig(&self) -> Result<(), String> {
-        run("condor_ping", &["-address", &self.address, "DC_RECONFIG_FULL"])
-    }
-
-    /// Returns before the startd has acted on it.
-    pub fn reconfig(&self) -> Result<(), String> {
-        run("condor_reconfig", &["-addr", &self.address])
+    /// Whether this user may call `add_to_slots`.
+    pub fn allows_administration(&self) -> Result<(), String> {
+        run("condor_ping", &["-address", &self.address, "ADMINISTRATOR"])
     }
 
     /// Puts the attributes of `file` in every slot until the startd restarts. They outrank those
@@ -81,6 +80,8 @@ impl LocalStartd {
             "TotalGPUs",
             "AssignedGPUs",
             "GPUsJobDelivery",
+            r#"GPUsJobFiguresCurrent && GPUsJobDelivery == "ad" ? GPUsJobUpdated : undefined"#,
+            r#"DynamicSlot is true || (unparse(Requirements) == "false" && Draining isnt true)"#,
             "string(GPUsMonitorUpdated)",
             "GPUsMonitorStatus",
             "GPUsMonitorReason",
@@ -89,15 +90,17 @@ impl LocalStartd {
         if rows.is_empty() {
             return Err("it shows no slots".to_owned());
         }
-        let mut slots = Slots::default();
+        let mut slots = Slots { is_shutting_down: true, ..Slots::default() };
         for row in rows.lines() {
             let mut fields = row.split('\t').map(str::trim);
-            let [total, assigned, delivery, sent, status, reason] =
-                [(); 6].map(|()| fields.next().filter(|field| *field != "undefined"));
+            let [total, assigned, delivery, job_ad, is_closed, sent, status, reason] =
+                [(); 8].map(|()| fields.next().filter(|field| *field != "undefined"));
             let number = |field: Option<&str>| field?.parse::<f64>().ok();
             slots.total_gpus = number(total).unwrap_or(0.0) as usize;
             slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
             slots.deliveries.extend(delivery.map(str::to_owned));
+            slots.job_ads_sent.extend(number(job_ad).map(UnixTime::from_seconds));
+            slots.is_shutting_down &= is_closed == Some("true");
             let monitor = status.map(|status| MonitorStatus {
                 status: status.to_owned(),
                 reason: reason.unwrap_or_default().to_owned(),

@@ -29,7 +29,7 @@ pub fn address_of(startd: &crate::os::Startd) -> Option<String> {
 
 /// The entries of a list in the configuration or in an ad.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', ' ', '"']).filter(|item| !item.is_empty())
+    list.split([',', ' ', '\t', '"']).filter(|item| !item.is_empty())
 }
 
 /// The names and values of the `name = value` lines in an ad or a dump of the configuration.

@@ -271,6 +271,7 @@ mod tests {
             bench.run(90, "", "ab");
         }
         assert!(bench.reconfigs <= 2 * 24 + 1, "{}", bench.reconfigs);
+        assert_eq!(bench.run(700, "", "ab"), "");
         assert_eq!(bench.run(10, "ab", ""), "ab");
         assert_eq!(bench.run(40, "", "ab"), "a");
         assert_eq!(bench.plan.on_probation(&bench.listed).unwrap(), "a");

@@ -53,7 +53,7 @@ fn an_unwritable_file_is_in_the_reason_until_it_is_mended() {
     let node = Node::new("gpu 0");
     let mut monitor = node.ads("-prometheus no/metrics -log no/log -state-file none");
     let reason = |ad: &Ad| ad.get("GPUsMonitorReason").to_owned();
-    let ad = monitor.until_ad(|ad| ad.has_status("ok") && reason(ad).contains("no/metrics"));
+    let ad = monitor.until_ad(|ad| ad.has_status("ok"));
     assert_has(&reason(&ad), "cannot write no/metrics: No such file or directory");
     assert_has(&reason(&ad), "cannot write no/log: No such file or directory");
     fs::create_dir(node.path("no")).unwrap();

@@ -161,6 +161,7 @@ fn a_second_monitor_is_named_and_one_of_ours_doubles_nothing() {
     let site = "/etc/condor/config.d/95-site.conf";
     let started = std::time::Instant::now();
     let pool = ours("gpu 0\nload 0 1 1 100")
+        .delivery(Delivery::Ad)
         .config("ADVERTISE_CMR_UPTIME_SECONDS = true")
         .before_start(&format!("echo '{}' >{site}", monitor_of_the_site(MONITOR)))
         .start();
@@ -180,6 +181,10 @@ fn a_second_monitor_is_named_and_one_of_ours_doubles_nothing() {
     pool.write(site, &monitor_of_the_site("$(LIBEXEC)/condor_gpu_utilization"));
     pool.sh(User::Root, "condor_reconfig");
     says("is the stock one");
+    pool.world.set("end 0 1");
+    let record = pool.wait_finished(pool.submit("gpu 0 0.5 700; hold 12", ""), 60);
+    assert!(record.number("GPUsMemoryUsage").is_some(), "{}", record.long());
+    assert_eq!(record.get("GPUsUsage"), "undefined");
 }
 
 #[test]

@@ -20,8 +20,8 @@ fn the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind(ver
     let file = |name: &str| format!("{}/condor-config/{name}", env!("CARGO_MANIFEST_DIR"));
     let manual = std::fs::read_to_string(file("90-gpu-monitor-manual.conf")).unwrap();
     let (template, listed) = ("use feature : GPUs", "MACHINE_RESOURCE_GPUs = CUDA0");
-    let misquoted = r#"STARTD_CRON_JOBLIST = "site""#;
-    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), (misquoted, "")];
+    let chosen = ("STARTD_CRON_JOBLIST = $CHOICE(KIND, a, b)", "KIND = 0");
+    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), chosen];
     for (before, after) in sites {
         pool.write("/etc/condor/config.d/50-site.conf", before);
         pool.write("/etc/condor/config.d/95-site.conf", after);
@@ -36,6 +36,16 @@ fn the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind(ver
         assert_eq!(value("STARTD", "GPUs_MONITOR_PERIOD"), "10");
         assert_says(&value("STARTER", "GPUs_MONITOR_METRICS"), "PEAK:GPUsTimeline");
     }
+}
+
+both_versions!(the_shipped_file_gives_way_to_a_monitor_of_the_site_in_a_later_file);
+fn the_shipped_file_gives_way_to_a_monitor_of_the_site_in_a_later_file(version: Version) {
+    let site =
+        "use feature : Monitor(SITE, WaitForExit, 10, $(GPU_MONITOR), SUM:GPUs,\tPEAK:GPUsMemory)
+        STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST)\tother";
+    let pool = ours("gpu 0").version(version).without_template().config(site).start();
+    Work::steady(&pool, 0.3, 1000, 20, "").assert_own_figures(&pool);
+    assert_exits(&pool, User::Root, SWITCH, 0, "as SITE_MONITOR. Its status is 'ok'.");
 }
 
 #[test]

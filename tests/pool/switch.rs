@@ -140,9 +140,13 @@ fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Versio
     assert_says(&pool.log("GPUMonitorLog"), "status ok");
 
     // This tool signals the switch that runs it, as soon as the startd has the passing file.
-    let tool = "#!/bin/sh\n/usr/sbin/condor_reconfig \"$@\" && kill -$SIGNAL $PPID";
-    pool.write("/pool/condor_reconfig", tool);
-    pool.sh(User::Root, "chmod +x /pool/condor_reconfig");
+    let tool = r#"#!/bin/sh
+        /usr/bin/condor_config_val "$@" || exit
+        case $* in -address*GPU_MONITOR_SWITCH)
+            [ ! -e /etc/condor/config.d/99-gpu-monitor-switch.conf ] || kill -$SIGNAL $PPID
+        esac"#;
+    pool.write("/pool/condor_config_val", tool);
+    pool.sh(User::Root, "chmod +x /pool/condor_config_val");
     let interrupt =
         |signal| pool.run(User::Root, &format!("SIGNAL={signal} PATH=/pool:$PATH {SWITCH}"));
     for signal in ["INT", "HUP"] {
@@ -205,7 +209,50 @@ fn it_refuses_what_cannot_work_and_starts_a_program_that_was_missing() {
     pool.wait_until("the startd to refuse", PATIENCE, || {
         !pool.run(User::Root, "condor_ping -type STARTD ADMINISTRATOR").status.success()
     });
-    refuses(User::Root, "nothing was changed: the startd takes no reconfig");
+    switch(&pool);
+    let back = format!("{SWITCH} STOCK");
+    assert_exits(&pool, User::Root, &back, 3, "nothing was changed: the way back needs");
+}
+
+#[test]
+fn on_23_9_a_job_that_ends_just_after_a_switch_has_its_figures() {
+    let pool = ours("gpu 0").version(Version::V23_9).default_intervals().start();
+    let job =
+        pool.submit(&format!("gpu 0 0.5 700; hold 40; mark old; {}; hold 5", until("end")), "");
+    pool.wait_for_mark("old");
+    switch(&pool);
+    pool.write("/pool/marks/end", "");
+    assert_near(pool.wait_finished(job, PATIENCE).number("GPUsUsage"), 0.5, 0.05);
+}
+
+#[test]
+fn a_script_of_the_site_that_runs_the_program_is_no_rival_and_is_left_alone() {
+    let script = format!("#!/bin/sh\n{MONITOR} -state-file none -prometheus /tmp/m >/dev/null");
+    let pool = ours("gpu 0").config("use feature : StartdCronContinuous(side, /usr/bin/side)");
+    let pool =
+        pool.before_start(&format!("install /dev/stdin /usr/bin/side <<<'{script}'")).start();
+    pool.wait_until("its file", PATIENCE, || pool.read("/tmp/m").contains(r#"status="ok"} 1"#));
+    let side = || pool.sh(User::Root, "pgrep -of '[-]prometheus /tmp/m'");
+    let before = side();
+    switch(&pool);
+    assert_eq!(side(), before);
+}
+
+#[test]
+fn a_startd_that_is_shutting_down_is_left_alone_and_one_that_drains_is_not() {
+    let pool = ours("gpu 0").start();
+    switch(&pool);
+    pool.sh(User::Root, "condor_drain slot1@localhost");
+    wait_for_slot(&pool, "slot1", r#"State == "Drained""#);
+    pool.sh(User::Root, &format!("kill {}", pool.monitor_pid().unwrap()));
+    switch(&pool);
+    pool.sh(User::Root, "condor_drain -cancel slot1@localhost");
+    pool.wait_running(pool.submit("gpu 0 0.5 700; hold 200", ""));
+    pool.sh(User::Root, "condor_off -peaceful -startd");
+    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "stopped""#);
+    pool.wait_until("the monitor to end", PATIENCE, || pool.monitor_pid().is_none());
+    assert_exits(&pool, User::Root, SWITCH, 0, "The startd is shutting down.");
+    assert_exits(&pool, User::Condor, "condor_gpu_monitor -diagnose", 0, "is shutting down");
 }
 
 #[test]

@@ -78,6 +78,9 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
         let detail = format!("the startd still runs {} GPU monitors: {names}", processes.len());
         return checks.fail("monitor", &detail, &format!("run {SWITCH}"));
     }
+    if processes.is_empty() && slots.is_shutting_down {
+        return checks.skip("monitor", "the startd is shutting down, and has stopped it");
+    }
     let see_log =
         &format!("run {SWITCH}; if that fails, look for {} in the StartLog", monitor.name);
     let Some(MonitorStatus { status, reason, .. }) = &slots.monitor else {
@@ -89,7 +92,8 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
             replaces a running monitor, nor tries again one that could not be started";
         return checks.fail("monitor", detail, see_log);
     };
-    let detail = format!("the slot ads show the status '{status}' {reason}");
+    let detail = format!("the slot ads show the status '{status}': {reason}");
+    let detail = detail.trim_end_matches([':', ' ']);
     match status.as_str() {
         _ if !os::startd_runs(&[
             monitor.program.rsplit('/').next().unwrap_or_default(),
@@ -98,17 +102,17 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
         {
             checks.fail("monitor", &format!("it is not running, though {detail}"), see_log)
         }
-        "ok" => checks.pass("monitor", detail.trim_end()),
+        "ok" => checks.pass("monitor", detail),
         "stale" | "stopped" => {
-            checks.fail("monitor", &detail, &format!("it is not running; {see_log}"))
+            checks.fail("monitor", detail, &format!("it is not running; {see_log}"))
         }
-        "paused" => checks.warn("monitor", &detail, "remove the pause file"),
+        "paused" => checks.warn("monitor", detail, "remove the pause file"),
         "failed" => checks.fail(
             "monitor",
-            &detail,
+            detail,
             "follow the checks above; if those pass, repeat them as the condor user",
         ),
-        _ => checks.warn("monitor", &detail, "mend the cause that it names; it needs no restart"),
+        _ => checks.warn("monitor", detail, "mend the cause that it names"),
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::node::Node;
 use super::poll;
-use crate::commands::rivals;
+use crate::commands::{configured, rivals};
 use crate::htcondor::cron::{self, Monitor};
 use crate::htcondor::drop_ins::{self, MARK};
 use crate::model::{Clock, UnixTime};
@@ -41,7 +41,9 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
     let way = match Vec::from_iter(old.iter().map(|it| it.kind))[..] {
         _ if was_interrupted => Way::Replace,
         [Kind::Stock] if monitor.is_stock() && !has_our_ads => Way::LeaveRunning,
-        [Kind::Ours] if monitor.is_ours() && waits_for_exit => Way::Restart,
+        [Kind::Ours] if monitor.is_ours() && waits_for_exit && sends_same_ads(&old[0], monitor) => {
+            Way::Restart
+        }
         _ => Way::Replace,
     };
     // A script may run either program.
@@ -77,6 +79,12 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
     Ok(if way == Way::Replace { replaced_at } else { stopped_at })
 }
 
+/// With another `-per-job`, the old monitor's ads would stay in the startd and never be renewed.
+fn sends_same_ads(old: &Process, new: &Monitor) -> bool {
+    let per_job = |words: &[String]| configured::parse(words).ok().map(|cli| cli.per_job);
+    old.arguments.get(1..).and_then(per_job) == per_job(&new.words())
+}
+
 /// Returns when the old monitor had ended.
 fn with_passing_file(node: &Node, way: Way, old: &[Process], mark: &str) -> Result<UnixTime> {
     // The startd would kill ours outright, with no time to save the jobs' totals.
@@ -97,7 +105,7 @@ fn with_passing_file(node: &Node, way: Way, old: &[Process], mark: &str) -> Resu
 
 /// Returns once the startd holds the passing file with this mark, or none.
 fn reconfig(node: &Node, mark: Option<&str>) -> Result<()> {
-    node.startd.reconfig().map_err(Error::msg)?;
+    node.reconfig()?;
     let has_read_it = || {
         let held = node.startd.holds(MARK).map_err(Error::msg)?;
         Ok((held.as_deref() == mark).then_some(()))

@@ -28,6 +28,10 @@ pub fn run(to: SwitchTo) -> Result<Exit> {
         Ok(monitor) => monitor,
         Err(error) => return fail("nothing was changed", error),
     };
+    if node.is_shutting_down() {
+        let text = format!("The startd is shutting down. The next will run {}.\n", monitor.program);
+        return os::stdout::print(&text).map(|()| Exit::Success);
+    }
     let outcome = change::start_afresh(&node, &monitor)
         .and_then(|since| outcome::wait(&node, &monitor, since, &mut signals));
     match outcome {

@@ -3,11 +3,12 @@
 use super::poll;
 use crate::cli::SwitchTo;
 use crate::commands::configured::{self, Flaw};
+use crate::commands::rivals;
 use crate::htcondor::cron::Monitor;
 use crate::htcondor::drop_ins::{self, DropIns};
 use crate::htcondor::local_startd::LocalStartd;
 use crate::htcondor::tool;
-use crate::os::{User, shared_folder};
+use crate::os::{Startd, User, shared_folder};
 use crate::tuning::switch::WAIT_FOR_TURN;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::fs::File;
@@ -37,10 +38,21 @@ impl Node {
             .context("only root, or the owner of a personal HTCondor, can switch")?;
         // Writing a file is the surest test, and HTCondor does not read this one.
         files.ad.write("").and_then(|()| files.ad.remove()).context("run this as root")?;
-        startd.allows_reconfig().map_err(|why| {
-            anyhow!("the startd takes no reconfig from this user; see ALLOW_ADMINISTRATOR: {why}")
-        })?;
         Ok(Self { startd, startd_pid, files, user, _lock: lock })
+    }
+
+    /// A startd that shuts down has stopped its monitor, and starts no other.
+    pub fn is_shutting_down(&self) -> bool {
+        rivals::running(self.startd_pid).is_empty()
+            && self.startd.slots().is_ok_and(|slots| slots.is_shutting_down)
+    }
+
+    /// Returns before the startd has acted on it.
+    pub fn reconfig(&self) -> Result<()> {
+        let pid = self.startd_pid;
+        Startd::with_pid(pid)
+            .reconfig()
+            .with_context(|| format!("cannot signal the startd, pid {pid}"))
     }
 
     /// Makes the configuration name the monitor that is wanted, or else leaves it as it was.
@@ -59,6 +71,9 @@ impl Node {
         match to {
             SwitchTo::Configured => stock.remove()?,
             SwitchTo::Stock => {
+                self.startd.allows_administration().map_err(|why| {
+                    anyhow!("the way back needs ALLOW_ADMINISTRATOR for this user: {why}")
+                })?;
                 let monitor = configured::the_monitor().map_err(explain)?;
                 stock.write(&drop_ins::stock_text(&monitor.as_stock()))?;
             }

@@ -137,6 +137,16 @@ fn only_time_in_which_the_program_runs_is_idle_time() {
 }
 
 #[test]
+fn a_job_that_is_older_than_the_monitor_is_idle_from_when_it_is_measured() {
+    let mut node = Node::new(1);
+    node.start_undescribed_job(1, node.now - super::seconds(500.0));
+    node.describe(1, &[0]);
+    node.run(40.0);
+    assert_near(node.job(1).idle_seconds, 37.5, 2.5);
+    assert_eq!(node.job(1).average_usage, None);
+}
+
+#[test]
 fn a_job_that_uses_one_of_its_gpus_is_partly_idle() {
     let mut node = Node::warm(2);
     node.start_job(1, &[0, 1]);

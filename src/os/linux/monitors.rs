@@ -6,6 +6,7 @@ use crate::model::BootTime;
 use rustix::process::{Signal, kill_process};
 use std::cell::LazyCell;
 use std::ffi::{CStr, CString};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// The kernel keeps the first 15 bytes of a name.
@@ -30,7 +31,8 @@ pub struct Process {
     pub arguments: Vec<String>,
 }
 
-/// The startd's processes of either program, in any mode, as far as they can be seen.
+/// The processes of either program, in any mode, whose output the startd reads. A cron job's script
+/// may run one for ends of its own.
 pub fn under(startd: u32) -> Vec<Process> {
     let proc = Procfs::system();
     let own_name = proc.stat(std::process::id()).map(|own| own.name);
@@ -41,20 +43,28 @@ pub fn under(startd: u32) -> Vec<Process> {
         _ => None,
     };
     let all = LazyCell::new(|| proc.all());
-    let children = |parent: u32| {
+    let children = |parent: u32| -> Vec<Stat> {
         let search = || all.iter().filter(|process| process.parent == parent).cloned().collect();
         proc.children(parent).unwrap_or_else(search)
     };
-    let (mut found, mut parents) = (Vec::new(), vec![startd]);
-    for _ in 0..=MOST_WRAPPERS {
-        for process in std::mem::take(&mut parents).into_iter().flat_map(children) {
-            let Stat { pid, started, .. } = process;
-            if let Some(kind) = kind(&process) {
-                let mut arguments = proc.words(pid, "cmdline");
-                arguments.pop_if(|last| last.is_empty());
-                found.push(Process { pid, started, kind, arguments });
-            } else if process.name != STARTER {
-                parents.push(pid);
+    let stdout = |pid: u32| std::fs::read_link(format!("/proc/{pid}/fd/1")).ok();
+    let is_pipe = |path: PathBuf| path.to_string_lossy().starts_with("pipe:");
+    let feeds_startd = |pid, top| stdout(pid) == stdout(top) && stdout(pid).is_none_or(is_pipe);
+    let mut found = Vec::new();
+    for cron_job in children(startd).into_iter().filter(|child| child.name != STARTER) {
+        let (top, mut generation) = (cron_job.pid, vec![cron_job]);
+        for _ in 0..=MOST_WRAPPERS {
+            for process in std::mem::take(&mut generation) {
+                let Stat { pid, started, .. } = process;
+                match kind(&process) {
+                    None => generation.extend(children(pid)),
+                    Some(kind) if feeds_startd(pid, top) => {
+                        let mut arguments = proc.words(pid, "cmdline");
+                        arguments.pop_if(|last| last.is_empty());
+                        found.push(Process { pid, started, kind, arguments });
+                    }
+                    Some(_) => {}
+                }
             }
         }
     }

@@ -32,6 +32,15 @@ impl Startd {
         Self { pid, process: Procfs::system().stat(pid) }
     }
 
+    /// Has it read its configuration again. Unlike `condor_reconfig`, this needs no
+    /// `ADMINISTRATOR` access, which many sites give only to their central manager.
+    pub fn reconfig(&self) -> std::io::Result<()> {
+        // A startd in a container knows itself by another pid.
+        let is_startd = self.process.as_ref().is_none_or(|process| process.name == STARTD);
+        let pid = super::pid(self.pid).filter(|_| is_startd).ok_or(Errno::SRCH)?;
+        Ok(rustix::process::kill_process(pid, rustix::process::Signal::HUP)?)
+    }
+
     pub fn is_our_parent(&self) -> bool {
         self.pid == std::os::unix::process::parent_id()
     }
