@@ -40,9 +40,8 @@ impl Log {
 
     /// Why the file cannot be written. Lines are rare, so a file that has failed is tried again.
     pub fn fault(&mut self) -> Option<String> {
-        // A full disk lets a file be opened, so only a line shows that it works.
-        if let Some(fault) = self.file_fault.clone() {
-            self.write_file(&format!("{}\n", stamped(&format!("lines were lost: {fault}"))));
+        if self.file_fault.is_some() {
+            self.write_file("");
         }
         self.file_fault.clone()
     }
@@ -65,7 +64,11 @@ impl Log {
 
     fn write_file(&mut self, text: &str) {
         let Some(path) = &self.file else { return };
-        let fault = append(path, text).err().map(|error| cannot_write(path, &error));
+        let lost =
+            self.file_fault.as_ref().map(|why| stamped(&format!("lines were lost: {why}\n")));
+        let fault = append(path, &(lost.unwrap_or_default() + text))
+            .err()
+            .map(|error| cannot_write(path, &error));
         if let (None, Some(fault)) = (std::mem::replace(&mut self.file_fault, fault.clone()), fault)
         {
             self.write_stderr(&fault);

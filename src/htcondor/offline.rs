@@ -30,9 +30,8 @@ pub struct Offline {
     plan: Plan,
     running: Option<(Step, Tool)>,
     ask_at: BootTime,
-    /// As of the last answer: the file of ids, if the policy is in force, and the ids.
+    /// The file of ids, if the policy was in force at the last answer.
     file: Option<PathBuf>,
-    listed: Ids,
     fault: Option<String>,
 }
 
@@ -52,7 +51,6 @@ impl Offline {
             running: None,
             ask_at: now,
             file: None,
-            listed: Ids::new(),
             fault: None,
         }
     }
@@ -61,7 +59,7 @@ impl Offline {
     pub fn note(&self) -> Option<String> {
         match self.fault.as_ref().filter(|_| self.matters()) {
             Some(why) => Some(format!("GPUs cannot be taken offline or brought back: {why}")),
-            None => self.plan.on_probation(&self.listed).map(|id| {
+            None => self.plan.on_probation().map(|id| {
                 let minutes = HEALED_AGAIN_AFTER.as_secs() / 60;
                 format!("{id} has relapsed, and stays offline until healthy for {minutes} minutes")
             }),
@@ -129,7 +127,7 @@ impl Offline {
         let value = |name| value_of(dump, name).unwrap_or_default().trim();
         let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
         let listed = ids(OURS);
-        self.listed.clone_from(&listed);
+        self.plan.set_listed(listed.clone(), now);
         self.file = Some(PathBuf::from(value(FILE))).filter(|file| file.is_absolute());
         let is_quiet = listed.is_empty() && self.plan.sick.is_empty();
         self.ask_at = if is_quiet { BootTime::NEVER } else { now + RECHECK };
@@ -138,14 +136,14 @@ impl Offline {
             self.fault = None;
             return None;
         };
-        if self.plan.has_failed(&listed) {
+        if self.plan.tried.is_some() {
             let unread = || format!("after a reconfig the startd has not read {}", file.display());
             self.fault.get_or_insert_with(unread);
         } else {
             self.fault =
                 (!listed.is_subset(&ids(ALL))).then(|| format!("a later file overrides {ALL}"));
         }
-        let wanted = Vec::from_iter(self.plan.next_list(&listed, now)?).join(",");
+        let wanted = Vec::from_iter(self.plan.next_list(now)?).join(",");
         Some(Change { file, text: format!("{OURS} = {wanted}\n") })
     }
 }
@@ -153,6 +151,8 @@ impl Offline {
 /// Which GPUs should be offline, and when a reconfig is warranted.
 #[derive(Default)]
 struct Plan {
+    /// What the startd had offline at its last answer.
+    listed: Ids,
     sick: Ids,
     healthy_since: BTreeMap<String, BootTime>,
     /// The GPUs that have come back lately, and when.
@@ -181,39 +181,38 @@ impl Plan {
     }
 
     /// One of the GPUs that are healthy, and offline only because they have relapsed before.
-    fn on_probation<'a>(&self, listed: &'a Ids) -> Option<&'a String> {
+    fn on_probation(&self) -> Option<&String> {
         let waits =
             |id: &&String| self.returned.contains_key(*id) && self.healthy_since.contains_key(*id);
-        let waiting = || listed.iter().filter(waits);
+        let waiting = || self.listed.iter().filter(waits);
         waiting().find(|id| !id.starts_with("CUDA")).or(waiting().next())
     }
 
     /// A GPU whose state is unknown stays as it is.
-    fn wanted(&self, listed: &Ids, now: BootTime) -> Ids {
+    fn wanted(&self, now: BootTime) -> Ids {
         let has_healed = |id: &String| {
             let needed =
                 if self.returned.contains_key(id) { HEALED_AGAIN_AFTER } else { HEALED_AFTER };
             self.healthy_since.get(id).is_some_and(|at| now.since(*at) >= needed)
         };
-        listed.iter().filter(|id| !has_healed(id)).chain(&self.sick).cloned().collect()
+        self.listed.iter().filter(|id| !has_healed(id)).chain(&self.sick).cloned().collect()
     }
 
-    /// Whether the startd lacks the last list that was tried.
-    fn has_failed(&mut self, listed: &Ids) -> bool {
-        self.tried.take_if(|(tried, _)| tried == listed);
-        self.tried.is_some()
+    fn set_listed(&mut self, listed: Ids, now: BootTime) {
+        self.tried.take_if(|(tried, _)| *tried == listed);
+        self.returned.extend(self.listed.difference(&listed).map(|id| (id.clone(), now)));
+        self.listed = listed;
     }
 
-    /// The list to put in force now, in place of `listed`.
-    fn next_list(&mut self, listed: &Ids, now: BootTime) -> Option<Ids> {
-        let wanted = self.wanted(listed, now);
+    /// The list to put in force now.
+    fn next_list(&mut self, now: BootTime) -> Option<Ids> {
+        let wanted = self.wanted(now);
         let is_due = match &self.tried {
             // Even if the startd has what is wanted by now, the file does not.
             Some((_, at)) => now.since(*at) >= RETRY,
-            None => wanted != *listed,
+            None => wanted != self.listed,
         };
         if is_due {
-            self.returned.extend(listed.difference(&wanted).map(|id| (id.clone(), now)));
             self.tried = Some((wanted.clone(), now));
         }
         is_due.then_some(wanted)
@@ -242,8 +241,8 @@ mod tests {
             for _ in 0..seconds / 10 {
                 self.now = self.now + Duration::from_secs(10);
                 self.plan.set_health(Ids::from_iter(ids(sick)), ids(healthy), self.now);
-                self.plan.has_failed(&self.listed);
-                let list = self.plan.next_list(&self.listed, self.now);
+                self.plan.set_listed(self.listed.clone(), self.now);
+                let list = self.plan.next_list(self.now);
                 self.reconfigs += usize::from(list.is_some());
                 self.listed = list.filter(|_| !self.refuses).unwrap_or(self.listed.clone());
             }
@@ -260,7 +259,7 @@ mod tests {
         assert_eq!(bench.run(86_400, "", "b"), "a");
         assert_eq!(bench.run(20, "", "ab"), "a");
         assert_eq!(bench.run(20, "", "ab"), "");
-        assert_eq!(bench.reconfigs, 2);
+        assert_eq!((bench.reconfigs, bench.plan.on_probation()), (2, None));
     }
 
     #[test]
@@ -274,7 +273,7 @@ mod tests {
         assert_eq!(bench.run(700, "", "ab"), "");
         assert_eq!(bench.run(10, "ab", ""), "ab");
         assert_eq!(bench.run(40, "", "ab"), "a");
-        assert_eq!(bench.plan.on_probation(&bench.listed).unwrap(), "a");
+        assert_eq!(bench.plan.on_probation().unwrap(), "a");
         assert_eq!(bench.run(600, "", "ab"), "");
     }
 

@@ -32,6 +32,8 @@ pub enum Figures {
     Device,
     /// No less than the truth, and not marked as its own.
     Mixed,
+    /// `Own` or `Mixed`, depending on whether its slot was known before its first work.
+    OwnOrMixed,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -221,5 +221,9 @@ fn compare(job: &Job, start: f64, record: &Record) -> bool {
         Figures::Own => is_true && record.own_usage == record.usage,
         Figures::Device => is_true && record.own_usage.is_none(),
         Figures::Mixed => is_no_less && record.own_usage.is_none(),
+        Figures::OwnOrMixed if record.own_usage.is_some() => {
+            is_true && record.own_usage == record.usage
+        }
+        Figures::OwnOrMixed => is_no_less,
     }
 }

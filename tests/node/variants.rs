@@ -41,6 +41,18 @@ fn under_hidepid_a_slots_next_job_gets_only_its_own_figures() {
         Plain.on(0, 0.1, 1000),
         Idle.on(0, 0.0, 0),
     ]);
+    assert_eq!(sh("condor_history -limit 4 -af LastRemoteHost | sort -u | wc -l").trim(), "2");
+}
+
+#[test]
+fn under_hidepid_a_job_that_works_at_once_gets_no_false_figures() {
+    for config in ["", BY_AD] {
+        Node::start(Setup::Hidepid, config).check(&[
+            Eager.on(0, 0.1, 1000).gets(Figures::OwnOrMixed),
+            Eager.on(0, 0.5, 2000).gets(Figures::OwnOrMixed),
+            Eager.on(1, 0.3, 3000).gets(Figures::OwnOrMixed),
+        ]);
+    }
 }
 
 #[test]

@@ -21,7 +21,8 @@ fn the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind(ver
     let manual = std::fs::read_to_string(file("90-gpu-monitor-manual.conf")).unwrap();
     let (template, listed) = ("use feature : GPUs", "MACHINE_RESOURCE_GPUs = CUDA0");
     let chosen = ("STARTD_CRON_JOBLIST = $CHOICE(KIND, a, b)", "KIND = 0");
-    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), chosen];
+    let twice = ("", "STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) GPUs_MONITOR mine");
+    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), chosen, twice];
     for (before, after) in sites {
         pool.write("/etc/condor/config.d/50-site.conf", before);
         pool.write("/etc/condor/config.d/95-site.conf", after);

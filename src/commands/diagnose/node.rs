@@ -102,7 +102,7 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
         let fix = "add the condor user to the group named by the gid= option of /proc";
         let effect = match os::CgroupTracer::new() {
             Some(_) if per_job == Switch::On => {
-                "only jobs that are found by their cgroups get their own figures; Docker jobs never are, nor any without BASE_CGROUP or on HTCondor 23.9"
+                "only jobs that are found by their cgroups get their own figures; Docker jobs never are, nor any without BASE_CGROUP, with CGROUP_ALL_DAEMONS or on HTCondor 23.9"
             }
             _ => "jobs get device figures",
         };

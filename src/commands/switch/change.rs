@@ -46,9 +46,10 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
         }
         _ => Way::Replace,
     };
-    // A script may run either program.
+    // A script may run either program, and is most likely there for ours.
     if way == Way::Replace && !monitor.is_ours() {
-        withdraw_whole_run_figures(node)?;
+        withdraw_whole_run_figures(node)
+            .or_else(|why| if monitor.is_stock() { Err(why) } else { Ok(()) })?;
     }
     // A periodic job that still runs is left alone, and one that has ended is started again.
     let other_mode = if waits_for_exit { "Periodic" } else { "WaitForExit" };

@@ -32,7 +32,7 @@ pub struct JobCgroups<'a> {
 impl JobCgroups<'_> {
     /// The job that has this cgroup, of those directly below the base.
     fn job_of(&self, cgroup: &str) -> Option<JobKey> {
-        // Older versions lack the suffix, and so does the cgroup of a `condor_ssh_to_job`.
+        // The cgroup of a `condor_ssh_to_job` lacks the suffix.
         let name = cgroup.strip_suffix(".slice").unwrap_or(cgroup);
         let after = |execute: &PathBuf| {
             name.strip_prefix(&execute.to_str()?.replace('/', "_"))?.strip_prefix('_')
@@ -153,6 +153,8 @@ fn judge(pid: u32, known: &Known, slot_cgroup: &str, base: &Path, jobs: &JobCgro
     let since = known.since;
     match (&known.whose, jobs.job_of(slot_cgroup)) {
         (Whose::Job(before), Some(job)) if *before == job => Whose::Job(job),
+        // The slot's last starter was lingering, and this job had not been described yet.
+        (Whose::Job(_), Some(job)) if since >= job.started => Whose::Job(job),
         (Whose::Unknown { .. }, Some(job)) if since + LATEST_FOLDER >= job.started => {
             Whose::Job(job)
         }

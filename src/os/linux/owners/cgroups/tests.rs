@@ -87,6 +87,15 @@ fn a_job_has_all_below_its_cgroup_whatever_it_names_that() {
 }
 
 #[test]
+fn a_starter_that_lingers_does_not_keep_the_next_jobs_process() {
+    let (mut node, next) = (Node::new(), job(300, 19));
+    node.put("_execute_slot1_1@node.slice/job.scope", "301");
+    node.verdicts(301, 20, [next]);
+    node.slots.push((next, "slot1_1@node"));
+    assert_eq!(node.verdicts(301, 21, [next]), [Verdict::Own]);
+}
+
+#[test]
 fn a_process_in_no_slots_cgroup_may_be_anybodys() {
     let mut node = Node::new();
     node.put("docker-0a1b.scope", "300");
