@@ -14,6 +14,8 @@ const OURS: &str = "condor_gpu_moni";
 const STOCK: &str = "condor_gpu_util";
 const STANDING_BY: &CStr = c"gpu_mon_standby";
 const MOST_WRAPPERS: usize = 2;
+/// A process with more is no script around a monitor, and its children are not worth reading.
+const MOST_CHILDREN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -57,6 +59,7 @@ pub fn under(startd: u32) -> Vec<Process> {
             for process in std::mem::take(&mut generation) {
                 let Stat { pid, started, .. } = process;
                 match kind(&process) {
+                    None if proc.child_pids(pid).is_some_and(|it| it.len() > MOST_CHILDREN) => {}
                     None => generation.extend(children(pid)),
                     Some(kind) if feeds_startd(pid, top) => {
                         let mut arguments = proc.words(pid, "cmdline");
