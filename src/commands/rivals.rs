@@ -19,10 +19,13 @@ pub fn running(startd: u32) -> Vec<Process> {
     found
 }
 
+fn is_us(process: &Process) -> bool {
+    process.pid == std::process::id()
+}
+
 /// The other monitors, if we are one ourselves.
 fn others(startd: u32) -> Vec<Process> {
-    let (us, others): (Vec<_>, _) =
-        running(startd).into_iter().partition(|it| it.pid == std::process::id());
+    let (us, others): (Vec<_>, _) = running(startd).into_iter().partition(is_us);
     if us.is_empty() { us } else { others }
 }
 
@@ -34,9 +37,11 @@ pub fn name(process: &Process) -> &str {
 /// told to stop meanwhile.
 pub fn stand_by(startd: &Startd, signals: &mut Signals, log: &mut Log) -> bool {
     let active = || running(startd.pid).into_iter().filter(|it| it.kind == Kind::Ours);
-    let oldest = active().min_by_key(|it| (it.started, it.pid));
-    let Some(other) = oldest.filter(|it| others(startd.pid).contains(it)) else { return true };
-    log.say(&format!("standing by, as {} is this startd's monitor already", name(&other)));
+    let mut by_age = Vec::from_iter(active());
+    by_age.sort_by_key(|it| (it.started, it.pid));
+    // We are not among them if the startd does not read our output.
+    let Some(1..) = by_age.iter().position(is_us) else { return true };
+    log.say(&format!("standing by, as {} is this startd's monitor already", name(&by_age[0])));
     let _announced = StandingBy::announce();
     // One that is gone at the next look was only just ending. Any other may be restarted.
     let mut take_over_at = BootTime::BOOT;

@@ -23,6 +23,7 @@ impl SlotAd {
     /// `None` unless the text is the ad of a slot with a plain name. `listed_gpus` are those of
     /// the configuration, which the ad only counts.
     pub fn parse(text: &str, listed_gpus: &str) -> Option<Self> {
+        // An ad has hundreds of lines, so it is split only once.
         let attributes: Vec<(&str, &str)> = assignments(text).collect();
         let value = |wanted: &str| {
             let found = attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));

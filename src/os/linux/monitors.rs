@@ -1,5 +1,6 @@
 //! The GPU monitors that a startd runs, ours and the stock one.
 
+use super::node::MOST_WRAPPERS;
 use super::owners::STARTER;
 use super::procfs::{Procfs, Stat};
 use crate::model::BootTime;
@@ -13,7 +14,6 @@ use std::time::{Duration, Instant};
 const OURS: &str = "condor_gpu_moni";
 const STOCK: &str = "condor_gpu_util";
 const STANDING_BY: &CStr = c"gpu_mon_standby";
-const MOST_WRAPPERS: usize = 2;
 /// A process with more is no script around a monitor, and its children are not worth reading.
 const MOST_CHILDREN: usize = 16;
 

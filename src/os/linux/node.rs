@@ -6,6 +6,9 @@ use crate::model::{BootTime, JobKey};
 use rustix::io::Errno;
 use std::path::PathBuf;
 
+/// How many scripts may stand between a startd and its monitor.
+pub(super) const MOST_WRAPPERS: usize = 2;
+
 /// The startd that runs us.
 #[derive(Clone, Debug)]
 pub struct Startd {
@@ -18,7 +21,6 @@ impl Startd {
     /// The startd above us, directly or through a wrapper script. `daemon` is the pid of the
     /// HTCondor daemon that our environment comes from.
     pub fn find(daemon: Option<u32>) -> Option<Self> {
-        const MOST_WRAPPERS: usize = 2;
         let proc = Procfs::system();
         let lineage = proc.lineage(proc.stat(std::process::id())?);
         let outside_jobs = lineage.iter().take_while(|ancestor| ancestor.name != STARTER);
