@@ -123,10 +123,13 @@ fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
     assert_eq!(figures(&pool.wait_finished(job, PATIENCE)), UNKNOWN);
 }
 
-/// The startd's quotient begins up to an interval before the job, hence the short interval.
+/// The startd's quotient begins up to an interval before the job, hence the short interval. It
+/// makes none for a job that began before it had any busy seconds of the device.
 #[test]
 fn per_job_off_leaves_device_figures_to_the_startd() {
-    let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off").start();
+    let pool = with_arguments(ours("gpu 0"), "-interval 2s -per-job off");
+    let pool = pool.config("ADVERTISE_CMR_UPTIME_SECONDS = true").start();
+    wait_for_slot(&pool, "slot1", "UptimeGPUsSeconds isnt undefined");
     let work = Work::steady(&pool, 0.5, 2000, 60, "");
     let flagged =
         r#"GPUsAttribution == "device" && GPUsMonitorReason == "" && GPUsMemoryUsage > 0"#;

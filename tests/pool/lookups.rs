@@ -8,12 +8,12 @@ use std::time::Instant;
 const BURST: usize = 6;
 const SECONDS_PER_QUERY: u64 = 30;
 
-/// A pool by ad whose `condor_status` notes each direct query.
+/// A pool by ad whose `condor_status` notes each direct query of the monitor's.
 fn noting_queries() -> Builder {
     let wrap = r#"mv /usr/bin/condor_status /usr/libexec/condor_status
         install /dev/stdin /usr/bin/condor_status <<'END'
 #!/bin/sh
-case "$*" in *-direct*) echo query >>/pool/marks/queries ;; esac
+case "$(id -un) $*" in condor*-direct*) echo query >>/pool/marks/queries ;; esac
 exec /usr/libexec/condor_status "$@"
 END"#;
     ours("gpu 0").delivery(Delivery::Ad).default_intervals().before_start(wrap)

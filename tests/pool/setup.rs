@@ -59,7 +59,8 @@ fn with_the_template_after_the_shipped_file_a_job_gets_all_its_figures() {
 
 #[test]
 fn on_a_node_with_no_gpu_the_shipped_file_changes_nothing() {
-    let pool = ours("").version(Version::V23_9).without_template().default_intervals().start();
+    let pool = ours("").version(Version::V23_9).without_template().default_intervals();
+    let pool = pool.monitor_cannot_start().start();
     assert_exits(&pool, User::Root, SWITCH, 0, "The startd has no GPUs, so it runs no monitor.");
     assert_eq!(pool.monitor_pid(), None);
     assert_eq!(startd_setting(&pool, "UPDATE_INTERVAL"), "300");

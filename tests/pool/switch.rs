@@ -177,7 +177,8 @@ fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Versio
 
 #[test]
 fn it_refuses_what_cannot_work_and_starts_a_program_that_was_missing() {
-    let pool = ours("gpu 0").config("GPU_MONITOR = /opt/condor_gpu_monitor").start();
+    let pool = ours("gpu 0").config("GPU_MONITOR = /opt/condor_gpu_monitor");
+    let pool = pool.monitor_cannot_start().start();
     let refuses = |user, words| assert_exits(&pool, user, SWITCH, 3, words);
     refuses(User::Root, "nothing was changed: the configured monitor cannot be run: /opt/");
     pool.sh(User::Root, &format!("install -m 700 {MONITOR} /opt"));

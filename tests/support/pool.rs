@@ -21,6 +21,8 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 pub const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
 pub const BUILT_MONITOR: &str = env!("CARGO_BIN_EXE_condor_gpu_monitor");
+/// Has `condor_status` ask the startd, and not the collector.
+const DIRECT: &str = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
 const FAST_UPDATES: &str = "UPDATE_INTERVAL = 2
 STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 2
@@ -85,6 +87,7 @@ pub struct Builder {
     program: Option<PathBuf>,
     hooks: Vec<String>,
     head_start: u64,
+    monitor_cannot_start: bool,
 }
 
 impl Builder {
@@ -177,7 +180,14 @@ impl Builder {
         self
     }
 
-    /// Starts the daemons and waits until the pool can take jobs.
+    /// For a pool in which our monitor is configured, and will send no ad.
+    pub fn monitor_cannot_start(mut self) -> Self {
+        self.monitor_cannot_start = true;
+        self
+    }
+
+    /// Starts the daemons, and waits until the pool can take jobs and our monitor has reported.
+    /// On a busy machine a job could otherwise begin first, and be measured only in part.
     pub fn start(self) -> Pool {
         let pool = Pool::enter(self.version, self.hidepid);
         for directive in &self.world {
@@ -193,6 +203,9 @@ impl Builder {
             let check = "condor_status -af Name | grep -q . && condor_q";
             pool.run(User::Submitter, check).status.success()
         });
+        if self.monitor == Monitor::Ours && !self.monitor_cannot_start {
+            pool.wait_until("the monitor's first status", PATIENCE, || pool.has_a_monitor_status());
+        }
         std::thread::sleep(Duration::from_secs(self.head_start));
         pool
     }
@@ -432,8 +445,14 @@ impl Pool {
 
     /// The same ad as the startd holds it now, which the collector may not see for minutes.
     pub fn slot_in_startd(&self, name: &str) -> Ad<'_> {
-        let direct = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
-        self.query(&format!("{} {direct}", self.slot(name).command))
+        self.query(&format!("{} {DIRECT}", self.slot(name).command))
+    }
+
+    /// The collector of 23.9 hears of it minutes late, and a startd may refuse direct queries.
+    fn has_a_monitor_status(&self) -> bool {
+        let query = "condor_status -constraint 'GPUsMonitorStatus isnt undefined' -af Name";
+        let check = format!("{query} | grep -q @ || {query} {DIRECT} | grep -q @");
+        self.run(User::Submitter, &check).status.success()
     }
 
     /// The ads of any command that takes `-af` and `-long`.
