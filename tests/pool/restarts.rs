@@ -29,7 +29,10 @@ fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage(delivery: Delivery) {
 
 #[test]
 fn restarted_by_hand_it_keeps_a_jobs_totals_and_an_idle_jobs_zeros() {
-    let pool = ours("gpu 0\ngpu 1").default_intervals().start();
+    // Zeros need a restart within the driver's 12 s of samples. With the shipped 10 s that would
+    // depend on how busy this machine is.
+    let pool = ours("gpu 0\ngpu 1").config("STARTD_CRON_GPUs_MONITOR_PERIOD = 4");
+    let pool = pool.default_intervals().start();
     let idle = pool.submit("hold 65", "");
     let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
     pool.wait_for_mark("past-peak");
