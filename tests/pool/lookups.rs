@@ -1,6 +1,6 @@
 //! Asking the startd which GPUs a job holds, where its slot's ad cannot be read on disk.
 
-use crate::pool::{Builder, Delivery, PATIENCE, Pool, User};
+use crate::pool::{Builder, DIRECT, Delivery, PATIENCE, Pool, User};
 use crate::work::*;
 use std::time::Instant;
 
@@ -66,8 +66,8 @@ fn static_slots_known_to_have_no_gpu_cause_no_queries() {
 fn a_startd_that_refuses_queries_leaves_jobs_to_be_found_by_their_processes() {
     let pool = ours("gpu 0\ngpu 1").delivery(Delivery::Ad).default_intervals();
     let pool = pool.config("STARTD.DENY_READ = condor@*/* unauthenticated@*/*").start();
-    let query = r#"condor_status -direct "$(head -n 1 /var/log/condor/.startd_address)" -af Name"#;
-    assert!(pool.run(User::Condor, query).stdout.is_empty(), "the startd answers");
+    let query = format!("condor_status {DIRECT} -af Name");
+    assert!(pool.run(User::Condor, &query).stdout.is_empty(), "the startd answers");
 
     let work = Work::steady(&pool, 0.5, 2000, 40, "");
     let idle = pool.submit("hold 20", "");

@@ -22,7 +22,7 @@ const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 pub const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
 pub const BUILT_MONITOR: &str = env!("CARGO_BIN_EXE_condor_gpu_monitor");
 /// Has `condor_status` ask the startd, and not the collector.
-const DIRECT: &str = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
+pub const DIRECT: &str = r#"-direct "$(head -n 1 /var/log/condor/.startd_address)""#;
 const FAST_UPDATES: &str = "UPDATE_INTERVAL = 2
 STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 2
