@@ -1,9 +1,9 @@
 #!/bin/bash
-# Usage: build.sh
+# Usage: build.sh [x86_64|aarch64]
 #
-# Builds a .deb, an .rpm and a tarball into dist/, for this machine's architecture, from one
-# build of the monitor and its hardware check that runs on glibc 2.28 (EL8) and later. Does not
-# need root.
+# Builds a .deb, an .rpm and a tarball into dist/, by default for this machine's architecture, and
+# prints their paths. They hold one build of the monitor and its hardware check that runs on
+# glibc 2.28 (EL8) and later. The other architecture's packages stay. Does not need root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 umask 022
@@ -30,6 +30,9 @@ gzip install the package gzip
 END
     if ! command -v zig >/dev/null && ! python3 -m ziglang version &>/dev/null; then
         missing+=$'\n'"  zig: pip install ziglang"
+    fi
+    if [[ ! -d $("${RUSTC:-rustc}" --print target-libdir --target "$target" 2>/dev/null) ]]; then
+        missing+=$'\n'"  Rust's standard library for $arch: rustup target add $target"
     fi
     [[ -z $missing ]] || fail "these tools are missing:$missing"
 }
@@ -100,25 +103,24 @@ build_rpm() {
     mkdir -p "$root/usr/share/licenses/$NAME"
     mv "$root/usr/share/doc/$NAME/LICENSE" "$root/usr/share/licenses/$NAME"
     fill_in "packaging/$NAME.spec" >"$work/$NAME.spec"
-    rpmbuild -bb --quiet --define "_topdir $work/rpm" --define "_dbpath $work/rpm/db" \
-        --define "staged $root" "$work/$NAME.spec"
+    rpmbuild -bb --quiet --target "$arch-linux" --define "_topdir $work/rpm" \
+        --define "_dbpath $work/rpm/db" --define "staged $root" "$work/$NAME.spec" >/dev/null
     mv "$work"/rpm/RPMS/*/*.rpm "$out"
 }
 
-if (($#)); then
-    echo "usage: $0" >&2
-    exit 2
-fi
-check_tools
-version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
-arch=$(uname -m)
+arch=${*:-$(uname -m)}
 case $arch in
 x86_64) deb_arch=amd64 ;;
 aarch64) deb_arch=arm64 ;;
-*) fail "$arch is not supported" ;;
+*)
+    echo "$0: cannot build for '$arch'"$'\n'"usage: $0 [x86_64|aarch64]" >&2
+    exit 2
+    ;;
 esac
-
 target=$arch-unknown-linux-gnu
+check_tools
+
+version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
 target_dir=${CARGO_TARGET_DIR:-target}
 binaries=("$target_dir/$target/release"/{"$PROGRAM","$CHECK"})
 cargo zigbuild --locked --release --target "$target.$GLIBC" --target-dir "$target_dir"
@@ -137,6 +139,6 @@ build_deb
 build_rpm
 
 mkdir -p dist
-rm -f dist/"$NAME"[-_]*.{deb,rpm,tar.gz}
+rm -f dist/"$NAME"[-_]*{"$deb_arch".deb,"$arch".rpm,"$arch".tar.gz}
 mv "$out"/* dist
-ls -1 dist/"$NAME"[-_]*
+ls -1 dist/"$NAME"[-_]*{"$deb_arch".deb,"$arch".rpm,"$arch".tar.gz}

@@ -1,44 +1,25 @@
-//! The packages in `dist/`, and `cargo install`. Needs root. Run `packaging/build.sh`, then
-//! `cargo test --test install`.
+//! This machine's packages in `dist/`, and `cargo install`. Needs root. Run `packaging/build.sh`,
+//! then `cargo test --test install`.
 
 #[path = "support/fake.rs"]
 mod fake;
+#[path = "support/packages.rs"]
+mod packages;
 #[path = "support/pool.rs"]
 mod pool;
 
 use pool::{Monitor, PATIENCE, Pool, User};
 use std::collections::BTreeSet;
+use std::env::consts::ARCH;
 use std::fs;
-use std::process::Command;
 
-const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const CONFIG: &str = "/etc/condor/config.d/90-gpu-monitor.conf";
 const SWITCH: &str = "condor_gpu_monitor -switch";
 const UNPACK: &str = r#"tar -xf "$TARBALL" --strip-components 1"#;
 
-fn package(suffix: &str) -> String {
-    let files = fs::read_dir(format!("{REPOSITORY}/dist")).into_iter().flatten();
-    let mut paths = files.map(|file| file.unwrap().path().display().to_string());
-    paths.find(|path| path.ends_with(suffix)).expect("run packaging/build.sh first")
-}
-
-/// Runs a script in an empty folder and returns its stdout. Every command must succeed.
-/// `$DEB`, `$RPM` and `$TARBALL` are the packages, which need exist only if it names them.
 #[track_caller]
 fn sh(script: &str) -> String {
-    let packages = [("DEB", ".deb"), ("RPM", ".rpm"), ("TARBALL", ".tar.gz")];
-    let named = packages.into_iter().filter(|(name, _)| script.contains(&format!("${name}")));
-    let folder = tempfile::tempdir().unwrap();
-    let output = Command::new("bash")
-        .args(["-euxo", "pipefail", "-c", script])
-        .current_dir(&folder)
-        .env("REPOSITORY", REPOSITORY)
-        .envs(named.map(|(name, suffix)| (name, package(suffix))))
-        .output()
-        .unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
-    assert!(output.status.success(), "{}\n{stdout}{stderr}", output.status);
-    stdout.into()
+    packages::sh(ARCH, script)
 }
 
 fn lines(text: &str) -> BTreeSet<String> {
@@ -60,7 +41,7 @@ fn running_monitor(pool: &Pool) -> String {
 
 fn stock_pool() -> Pool {
     let pool = Pool::builder().monitor(Monitor::Stock).world("gpu 0").start();
-    pool.copy_in(package(".deb"), "/pool/monitor.deb");
+    pool.copy_in(packages::path(ARCH, "deb"), "/pool/monitor.deb");
     pool
 }
 
@@ -302,9 +283,19 @@ fn bash_completes_options_with_one_dash_or_two() {
 #[test]
 fn the_build_script_names_every_missing_tool() {
     let said = sh(r#"ln -s "$(command -v dirname)" .
-        if PATH=$PWD "$REPOSITORY/packaging/build.sh" 2>&1; then exit 1; fi"#);
+        if PATH=$PWD "$REPOSITORY/packaging/build.sh" aarch64 2>&1; then exit 1; fi"#);
     for tool in ["cargo-zigbuild:", "zig:", "dpkg-deb:", "rpmbuild:", "readelf:"] {
         assert!(said.contains(tool), "{said}");
+    }
+    assert!(said.contains("rustup target add aarch64-unknown-linux-gnu"), "{said}");
+}
+
+#[test]
+fn the_build_script_refuses_other_architectures_and_names_its_own() {
+    for arguments in ["arm64", "x86_64 aarch64"] {
+        let said = sh(&format!(r#""$REPOSITORY/packaging/build.sh" {arguments} 2>&1 || echo $?"#));
+        assert!(said.contains(&format!("cannot build for '{arguments}'")), "{said}");
+        assert!(said.ends_with("[x86_64|aarch64]\n2\n"), "{said}");
     }
 }
 
