@@ -7,7 +7,7 @@ pub use serde_json::{Value, json};
 pub use std::fs;
 pub use std::process::{Command, Stdio};
 
-use crate::fake;
+use crate::{fake, fake_amd};
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::{fs::symlink, process::CommandExt};
@@ -120,8 +120,8 @@ pub fn children(of: u32) -> Vec<u32> {
     all_pids().filter(|&pid| parent(pid) == Some(of)).collect()
 }
 
-/// A machine with the fake driver. Its folder is the monitor's working directory, and its `bin`
-/// is all of `PATH`.
+/// A machine with the fake driver and the fake `/sys`. Its folder is the monitor's working
+/// directory, and its `bin` is all of `PATH`.
 pub struct Node {
     pub world: fake::World,
 }
@@ -138,6 +138,7 @@ impl Node {
             fs::create_dir(node.path(folder)).unwrap();
         }
         node.install(build);
+        fake_amd::prepare(&node.world);
         node.set_at(now() - 60.0, script);
         node
     }
@@ -196,6 +197,11 @@ impl Node {
         self.world.calls().iter().filter(|call| call.0.starts_with(prefix)).map(|call| call.1).sum()
     }
 
+    /// Every read so far that went to the firmware of AMD card `n`, oldest first.
+    pub fn firmware_reads(&self, n: u8) -> Vec<fake_amd::Read> {
+        fake_amd::firmware_reads(&self.world, n)
+    }
+
     pub fn copy_of_binary(&self) -> PathBuf {
         // A copy made by this process could be held open for writing by another test's child.
         let copy = self.path("program");
@@ -207,7 +213,7 @@ impl Node {
         let mut command = Command::new(program);
         command.env_clear().current_dir(self.world.dir()).process_group(0);
         command.env("PATH", self.path("bin")).env("LD_LIBRARY_PATH", self.path("lib"));
-        command.env("FAKE_GPU_DIR", self.world.dir());
+        command.env("FAKE_GPU_DIR", self.world.dir()).env("LD_PRELOAD", fake_amd::library());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -3,6 +3,8 @@
 
 #[path = "../support/fake.rs"]
 mod fake;
+#[path = "../support/fake_amd.rs"]
+mod fake_amd;
 mod harness;
 mod startd;
 
@@ -13,6 +15,7 @@ mod dashboards;
 mod details;
 mod diagnose;
 mod extended;
+mod fake_sysfs;
 mod fallbacks;
 mod hardware;
 mod health;

@@ -84,7 +84,7 @@ fn steps_of_the_hosts_clock_change_neither_figures_nor_schedule() {
     rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&shim);
     assert!(rustc.status().unwrap().success());
     let mut command = node.command(&format!("{FAST} -json"));
-    command.env("LD_PRELOAD", shim);
+    command.env("LD_PRELOAD", std::env::join_paths([&shim, crate::fake_amd::library()]).unwrap());
     let mut monitor = Monitor::spawn(command);
     monitor.until_status("ok");
     let end = node.work([0], 0.5, 2.0);

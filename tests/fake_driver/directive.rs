@@ -1,5 +1,9 @@
 //! The syntax of the world file. tests/support/fake.rs shares it, to reject mistakes early.
 
+#[allow(dead_code)]
+#[path = "amd.rs"]
+pub mod amd;
+
 use super::functions;
 use super::keys::{Keys, number, word};
 
@@ -90,10 +94,15 @@ pub enum Directive {
         descriptors: usize,
     },
     Banner(&'static str),
+    /// For tests/fake_amd.
+    Amd(#[allow(dead_code)] amd::Directive),
 }
 
 pub fn parse(text: &str) -> Result<Directive, String> {
     let words: Vec<&str> = text.split_whitespace().collect();
+    if let Some(directive) = amd::parse(&words)? {
+        return Ok(Directive::Amd(directive));
+    }
     Ok(match words[..] {
         ["gpu", n, ref settings @ ..] => {
             let checked = settings.iter().map(|setting| {

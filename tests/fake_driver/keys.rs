@@ -35,6 +35,7 @@ macro_rules! keys {
         }
     };
 }
+pub(crate) use keys;
 
 keys! {
     numbers {
@@ -87,7 +88,7 @@ pub fn word(text: &str, allowed: &[&'static str]) -> Result<&'static str, String
     found.ok_or_else(|| format!("{text:?} is not one of {allowed:?}"))
 }
 
-fn name(text: &str) -> Result<Vec<u8>, String> {
+pub fn name(text: &str) -> Result<Vec<u8>, String> {
     if text == "hostile" {
         return Ok(b"Evil \"GPU\" \\\n- x\nInjected = 1\r\x1b[31m\xff\xfe".to_vec());
     }

@@ -129,6 +129,7 @@ impl World {
             }
             Directive::Leak { bytes, descriptors } => self.leak = (bytes, descriptors),
             Directive::Banner(when) => self.banner = when,
+            Directive::Amd(_) => {}
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ fn compile(build: &str) -> PathBuf {
     dir
 }
 
-fn digest(sources: &Path) -> u64 {
+pub fn digest(sources: &Path) -> u64 {
     let paths = fs::read_dir(sources).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = paths.filter(|path| path.extension() == Some("rs".as_ref())).collect();
     paths.sort();
