@@ -41,6 +41,19 @@ fn devices(world: &World) -> impl Iterator<Item = (&Card, u8)> {
     kfd::nodes(world).filter(|(card, partition)| card.access[usize::from(*partition)] == "ok")
 }
 
+fn uuid(card: &Card, partition: u8) -> String {
+    match card.partition_id(partition) {
+        0 => "XX".into(),
+        id => format!("{id:016x}"),
+    }
+}
+
+/// For test jobs: a line for each device, with its name in directives and its UUID.
+pub fn listing(world: &World) -> String {
+    let line = |(card, index): (&Card, u8)| format!("amd{}/{index} {}\n", card.n, uuid(card, index));
+    devices(world).map(line).collect()
+}
+
 #[unsafe(export_name = "hipDriverGetVersion")]
 extern "C" fn version(version: &mut u32) -> u32 {
     *version = 60_443_484;
@@ -60,12 +73,8 @@ extern "C" fn properties(out: &mut Properties, index: u32) -> u32 {
         return INVALID_DEVICE;
     };
     let (keys, address) = (&card.keys, card.address());
-    let uuid = match card.partition_id(partition) {
-        0 => "XX".into(),
-        id => format!("{id:016x}"),
-    };
     out.name = padded(keys.name.as_deref().unwrap_or_default());
-    out.uuid = padded(uuid.as_bytes());
+    out.uuid = padded(uuid(card, partition).as_bytes());
     out.memory = card.partition_bytes();
     out.warp_size = if keys.is_instinct() { 64 } else { 32 };
     out.kilohertz = 2_100_000;

@@ -3,7 +3,7 @@
 use crate::directive::amd::Fault;
 use crate::metrics::Moment;
 use crate::world::World;
-use crate::{kfd, pci};
+use crate::{hip, kfd, pci};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
@@ -11,8 +11,9 @@ pub const ENOENT: i32 = 2;
 pub const ENOTDIR: i32 = 20;
 
 /// Whatever starts so comes from the world, and never from the host.
-const ROOTS: [&str; 10] = [
+const ROOTS: [&str; 11] = [
     "/dev/dri",
+    "/dev/fake-hip-devices",
     "/dev/kfd",
     "/sys/bus/pci",
     "/sys/class/drm",
@@ -64,6 +65,7 @@ impl Tree {
         for folder in ["/sys/bus/pci/devices", "/sys/class/drm", "/sys/class/hwmon"] {
             tree.add(folder, Kind::Folder);
         }
+        tree.add("/dev/fake-hip-devices", Kind::Text(hip::listing(world)));
         pci::add(&mut tree, world);
         kfd::add(&mut tree, world);
         let is_missing =

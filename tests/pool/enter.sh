@@ -28,6 +28,12 @@ mount -t proc -o "$proc_options" proc proc
 # Here a job can read its starter's true start, even where hidepid keeps that from the monitor.
 mount -t proc proc unhidden-proc
 mount -t sysfs -o ro sysfs sys
+# The host's own GPUs stay out of sight.
+for folder in sys/bus/pci/devices sys/class/{drm,kfd}; do
+    if [[ -d $folder ]]; then
+        mount -t tmpfs -o ro,mode=755 tmpfs "$folder"
+    fi
+done
 mount -t tmpfs -o mode=755 tmpfs dev
 for node in null zero full random urandom tty; do
     touch "dev/$node"

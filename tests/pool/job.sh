@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: job.sh SCRIPT
 #
-# Runs SCRIPT as a job that can put loads on the fake driver's GPUs. K counts the job's
+# Runs SCRIPT as a job that can put loads on the fake GPUs of either vendor. K counts the job's
 # assigned GPUs from 0. A load ends when its process or the job exits, except by SIGKILL.
 #
 #   gpu K BUSY MIB      set this process's load on GPU K; options of `load` may follow
@@ -38,17 +38,39 @@ device() {
     case $id in
     GPU-a0c0de*) echo $((16#${id:10:2})) ;;
     MIG-b0c0*) echo $((16#${id:8:2}))/$((16#${id:10:2})) ;;
-    CUDA[0-9]* | [0-9]*)
-        awk -v ordinal="${id#CUDA}" '
-            $2 == "gpu" && !seen[$3]++ { gpus[count++] = $3 }
-            $2 == "cuda-order" { reverse = ($3 == "reverse") }
-            END { print gpus[reverse ? count - 1 - ordinal : ordinal] }' "$FAKE_GPU_DIR/world"
-        ;;
-    *)
+    GPU-58580000*) hip_device XX ;;
+    GPU-??ff????) hip_device "${id:4:2}" ;;
+    GPU-??ff????-*) hip_device "${id:4:2}${id:25:2}${id:28}" ;;
+    *[0-9]) by_ordinal "${id##*[!0-9]}" ;;
+    *) false ;;
+    esac || {
         echo "job.sh: GPU $1 of \"${ids[*]}\" is not a fake GPU" >&2
         return 1
-        ;;
+    }
+}
+
+# Discovery numbers CUDA's devices, and then HIP's.
+by_ordinal() {
+    local found
+    found=$(awk -v ordinal="$1" '
+        $2 == "gpu" && !seen[$3]++ { gpus[count++] = $3 }
+        $2 == "cuda-order" { reverse = ($3 == "reverse") }
+        END {
+            if (ordinal >= count) print "hip" ordinal - count
+            else print gpus[reverse ? count - 1 - ordinal : ordinal]
+        }' "$FAKE_GPU_DIR/world")
+    case $found in
+    hip*) hip_device "" "${found#hip}" ;;
+    *) echo "$found" ;;
     esac
+}
+
+# Usage: hip_device START [SKIP]
+# Prints the first of HIP's devices whose UUID starts so, after skipping SKIP of them.
+hip_device() {
+    LD_PRELOAD=/pool/lib/libamdhip64.so.6 awk -v start="^$1" -v skip="${2:-0}" '
+        $2 ~ start && skip-- == 0 { print $1; found = 1 }
+        END { exit !found }' /dev/fake-hip-devices
 }
 
 gpu() {

@@ -2,6 +2,8 @@
 
 #[path = "../support/fake.rs"]
 mod fake;
+#[path = "../support/fake_amd.rs"]
+mod fake_amd;
 #[path = "../support/pool.rs"]
 mod pool;
 

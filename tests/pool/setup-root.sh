@@ -2,7 +2,7 @@
 # Usage: setup-root.sh forky|trixie
 #
 # Makes a Debian root with HTCondor in it (forky has 25.x, trixie has 23.9), once,
-# and prints its path. Needs root.
+# and prints its path. Forky also gets amd-smi. Needs root.
 set -euo pipefail
 
 suite=${1:-}
@@ -35,12 +35,27 @@ build() {
     mv -T "$new" "$root"
 }
 
+# Pools may be running on this root, so nothing that it has is upgraded unless amd-smi needs it.
+add_amd_smi() {
+    isolated chroot "$root" sh -ec '
+        mount -t proc proc /proc
+        dpkg --configure -a
+        apt-get update
+        apt-get install -y --no-install-recommends --no-upgrade amd-smi
+        apt-get clean
+        touch /etc/has-amd-smi'
+}
+
+lacks_amd_smi() {
+    [[ $suite == forky && ! -e $root/etc/has-amd-smi ]]
+}
+
 # An interrupted build must leave no mount or process behind.
 isolated() {
     unshare --mount --pid --fork --kill-child "$@"
 }
 
-if [[ ! -d $root ]]; then
+if [[ ! -d $root ]] || lacks_amd_smi; then
     if ((EUID != 0)); then
         echo "$0: making $root needs root" >&2
         exit 1
@@ -51,6 +66,9 @@ if [[ ! -d $root ]]; then
     flock 9
     if [[ ! -d $root ]]; then
         build >&2
+    fi
+    if lacks_amd_smi; then
+        add_amd_smi >&2
     fi
 fi
 echo "$root"

@@ -16,9 +16,11 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::fake::{self, Build, World};
+use super::fake_amd;
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const HIP: &str = "/pool/lib/libamdhip64.so.6";
 pub const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
 pub const BUILT_MONITOR: &str = env!("CARGO_BIN_EXE_condor_gpu_monitor");
 /// Has `condor_status` ask the startd, and not the collector.
@@ -101,7 +103,7 @@ impl Builder {
         self
     }
 
-    /// Adds directives for the fake driver, one a line.
+    /// Adds directives for the fake driver or the fake AMD machine, one a line.
     pub fn world(mut self, directives: &str) -> Self {
         let lines = directives.lines().map(str::trim).filter(|l| !l.is_empty());
         self.world.extend(lines.map(String::from));
@@ -189,14 +191,7 @@ impl Builder {
     /// Starts the daemons, and waits until the pool can take jobs and our monitor has reported.
     /// On a busy machine a job could otherwise begin first, and be measured only in part.
     pub fn start(self) -> Pool {
-        let pool = Pool::enter(self.version, self.hidepid);
-        for directive in &self.world {
-            pool.world.set(directive);
-        }
-        self.configure(&pool);
-        for hook in &self.hooks {
-            pool.sh(User::Root, hook);
-        }
+        let pool = self.without_daemons();
         let owner = if self.personal { User::Submitter } else { User::Root };
         pool.sh(owner, "setsid --fork condor_master -f >/var/log/condor/MasterOutput 2>&1");
         pool.wait_until("the daemons to start", PATIENCE, || {
@@ -207,6 +202,28 @@ impl Builder {
             pool.wait_until("the monitor's first status", PATIENCE, || pool.has_a_monitor_status());
         }
         std::thread::sleep(Duration::from_secs(self.head_start));
+        pool
+    }
+
+    /// The machine as [`Builder::start`] has it just before the daemons start.
+    pub fn without_daemons(&self) -> Pool {
+        let mut pool = Pool::enter(self.version, self.hidepid);
+        for directive in &self.world {
+            pool.world.set(directive);
+        }
+        let has = |word| self.world.iter().any(|line| line.split(' ').next() == Some(word));
+        if has("amd") {
+            fake_amd::prepare(&pool.world);
+            pool.copy_in(fake_amd::library(), HIP);
+            pool.preloads = true;
+            if !has("gpu") {
+                pool.sh(User::Root, "rm /pool/lib/lib{cuda,nvidia}*");
+            }
+        }
+        self.configure(&pool);
+        for hook in &self.hooks {
+            pool.sh(User::Root, hook);
+        }
         pool
     }
 
@@ -249,6 +266,8 @@ pub struct Pool {
     /// The pool's PID 1, as seen from outside.
     init: u32,
     submissions: AtomicU32,
+    /// Whether its commands run over the fake `/sys`.
+    preloads: bool,
     /// Mounted at `/pool`.
     shared: TempDir,
 }
@@ -296,10 +315,22 @@ impl Pool {
             holder,
             init,
             submissions: AtomicU32::new(0),
+            preloads: false,
             shared,
         };
         pool.copy_in(format!("{REPOSITORY}/tests/pool/job.sh"), "/pool/job.sh");
         pool
+    }
+
+    /// Mounts the AMD machine as it is now, as plain files, at `/sys` and `/dev/dri`. Later
+    /// commands run with no preloaded library.
+    pub fn freeze(&mut self) {
+        let root = TempDir::with_prefix_in("snapshot-", self.shared.path()).unwrap().keep();
+        fake_amd::snapshot(&self.world, &root);
+        self.preloads = false;
+        let root = format!("/pool/{}", root.file_name().unwrap().display());
+        let mounts = format!("mount --bind {root}/sys /sys && mount --bind {root}/dev/dri /dev/dri");
+        self.sh(User::Root, &format!("mkdir -p /dev/dri && cp -p {root}/dev/kfd /dev && {mounts}"));
     }
 
     /// Where this process finds an absolute path of the pool.
@@ -337,6 +368,7 @@ impl Pool {
             .args(["--mount", "--net", "--pid", "--uts", "--ipc"])
             .args(["setpriv", "--reuid", user, "--regid", user, "--init-groups"])
             .args(["env", "LD_LIBRARY_PATH=/pool/lib", "FAKE_GPU_DIR=/pool/gpu"])
+            .args(self.preloads.then(|| format!("LD_PRELOAD={HIP}")))
             .args(["bash", "-c", command])
             .env_clear()
             .env("PATH", PATH)
