@@ -89,7 +89,7 @@ pub struct Cli {
     #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
     pub heartbeat: Duration,
 
-    /// Library to sample with; cuda gives memory only, and takes some on each GPU
+    /// Which GPUs to read: all, NVIDIA's or AMD's; cuda gives memory only, and takes some on each GPU
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub backend: BackendChoice,
 
@@ -164,6 +164,7 @@ pub enum BackendChoice {
     Auto,
     Nvml,
     Cuda,
+    Amd,
 }
 
 #[derive(Clone, Debug)]

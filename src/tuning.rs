@@ -156,6 +156,42 @@ pub mod samples {
     pub const WIDEST_ENERGY_GAP: Duration = seconds(15);
 }
 
+/// Reading AMD's files.
+pub mod amd {
+    use super::*;
+
+    /// A read takes a few milliseconds. After this long it is left behind, and its file is not
+    /// read again until it has returned.
+    pub const READ_DEADLINE: Duration = seconds(1);
+    /// A card whose firmware has been busy or silent for this long is not just in a passing reset.
+    pub const LONGEST_RESET: Duration = seconds(30);
+    /// The driver queries the hardware for its counts of memory errors, so they are read only at
+    /// every so many readings of a card's health, which comes to five minutes.
+    pub const ERROR_COUNTS_EVERY: u32 = 10;
+    /// One look at the processes serves all cards that are read within this time.
+    pub const PROCESSES_LAST: Duration = millis(40);
+    /// The driver counts its own memory as used. That has been seen to be 283 MiB, on an MI300X.
+    pub const MOST_RESERVED: u64 = 512 << 20;
+
+    /// A card suspends 5 s after it was last asked anything, so an empty one is left alone for this
+    /// long. With more memory in use than this it is not empty.
+    pub const LEAVE_ALONE: Duration = seconds(10);
+    pub const EMPTY_BYTES: u64 = 256 << 20;
+
+    /// The activity counter is compared with the busy percentage while that stays within this many
+    /// points. They agree if they differ by at most these points plus this part of the percentage.
+    pub const STEADY_PERCENT: f64 = 5.0;
+    pub const AGREE_POINTS: f64 = 3.0;
+    pub const AGREE_PART: f64 = 0.2;
+    /// They would agree at any scale on an idle card, so that counts only from this load on.
+    pub const TELLING_PERCENT: f64 = 20.0;
+    /// Bursts of work can fall in step with the polls. So before the counter is given up, both are
+    /// read this many more times, this far apart. That is done at most this often for a card.
+    pub const CLOSE_READINGS: usize = 8;
+    pub const CLOSE_GAP: Duration = millis(9);
+    pub const CLOSE_LOOK: Duration = seconds(5);
+}
+
 /// Comparing a card's energy counter with its power readings.
 pub mod energy {
     /// A load is steady while all its samples are within this many points of each other.
@@ -498,6 +534,9 @@ const _: () = {
     assert!(below(polling::ENERGY, samples::WIDEST_ENERGY_GAP));
     assert!(below(samples::MOST_LAG, sharing::SHORTEST_UNREAD));
     assert!(below(polling::VIDEO, sharing::SHORTEST_IDLE));
+    assert!(below(amd::READ_DEADLINE, workers::SLOW_CARD));
+    assert!(below(amd::PROCESSES_LAST, polling::FASTEST));
+    assert!(below(amd::LEAVE_ALONE, samples::WIDEST_ENERGY_GAP));
     assert!(below(sharing::HIDDEN_AFTER, once::DIAGNOSE));
     assert!(below(sharing::WAIT_FOR_WEIGHTS, sharing::STALE_JOB));
     assert!(below(lookup::START_SLACK, delivery::FIRST_AD_AT_AGE));

@@ -3,6 +3,8 @@
 
 #[path = "support/fake.rs"]
 mod fake;
+#[path = "support/fake_amd.rs"]
+mod fake_amd;
 #[path = "support/packages.rs"]
 mod packages;
 #[path = "support/pool.rs"]

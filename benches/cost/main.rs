@@ -5,6 +5,8 @@
 
 #[path = "../../tests/support/fake.rs"]
 mod fake;
+#[path = "../../tests/support/fake_amd.rs"]
+mod fake_amd;
 #[path = "../../tests/support/pool.rs"]
 mod pool;
 

@@ -1,9 +1,11 @@
 //! The seam for vendors. A back end reads GPUs and computes nothing, and runs only in a worker.
 
+pub mod amd;
 mod nvidia;
+mod pci;
 mod simulated;
 
-pub use nvidia::{HIDING_VARIABLES, fix};
+pub use nvidia::HIDING_VARIABLES;
 
 use crate::model::*;
 use crate::tuning::{polling, workers};
@@ -15,7 +17,45 @@ use std::time::Duration;
 pub enum Backend {
     Nvml,
     Cuda,
+    Amd,
     Simulated,
+}
+
+impl Backend {
+    /// The back ends for the GPUs that this node has. With none it is NVML, which will say so.
+    pub fn present() -> Vec<Self> {
+        // Beside NVIDIA's GPUs, one of AMD's that cannot compute is there only for the display.
+        match amd::has_compute_gpu() {
+            true if has_nvidia_gpu() => vec![Self::Nvml, Self::Amd],
+            true => vec![Self::Amd],
+            false if pci::has_gpu(amd::VENDOR, &["amdgpu"]) && !has_nvidia_gpu() => vec![Self::Amd],
+            false => vec![Self::Nvml],
+        }
+    }
+
+    pub fn driver(self) -> DriverId {
+        DriverId(u8::from(self == Self::Amd))
+    }
+
+    pub fn has_ordinals(self) -> bool {
+        self != Self::Amd
+    }
+}
+
+fn has_nvidia_gpu() -> bool {
+    pci::has_gpu(nvidia::VENDOR, &["nvidia"])
+}
+
+/// What an admin can do about a fault.
+pub fn fix(fault: &Fault) -> &'static str {
+    match fault.kind {
+        FaultKind::Host => {
+            "raise this user's limits on open files and processes (ulimit -n and -u, or systemd's \
+            LimitNOFILE and TasksMax), and check that /proc is mounted and this program can be executed"
+        }
+        kind if fault.driver == Backend::Amd.driver() => amd::fix(kind),
+        kind => nvidia::fix(kind),
+    }
 }
 
 unsafe extern "C" {
@@ -41,10 +81,11 @@ pub struct Options {
     pub counters: bool,
 }
 
-pub fn load(backend: Backend, options: Options) -> Probe<Box<dyn Driver>> {
+pub fn load(backend: Backend, options: Options, calls: &mut Calls) -> Probe<Box<dyn Driver>> {
     Ok(match backend {
         Backend::Nvml => Box::new(nvml::NvmlDriver::load(options)?),
         Backend::Cuda => Box::new(cuda::CudaDriver::load()?),
+        Backend::Amd => Box::new(amd::AmdDriver::load(options, calls)?),
         Backend::Simulated => Box::new(simulated::Simulated),
     })
 }
@@ -55,7 +96,7 @@ pub fn ordinals(backend: Backend, calls: &mut Calls) -> Probe<Vec<Identity>> {
         Backend::Simulated => backend,
         _ => Backend::Cuda,
     };
-    let mut driver = load(lister, Options::default())?;
+    let mut driver = load(lister, Options::default(), calls)?;
     (0..driver.count(calls)?).map(|index| driver.identify(index, calls)).collect()
 }
 

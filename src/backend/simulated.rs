@@ -47,11 +47,7 @@ impl Driver for Simulated {
         let device = DeviceReading {
             ids: vec![uuid(index)?],
             activity: Ok(Activity { ring, rate: None }),
-            memory: Ok(Memory {
-                used: (768 >> index) * MIB,
-                total: 1024 * MIB,
-                source: Source::Simulated,
-            }),
+            memory: Ok(Memory::new((768 >> index) * MIB, 1024 * MIB, Source::Simulated)),
             processes: Some(Err(no_processes)),
             weights: None,
             video: None,

@@ -85,6 +85,7 @@ impl Monitor {
         // It then polls as it does under a startd. If we are killed, its closed stdout ends it.
         let mut child = Command::new(program)
             .args(["-json", "-verbose", "-interval", "1s", "-state-file", "none"])
+            .args(["-backend", "nvml"])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

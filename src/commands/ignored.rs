@@ -33,6 +33,7 @@ fn when(option: &str, cli: &Cli, mode: Mode, under_startd: bool) -> Option<&'sta
         (_, "delivery" | "recent") if cli.per_job == Switch::Off => Some("with -per-job off"),
         (_, "gpm") if cli.simulate => Some("with -simulate"),
         (_, "gpm") if cli.backend == BackendChoice::Cuda => Some("with -backend cuda"),
+        (_, "gpm") if cli.backend == BackendChoice::Amd => Some("with -backend amd"),
         _ => None,
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod ignored;
 mod log;
 mod mode;
+mod naming;
 mod once;
 mod output;
 mod refusal;

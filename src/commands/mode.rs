@@ -2,7 +2,7 @@
 
 use crate::backend::Backend;
 use crate::cli::{BackendChoice, Cli, Switch, SwitchTo};
-use crate::core::{Limits, Settings, Timing, Tracing};
+use crate::core::{Driver, Limits, Settings, Timing, Tracing};
 use crate::model::FOR_EVER;
 use crate::os::{CgroupTracer, Startd};
 use crate::tuning::{once, workers};
@@ -65,7 +65,12 @@ impl Mode {
             || !(self.writes_classads() || matches!(self, Mode::Diagnose { .. }))
     }
 
-    pub fn core_settings(self, cli: &Cli, startd: Option<&Startd>) -> Settings {
+    pub fn core_settings(
+        self,
+        cli: &Cli,
+        backends: &[Backend],
+        startd: Option<&Startd>,
+    ) -> Settings {
         let streams = matches!(self, Mode::Stream(_));
         let (retry, call_timeout, init_timeout) = match streams {
             true => (
@@ -77,7 +82,9 @@ impl Mode {
                 (Limits { min: FOR_EVER, max: FOR_EVER }, once::CALL_TIMEOUT, once::INIT_TIMEOUT)
             }
         };
+        let driver = |it: &Backend| Driver { id: it.driver(), has_ordinals: it.has_ordinals() };
         Settings {
+            drivers: backends.iter().map(driver).collect(),
             timing: Timing {
                 retry,
                 call_timeout: cli.call_timeout.unwrap_or(call_timeout),
@@ -103,10 +110,12 @@ impl Mode {
     }
 }
 
-pub fn backend(cli: &Cli) -> Backend {
+pub fn backends(cli: &Cli) -> Vec<Backend> {
     match cli.backend {
-        _ if cli.simulate => Backend::Simulated,
-        BackendChoice::Cuda => Backend::Cuda,
-        BackendChoice::Auto | BackendChoice::Nvml => Backend::Nvml,
+        _ if cli.simulate => vec![Backend::Simulated],
+        BackendChoice::Auto => Backend::present(),
+        BackendChoice::Nvml => vec![Backend::Nvml],
+        BackendChoice::Cuda => vec![Backend::Cuda],
+        BackendChoice::Amd => vec![Backend::Amd],
     }
 }

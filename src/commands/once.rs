@@ -51,8 +51,8 @@ pub fn measure(runtime: &mut Runtime, length: Duration, needs_ordinals: bool) ->
     let owners_by = runtime.clock.now + length + WAIT_FOR_JOBS;
     loop {
         runtime.step();
-        let awaits_owners = runtime.awaits_owners() && runtime.clock.now < owners_by;
-        if measurement.is_over(&runtime.core, runtime.clock.now) && !awaits_owners {
+        let awaits_startd = runtime.awaits_startd() && runtime.clock.now < owners_by;
+        if measurement.is_over(&runtime.core, runtime.clock.now) && !awaits_startd {
             return runtime.take_report();
         }
         runtime.wait(measurement.give_up_at, WaitSet::default());

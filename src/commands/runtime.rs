@@ -2,9 +2,11 @@
 
 use super::log::Log;
 use super::mode::{self, Mode};
+use super::naming::Naming;
+use super::state::Remembered;
 use crate::backend::{Backend, Options};
 use crate::cli::{Cli, Switch};
-use crate::core::{Action, Core, Event, Saved, Tracing};
+use crate::core::{Action, Core, Event, Tracing};
 use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
 use crate::model::*;
 use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
@@ -38,10 +40,13 @@ pub struct Runtime {
     cgroup_tracer: Option<CgroupTracer>,
     /// The longest that each driver call has taken, by card, if calls are traced.
     pub call_times: BTreeMap<DeviceId, BTreeMap<String, Duration>>,
+    /// `None` on a node whose GPUs HTCondor knows by their UUIDs and ordinals.
+    pub naming: Option<Naming>,
     jobs: Jobs,
     fleet: Fleet,
-    backend: Backend,
-    task: Task,
+    backends: Vec<Backend>,
+    options: Options,
+    traces_calls: bool,
     verbose: bool,
     pause_file: Option<PathBuf>,
     to_publish: ToPublish,
@@ -53,10 +58,11 @@ impl Runtime {
         cli: &Cli,
         mode: Mode,
         startd: Option<&Startd>,
-        (saved, log): (Saved, Log),
+        (saved, log): (Remembered, Log),
         last_job_start: BootTime,
     ) -> Self {
-        let (settings, backend) = (mode.core_settings(cli, startd), mode::backend(cli));
+        let backends = mode::backends(cli);
+        let settings = mode.core_settings(cli, &backends, startd);
         let mut clock = Clock::default();
         os::read_clock(&mut clock);
         let (tracer, cgroup_tracer) = match settings.tracing {
@@ -81,19 +87,19 @@ impl Runtime {
                 )))
             }
         };
-        let options = Options { interval: settings.interval, counters: cli.gpm == Switch::On };
-        let trace = cli.verbose || matches!(mode, Mode::Diagnose { .. });
         Self {
             tracer,
             cgroup_tracer,
-            task: Task::Sample { backend, options, trace },
-            core: Core::new(settings, saved, clock.now, fastrand::u64(..)),
+            options: Options { interval: settings.interval, counters: cli.gpm == Switch::On },
+            traces_calls: cli.verbose || matches!(mode, Mode::Diagnose { .. }),
+            naming: backends.contains(&Backend::Amd).then(|| Naming::new(saved.names, startd)),
+            core: Core::new(settings, saved.accounts, clock.now, fastrand::u64(..)),
             clock,
             log,
             call_times: BTreeMap::new(),
             jobs,
             fleet: Fleet::default(),
-            backend,
+            backends,
             verbose: cli.verbose,
             pause_file: cli.pause_file.clone(),
             to_publish: ToPublish::default(),
@@ -103,7 +109,7 @@ impl Runtime {
     /// For the modes that measure once, which keep no state and answer to no startd.
     pub fn by_hand(cli: &Cli, mode: Mode) -> Self {
         let log = Log::new(cli.log.clone(), !cli.verbose);
-        Self::new(cli, mode, None, (Saved::default(), log), BootTime::NEVER)
+        Self::new(cli, mode, None, (Remembered::default(), log), BootTime::NEVER)
     }
 
     pub fn finder(&self) -> Option<&Finder> {
@@ -113,9 +119,10 @@ impl Runtime {
         }
     }
 
-    /// Whether the startd is about to say whose the jobs are.
-    pub fn awaits_owners(&self) -> bool {
+    /// Whether the startd is about to say whose the jobs are, or what it calls the GPUs.
+    pub fn awaits_startd(&self) -> bool {
         matches!(&self.jobs, Jobs::ByHand(jobs) if jobs.is_asking(self.clock.now))
+            || self.naming.as_ref().is_some_and(Naming::is_asking)
     }
 
     /// Tells the core of all that has happened, and does what it asks.
@@ -128,6 +135,7 @@ impl Runtime {
         self.handle(Event::Paused(paused));
         self.tracer.iter_mut().for_each(Tracer::next_poll);
         self.cgroup_tracer.iter_mut().for_each(CgroupTracer::next_poll);
+        self.follow_names(&heard);
         self.follow_jobs(
             heard.iter().any(|(_, heard)| matches!(heard, Heard::Reply(Reply::Card(_)))),
         );
@@ -158,8 +166,13 @@ impl Runtime {
     pub fn handle(&mut self, event: Event) {
         for action in self.core.handle(self.clock.now, event) {
             match action {
-                Action::StartSampler(worker) => self.spawn(worker, self.task),
-                Action::StartLister(worker) => self.spawn(worker, Task::ListOrdinals(self.backend)),
+                Action::StartSampler(worker, driver) => {
+                    let (backend, options) = (self.backend_of(driver), self.options);
+                    self.spawn(worker, Task::Sample { backend, options, trace: self.traces_calls })
+                }
+                Action::StartLister(worker, driver) => {
+                    self.spawn(worker, Task::ListOrdinals(self.backend_of(driver)))
+                }
                 Action::Ask(worker, request) => self.fleet.ask(worker, &request),
                 Action::Kill(worker) if !self.fleet.kill(worker) => {
                     self.handle(Event::WorkerGone(worker))
@@ -172,9 +185,23 @@ impl Runtime {
         }
     }
 
+    fn backend_of(&self, driver: DriverId) -> Backend {
+        self.backends.iter().copied().find(|it| it.driver() == driver).unwrap_or(self.backends[0])
+    }
+
     fn spawn(&mut self, worker: WorkerId, task: Task) {
         if let Err(fault) = self.fleet.spawn(worker, task, self.verbose && self.log.is_uncapped()) {
             self.handle(Event::WorkerFailed(worker, fault));
+        }
+    }
+
+    fn follow_names(&mut self, heard: &[(WorkerId, Heard)]) {
+        let listed = heard.iter().rev().find_map(|(_, heard)| match heard {
+            Heard::Reply(Reply::Listed(list)) => Some(list.clone()),
+            _ => None,
+        });
+        if let Some(ids) = self.naming.as_mut().and_then(|it| it.advance(listed, self.clock.now)) {
+            self.handle(Event::Named(ids));
         }
     }
 
@@ -268,7 +295,9 @@ impl Runtime {
         // Nothing wakes us for the pause file.
         let for_pause =
             if self.pause_file.is_some() { now + polling::NORMAL } else { BootTime::NEVER };
-        set.wait(until.min(wake.at).min(for_jobs).min(for_pause).since(now));
+        let for_names =
+            self.naming.as_ref().map_or(BootTime::NEVER, |it| it.wake_in(&mut set, now));
+        set.wait(until.min(wake.at).min(for_jobs).min(for_names).min(for_pause).since(now));
     }
 
     /// Takes one more reading, waiting for it for `longest` at the most.
@@ -283,6 +312,12 @@ impl Runtime {
         }
     }
 
+    /// What a later monitor needs to carry on.
+    pub fn remember(&self) -> Remembered {
+        let names = self.naming.as_ref().map(Naming::save);
+        Remembered { accounts: self.core.save(self.clock.now), names }
+    }
+
     /// The interval's report. A new interval then begins.
     pub fn take_report(&mut self) -> Report {
         let report = self.report();
@@ -293,6 +328,7 @@ impl Runtime {
     /// The report for the interval so far.
     pub fn report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
+        self.naming.iter().for_each(|naming| naming.complete(&mut report));
         if let Jobs::OfStartd(finder) = &mut self.jobs {
             finder.complete(&mut report, self.clock.now);
         }
@@ -302,6 +338,6 @@ impl Runtime {
             report.notes.extend(jobs.note());
             report.compose_reason();
         }
-        Report { simulated: self.backend == Backend::Simulated, ..report }
+        Report { simulated: self.backends == [Backend::Simulated], ..report }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::files::AtomicFile;
 use super::log::Log;
+use super::naming::SavedNames;
 use super::runtime::Runtime;
 use crate::cli::Cli;
 use crate::core::Saved;
@@ -24,8 +25,23 @@ pub struct State {
     /// The boot and the startd that it holds for. Jobs and tags outlive neither. Simulated GPUs
     /// have a scope of their own, or they would be missed as lost.
     scope: String,
+    accounts: Saved,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    names: Option<SavedNames>,
+    tags: SavedTags,
+}
+
+/// What the runtime takes over from an earlier monitor.
+#[derive(Default)]
+pub struct Remembered {
     pub accounts: Saved,
-    pub tags: SavedTags,
+    pub names: Option<SavedNames>,
+}
+
+impl State {
+    pub fn split(self) -> (Remembered, SavedTags) {
+        (Remembered { accounts: self.accounts, names: self.names }, self.tags)
+    }
 }
 
 /// What a monitor that is killed must not lose. Any change in it is saved at once.
@@ -110,8 +126,8 @@ impl StateFile {
     }
 
     pub fn text(&self, runtime: &Runtime, tags: SavedTags) -> String {
-        let accounts = runtime.core.save(runtime.clock.now);
-        let state = State { version: VERSION, scope: self.scope.clone(), accounts, tags };
+        let Remembered { accounts, names } = runtime.remember();
+        let state = State { version: VERSION, scope: self.scope.clone(), accounts, names, tags };
         serde_json::to_string(&state).unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use super::mode::{Format, Mode};
 use super::output::Output;
 use super::rivals;
 use super::runtime::Runtime;
-use super::state::{State, StateFile};
+use super::state::StateFile;
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::core::Event;
 use crate::htcondor;
@@ -105,9 +105,9 @@ impl Stream {
     fn new(cli: &Cli, format: Format, startd: Option<&Startd>) -> Self {
         let mut log = Log::new(cli.log.clone(), startd.is_some() || !cli.verbose);
         let state = StateFile::new(cli, startd);
-        let State { accounts, tags, .. } = state.load(&mut log);
+        let (saved, tags) = state.load(&mut log).split();
         let runtime =
-            Runtime::new(cli, Mode::Stream(format), startd, (accounts, log), BootTime::NEVER);
+            Runtime::new(cli, Mode::Stream(format), startd, (saved, log), BootTime::NEVER);
         let settings = Settings {
             paced: startd.is_some(),
             per_job: cli.per_job == Switch::On,

@@ -25,11 +25,11 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     let startd = Startd::with_pid(pid.context("no pid of a startd")?);
     // The pid takes the place of the program's name.
     let cli = cli::parse(arguments.to_vec())?;
-    let State { accounts, tags, .. } = serde_json::from_reader(std::io::stdin().lock())?;
+    let (saved, tags) = serde_json::from_reader::<_, State>(std::io::stdin().lock())?.split();
     let mut log = Log::new(cli.log.clone(), true);
     log.say("staying behind until the running jobs have ended");
     let mode = Mode::Stream(Format::ClassAds);
-    let mut runtime = Runtime::new(&cli, mode, Some(&startd), (accounts, log), os::boot_time());
+    let mut runtime = Runtime::new(&cli, mode, Some(&startd), (saved, log), os::boot_time());
     let (mut delivery, mut state) = (Delivery::default(), StateFile::new(&cli, Some(&startd)));
 
     loop {

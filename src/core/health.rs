@@ -203,6 +203,7 @@ impl Answers {
             (MemoryRepair::RemapFailed, _) => {
                 "a bad memory row could not be remapped, which calls for repair"
             }
+            (MemoryRepair::RetirementFailed, _) => "a bad memory page could not be retired",
             _ if self.wants_recovery => "the driver asks for a reset, a reboot or a drain",
             (_, Some(call)) => return Some(format!("{call}: the GPU needs a reset")),
             (MemoryRepair::RemapPending, _) => "a bad memory row waits to be remapped by a reset",

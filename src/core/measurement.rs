@@ -1,6 +1,7 @@
 //! When a single measurement, as for `-once` and `-diagnose`, is over.
 
 use super::Core;
+use super::supervisor::Supervisor;
 use crate::model::{BootTime, DeviceId};
 use crate::tuning::once;
 use std::time::Duration;
@@ -22,19 +23,23 @@ impl Measurement {
     }
 
     pub fn is_over(&mut self, core: &Core, now: BootTime) -> bool {
-        let supervisor = &core.supervisor;
+        let unfinished = core.supervisors.iter().filter(|it| !self.is_done_with(it, core, now));
+        unfinished.count() == 0 || now >= self.give_up_at
+    }
+
+    fn is_done_with(&mut self, supervisor: &Supervisor, core: &Core, now: BootTime) -> bool {
         let listing = supervisor.is_listing();
         let done = if supervisor.driver_fault.is_some() && !supervisor.has_reader() {
             let waited = now.since(*self.driver_failed_at.get_or_insert(now));
             !listing || !core.settings.list_without_driver || waited > once::WAIT_FOR_LIST
         } else {
-            supervisor.paused || self.has_every_card(core)
+            supervisor.paused || self.has_every_card(supervisor, core)
         };
-        (done && !(self.needs_ordinals && listing)) || now >= self.give_up_at
+        done && !(self.needs_ordinals && listing)
     }
 
     /// Whether every card has failed, or has been read for long enough.
-    fn has_every_card(&self, core: &Core) -> bool {
+    fn has_every_card(&self, supervisor: &Supervisor, core: &Core) -> bool {
         let is_measured = |uuid: &DeviceId| {
             let card = core.accounts.cards.get(uuid)?;
             let read_for = card.read_at?.since(card.first_read_at?);
@@ -42,7 +47,7 @@ impl Measurement {
             let extra = if complete { Duration::ZERO } else { once::SILENT_RING_EXTRA };
             Some(read_for >= self.length + extra)
         };
-        let cards = &core.supervisor.cards;
+        let cards = &supervisor.cards;
         !cards.is_empty()
             && cards.iter().all(|card| {
                 card.fault.is_some() || card.uuid.as_ref().and_then(is_measured) == Some(true)

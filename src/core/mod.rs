@@ -10,6 +10,7 @@ mod schedule;
 mod sensors;
 mod summary;
 mod supervisor;
+mod supervisors;
 #[cfg(test)]
 mod tests;
 
@@ -20,14 +21,17 @@ pub use supervisor::Timing;
 
 use crate::model::*;
 use crate::tuning::polling;
-use accounting::Accounts;
+use accounting::{Accounts, Card};
 use schedule::{Needs, Poll, Schedule};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use supervisor::{News, Supervisor};
+use supervisors::Supervisors;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// At least one, and first that of the GPUs which HTCondor prefers.
+    pub drivers: Vec<Driver>,
     pub timing: Timing,
     /// The time between reports.
     pub interval: Duration,
@@ -42,6 +46,13 @@ pub struct Settings {
     pub shows_sensors: bool,
     /// Whether the list of ordinals names the GPUs while the back end does not work.
     pub list_without_driver: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Driver {
+    pub id: DriverId,
+    /// Whether its GPUs have ids such as `CUDA0`, which a worker of their own has to list.
+    pub has_ordinals: bool,
 }
 
 /// Whether GPU processes are traced to their jobs.
@@ -81,6 +92,8 @@ pub enum Event {
     ChangeNoticed,
     /// A job must be known before the first reading that lists its processes.
     Job(JobEvent),
+    /// The ids that HTCondor has for devices, beyond their UUIDs and ordinals.
+    Named(BTreeMap<DeviceId, Vec<String>>),
     Paused(bool),
     /// Look for GPUs afresh, and forget those that have gone.
     Rediscover,
@@ -92,8 +105,8 @@ pub enum Event {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    StartSampler(WorkerId),
-    StartLister(WorkerId),
+    StartSampler(WorkerId, DriverId),
+    StartLister(WorkerId, DriverId),
     Ask(WorkerId, Request),
     Kill(WorkerId),
     Log(String),
@@ -111,20 +124,19 @@ pub struct Wake {
     pub on_reply: bool,
 }
 
-/// What `-diagnose` says of the driver.
+/// What `-diagnose` says of a driver.
 #[derive(Clone, Debug)]
 pub struct DriverState {
+    pub driver: Driver,
     pub cards: usize,
     pub fault: Option<Fault>,
     pub ordinals_fault: Option<Fault>,
-    /// What is worth knowing of GPUs that have no fault.
-    pub remarks: Vec<String>,
 }
 
 pub struct Core {
     settings: Settings,
     schedule: Schedule,
-    supervisor: Supervisor,
+    supervisors: Supervisors,
     accounts: Accounts,
     wake: Wake,
     reported_at: BootTime,
@@ -132,28 +144,28 @@ pub struct Core {
     awaits_figures: bool,
     /// Whether a worker has finished its round since the last poll.
     round_finished: bool,
-    /// Whether to forget the cards that have gone, once all that are listed have been tried.
-    rediscovering: bool,
 }
 
 impl Core {
     pub fn new(settings: Settings, saved: Saved, now: BootTime, seed: u64) -> Self {
+        let mut accounts = Accounts::restore(saved, now);
+        accounts.cards.retain(|_, card| settings.drivers.iter().any(|it| it.id == card.driver));
         Self {
             schedule: Schedule::new(now, settings.interval),
-            supervisor: Supervisor::new(settings.timing, seed),
-            accounts: Accounts::restore(saved, now),
+            supervisors: Supervisors::new(&settings, seed),
+            accounts,
             settings,
             wake: Wake { at: now, on_reply: true },
             reported_at: now,
             awaits_figures: false,
             round_finished: true,
-            rediscovering: false,
         }
     }
 
     pub fn handle(&mut self, now: BootTime, event: Event) -> Vec<Action> {
         if now.since(self.wake.at) > polling::STALL {
-            self.supervisor.extend_deadlines(now.since(self.wake.at));
+            let lapse = now.since(self.wake.at);
+            self.supervisors.iter_mut().for_each(|supervisor| supervisor.extend_deadlines(lapse));
             self.wake.at = now;
         }
         let mut publish = Vec::new();
@@ -162,23 +174,29 @@ impl Core {
             Event::Reply { worker, reply, owners } => {
                 let is_reading = matches!(reply, Reply::Card(_));
                 self.reply(now, worker, reply, &owners);
-                if is_reading && self.supervisor.has_finished_round(worker) {
+                if is_reading && self.supervisors.of_worker(worker).has_finished_round(worker) {
                     self.round_finished = true;
                     publish.push(Action::PublishJobs);
                 }
             }
-            Event::WorkerFailed(worker, fault) => self.supervisor.fail(worker, now, fault),
-            Event::WorkerGone(worker) => self.supervisor.reaped(worker),
+            Event::WorkerFailed(worker, fault) => {
+                self.supervisors.of_worker(worker).fail(worker, now, fault)
+            }
+            Event::WorkerGone(worker) => self.supervisors.of_worker(worker).reaped(worker),
             Event::ChangeNoticed => self.schedule.note_change(now),
             Event::Job(event) => self.accounts.job_event(event),
-            Event::Paused(paused) if paused == self.supervisor.paused => {}
+            Event::Named(ids) => {
+                self.accounts.other_ids = ids;
+                self.accounts.match_held_gpus();
+            }
+            Event::Paused(paused) if paused == self.supervisors.are_paused() => {}
             Event::Paused(paused) => {
                 self.start_over(paused);
                 publish.push(Action::PublishJobs);
             }
             Event::Rediscover => {
-                self.rediscovering = true;
-                self.start_over(self.supervisor.paused);
+                self.supervisors.iter_mut().for_each(|supervisor| supervisor.rediscovering = true);
+                self.start_over(self.supervisors.are_paused());
             }
             Event::Reported => {
                 self.awaits_figures = !summary::has_readable_card(self, now);
@@ -190,13 +208,13 @@ impl Core {
                 let slow = |card: Option<&DeviceId>| {
                     self.accounts.slow_calls(card, now, self.settings.list_users)
                 };
-                self.supervisor.poll(now, false, &|card| {
+                self.supervisors.poll(now, false, &|card| {
                     Some(SlowCalls { energy: Duration::ZERO, ..slow(card) })
                 });
                 self.schedule.end(now);
             }
         }
-        let mut actions = std::mem::take(&mut self.supervisor.actions);
+        let mut actions = self.supervisors.take_actions();
         actions.append(&mut publish);
         actions
     }
@@ -212,7 +230,7 @@ impl Core {
 
     /// The jobs that hold a GPU or have used one.
     pub fn jobs(&self, now: BootTime) -> Vec<JobReport> {
-        self.accounts.jobs(now, self.supervisor.paused, self.settings.recent)
+        self.accounts.jobs(now, self.supervisors.are_paused(), self.settings.recent)
     }
 
     /// What a later monitor needs to carry on.
@@ -227,16 +245,22 @@ impl Core {
 
     /// Whether any worker still owes a reading.
     pub fn is_reading(&self) -> bool {
-        self.supervisor.is_reading()
+        self.supervisors.any(Supervisor::is_reading)
     }
 
-    pub fn driver(&self) -> DriverState {
-        DriverState {
-            cards: self.supervisor.cards.len(),
-            fault: self.supervisor.driver_fault.clone(),
-            ordinals_fault: self.supervisor.ordinals_fault.clone(),
-            remarks: summary::remarks(self).collect(),
-        }
+    pub fn drivers(&self) -> Vec<DriverState> {
+        let state = |supervisor: &Supervisor| DriverState {
+            driver: supervisor.driver,
+            cards: supervisor.cards.len(),
+            fault: supervisor.driver_fault.clone(),
+            ordinals_fault: supervisor.ordinals_fault.clone(),
+        };
+        self.supervisors.iter().map(state).collect()
+    }
+
+    /// What is worth knowing of GPUs that have no fault.
+    pub fn remarks(&self) -> Vec<String> {
+        summary::remarks(self).collect()
     }
 
     fn tick(&mut self, now: BootTime, publish: &mut Vec<Action>) {
@@ -248,7 +272,7 @@ impl Core {
             }
             self.poll(now, poll);
         }
-        let deadline = self.supervisor.tick(now);
+        let deadline = self.supervisors.tick(now);
         self.follow_cards();
 
         // A driver that turns up between two reports is not left waiting for the second.
@@ -259,9 +283,10 @@ impl Core {
             publish.push(Action::PublishReport);
         }
 
-        let gathering = self.schedule.is_gathering(now) && !self.supervisor.is_starting();
+        let gathering =
+            self.schedule.is_gathering(now) && !self.supervisors.any(Supervisor::is_starting);
         // A resting worker only says which card it is checking, and signals if it finds a change.
-        let only_checking = self.schedule.is_resting() && !self.supervisor.is_reading();
+        let only_checking = self.schedule.is_resting() && !self.is_reading();
         self.wake = Wake {
             at: deadline.min(self.schedule.next_wake(now, needs)),
             on_reply: !gathering && !only_checking,
@@ -276,7 +301,7 @@ impl Core {
             period: periods.fold(self.schedule.longest_period(), Duration::min),
             // The rings must outlast a resting poll and another card's hang as well.
             may_rest: self.settings.may_rest
-                && self.supervisor.has_one_worker()
+                && self.supervisors.iter().all(Supervisor::has_one_worker)
                 && clocks().all(|clock| clock.has_ring_of(2 * polling::RESTING))
                 && !self.accounts.has_changing_job(now),
             quick: self.accounts.awaits_first_work(now, None),
@@ -306,7 +331,7 @@ impl Core {
             }
             wanted.then_some(slow)
         };
-        self.supervisor.poll(now, poll == Poll::Resting, &plan);
+        self.supervisors.poll(now, poll == Poll::Resting, &plan);
     }
 
     fn reply(&mut self, now: BootTime, id: WorkerId, reply: Reply, owners: &BTreeMap<u32, Whose>) {
@@ -314,10 +339,11 @@ impl Core {
         if matches!(reply, Reply::Ready(_)) && self.schedule.is_resting() {
             self.schedule.note_change(now);
         }
-        let news = self.supervisor.reply(id, now, reply);
-        let since = self.supervisor.first_ready.unwrap_or(now);
+        let supervisor = self.supervisors.of_worker(id);
+        let news = supervisor.reply(id, now, reply);
+        let (driver, since) = (supervisor.driver.id, supervisor.first_ready.unwrap_or(now));
         match news {
-            Some(News::Found(identity)) => self.accounts.found(identity, since),
+            Some(News::Found(identity)) => self.accounts.found(identity, driver, since),
             Some(News::Reading(uuid, reading)) => {
                 if let Some(card) = self.accounts.cards.get_mut(&uuid) {
                     card.energy.comparison.note_load(&reading.devices);
@@ -338,8 +364,8 @@ impl Core {
             }
             Some(News::Ordinals(list)) => {
                 self.accounts.ordinals.learn(&list);
-                if self.settings.list_without_driver && self.supervisor.first_ready.is_none() {
-                    list.into_iter().for_each(|identity| self.accounts.found(identity, since));
+                if self.settings.list_without_driver && supervisor.first_ready.is_none() {
+                    list.into_iter().for_each(|gpu| self.accounts.found(gpu, driver, since));
                 }
             }
             None => {}
@@ -349,12 +375,15 @@ impl Core {
     /// Notes with each card why it cannot be read. The supervisor forgets that whenever it starts
     /// over, and the card would pass for healthy until it had failed again.
     fn follow_cards(&mut self) {
-        let (supervisor, cards) = (&self.supervisor, &mut self.accounts.cards);
-        if self.rediscovering && supervisor.has_tried_all() {
-            self.rediscovering = false;
-            cards.retain(|uuid, _| supervisor.may_list(uuid));
+        let cards = &mut self.accounts.cards;
+        for supervisor in self.supervisors.iter_mut().filter(|it| it.has_tried_all()) {
+            if std::mem::take(&mut supervisor.rediscovering) {
+                let is_its_own = |card: &Card| card.driver == supervisor.driver.id;
+                cards.retain(|uuid, card| !is_its_own(card) || supervisor.may_list(uuid));
+            }
         }
         for (uuid, card) in cards {
+            let supervisor = self.supervisors.of_driver(card.driver);
             let fault = supervisor.card_fault(uuid, card.read_at.is_some() || card.inherited);
             if let Some(fault) = fault.filter(|fault| fault.kind != FaultKind::Host) {
                 card.health.past.read_fault = Some(fault);
@@ -365,6 +394,6 @@ impl Core {
     /// Replaces all workers. This is also how the admin says that a GPU may have been reset.
     fn start_over(&mut self, paused: bool) {
         self.accounts.cards.values_mut().for_each(|card| card.health.expect_reset());
-        self.supervisor.set_paused(paused);
+        self.supervisors.iter_mut().for_each(|supervisor| supervisor.set_paused(paused));
     }
 }

@@ -18,7 +18,7 @@ enum Readability {
 }
 
 fn readability(core: &Core, uuid: &DeviceId, card: &Card, now: BootTime) -> Readability {
-    let supervisor = &core.supervisor;
+    let supervisor = core.supervisors.of_driver(card.driver);
     match (card.health.past.read_fault.clone(), card.read_at) {
         (Some(fault), _) => Readability::Faulty(fault),
         _ if supervisor.paused || host_fault(supervisor, uuid).is_some() => Readability::Waiting,
@@ -39,27 +39,28 @@ pub fn has_readable_card(core: &Core, now: BootTime) -> bool {
 }
 
 /// It is told only once all other cards have been read, so that their names are known.
-fn has_unread_sick_card(core: &Core) -> bool {
+fn has_unread_sick_card(core: &Core, supervisor: &Supervisor) -> bool {
     let is_unread = |card: &&ListedCard| {
         let account = card.uuid.as_ref().and_then(|uuid| core.accounts.cards.get(uuid));
         account.is_none_or(|account| account.read_at.is_none())
     };
-    let mut unread = core.supervisor.cards.iter().filter(is_unread).peekable();
+    let mut unread = supervisor.cards.iter().filter(is_unread).peekable();
     unread.peek().is_some()
         && unread.all(|card| card.fault.as_ref().is_some_and(Fault::hits_jobs_too))
 }
 
 pub fn report(core: &Core, clock: &Clock) -> Report {
-    let (supervisor, cards) = (&core.supervisor, &core.accounts.cards);
+    let (supervisors, cards) = (&core.supervisors, &core.accounts.cards);
     let read_at = cards.values().filter_map(|card| card.read_at).max();
     let mut report = Report {
         time: clock.unix(),
         interval_seconds: clock.now.since(core.reported_at).as_secs_f64(),
         last_reading: read_at.map(|at| clock.unix_at(at)),
         jobs: core.jobs(clock.now),
-        faults: supervisor.driver_fault.iter().cloned().collect(),
-        driver_failed: supervisor.fails_jobs,
-        has_unread_sick_card: has_unread_sick_card(core),
+        faults: supervisors.iter().filter_map(|it| it.driver_fault.clone()).collect(),
+        // This keeps all GPU jobs away, which the driver of a mere built-in GPU must not do.
+        driver_failed: supervisors.first().fails_jobs,
+        has_unread_sick_card: supervisors.any(|it| has_unread_sick_card(core, it)),
         ..Report::default()
     };
     let mut overdue = false;
@@ -69,24 +70,29 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         add_card(&mut report, core, (uuid, card), readability, clock.now);
     }
     let any_readable = has_readable_card(core, clock.now);
-    add_nameless_cards(&mut report, supervisor, any_readable);
-    add_stranded_cards(&mut report, supervisor);
+    for supervisor in supervisors.iter() {
+        add_nameless_cards(&mut report, supervisor, any_readable);
+        add_stranded_cards(&mut report, supervisor);
+    }
     add_lapsed_ordinals(&mut report, &core.accounts.ordinals);
     report.usage = sum_known(report.gpus.iter().map(|gpu| gpu.usage));
     report.memory_mib = report.gpus.iter().filter_map(|gpu| gpu.memory_mib).max();
 
+    let is_starting = supervisors.any(|it| it.is_starting() && !it.has_fault());
     report.status = match (any_readable, report.faults.is_empty()) {
-        _ if supervisor.paused => Status::Paused,
+        _ if supervisors.are_paused() => Status::Paused,
         (_, true) if overdue => Status::Degraded,
         (true, true) => Status::Ok,
         (true, false) => Status::Degraded,
-        // The faults are all from before this start.
-        (false, false) if supervisor.is_starting() && !supervisor.has_fault() => Status::Starting,
+        // The faults are from before this start, or are another driver's.
+        (false, false) if is_starting => Status::Starting,
         (false, false) => Status::Failed,
         (false, true) => Status::Starting,
     };
-    let listed_without_driver = supervisor.first_ready.is_none()
-        && cards.values().any(|card| card.read_at.is_none() && !card.inherited);
+    let listed_without_driver = cards.values().any(|card| {
+        let has_no_driver = supervisors.of_driver(card.driver).first_ready.is_none();
+        has_no_driver && card.read_at.is_none() && !card.inherited
+    });
     match report.status {
         Status::Paused => report.notes = vec!["the pause file exists".to_owned()],
         Status::Starting => report.notes = vec!["waiting for the driver".to_owned()],
@@ -98,7 +104,7 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         _ if any_readable => {
             report.notes.extend(remarks(core));
             report.notes.extend(missing_figures(&report.gpus, core.settings.tracing));
-            let ordinals = supervisor.ordinals_fault.as_ref();
+            let ordinals = supervisors.iter().filter_map(|it| it.ordinals_fault.as_ref());
             report
                 .notes
                 .extend(ordinals.map(|why| format!("ids like CUDA0 get no figures: {why}")));
@@ -148,7 +154,8 @@ fn add_card(
     let sensors = card.sensors.report(now, readable, card.health.memory_errors());
     report.power_watts = sum_known([report.power_watts, power.power_watts]);
     report.gpus.extend(card.devices.iter().map(|device| DeviceReport {
-        cuda_ordinal: core.accounts.ordinals.of(device.id()),
+        cuda_ordinal: core.accounts.ids_of(device.id()).0,
+        other_ids: core.accounts.ids_of(device.id()).1.to_vec(),
         name: card.name.clone(),
         state,
         reason: fault.as_ref().map(|fault| fault.text.clone()),
@@ -156,8 +163,10 @@ fn add_card(
         sensors: sensors.clone(),
         ..device.report(uuid, now, core.settings.tracing)
     }));
-    for fault in fault.into_iter().chain(host_fault(&core.supervisor, uuid)) {
-        report.faults.push(Fault::new(fault.kind, format!("{name}: {fault}")));
+    for fault in fault.into_iter().chain(host_fault(core.supervisors.of_driver(card.driver), uuid))
+    {
+        let fault = Fault::new(fault.kind, format!("{name}: {fault}"));
+        report.faults.push(fault.of_driver(card.driver));
     }
 }
 
@@ -171,7 +180,7 @@ fn add_stranded_cards(report: &mut Report, supervisor: &Supervisor) {
         let name = card.uuid.as_ref().map(|uuid| uuid.short().to_owned());
         let name = name.unwrap_or_else(|| format!("GPU at index {index}"));
         let text = format!("{name} is not read, as no new worker can start");
-        report.faults.push(Fault::new(cause.kind, text));
+        report.faults.push(Fault::new(cause.kind, text).of_driver(cause.driver));
     }
 }
 
@@ -195,7 +204,7 @@ fn add_nameless_cards(report: &mut Report, supervisor: &Supervisor, any_readable
         if fault.kind == FaultKind::NoPermission && any_readable {
             report.notes.push(fault.text);
         } else {
-            report.faults.push(fault);
+            report.faults.push(fault.of_driver(supervisor.driver.id));
         }
     }
 }

@@ -8,11 +8,13 @@
 
 mod cards;
 
-use super::Action;
 use super::backoff::{Backoff, Limits};
+use super::{Action, Driver};
 use crate::model::*;
 use crate::tuning::{polling, workers::*};
 use std::collections::{BTreeMap, VecDeque};
+use std::iter::StepBy;
+use std::ops::RangeFrom;
 use std::time::Duration;
 
 /// Says whether to read a card, and how. A card has no id until its first reading.
@@ -68,9 +70,11 @@ pub struct ListedCard {
 }
 
 pub struct Supervisor {
+    pub driver: Driver,
     timing: Timing,
     rng: fastrand::Rng,
-    next_id: WorkerId,
+    /// The ids of its workers to come, which no other supervisor uses.
+    ids: StepBy<RangeFrom<WorkerId>>,
     workers: BTreeMap<WorkerId, Worker>,
     dying: BTreeMap<WorkerId, Role>,
     backoff: Backoff,
@@ -80,6 +84,8 @@ pub struct Supervisor {
     pub actions: Vec<Action>,
     pub cards: Vec<ListedCard>,
     pub paused: bool,
+    /// Whether to forget the cards that have gone, once all that are listed have been tried.
+    pub rediscovering: bool,
     /// Why the last shared worker or replacement failed.
     pub driver_fault: Option<Fault>,
     /// Whether the driver would fail a job too. Only a start that works disproves it.
@@ -90,19 +96,26 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(timing: Timing, seed: u64) -> Self {
+    pub fn new(
+        driver: Driver,
+        timing: Timing,
+        ids: StepBy<RangeFrom<WorkerId>>,
+        seed: u64,
+    ) -> Self {
         Self {
+            driver,
             timing,
             rng: fastrand::Rng::with_seed(seed),
-            next_id: 0,
+            ids,
             workers: BTreeMap::new(),
             dying: BTreeMap::new(),
             backoff: Backoff::default(),
             renew_at: BootTime::BOOT,
-            list: Some(Backoff::default()),
+            list: driver.has_ordinals.then(Backoff::default),
             actions: Vec::new(),
             cards: Vec::new(),
             paused: false,
+            rediscovering: false,
             driver_fault: None,
             fails_jobs: false,
             ordinals_fault: None,
@@ -169,7 +182,7 @@ impl Supervisor {
             self.kill(id);
         }
         self.cards.clear();
-        self.list = Some(Backoff::default());
+        self.list = self.driver.has_ordinals.then(Backoff::default);
     }
 
     fn kill(&mut self, id: WorkerId) {
@@ -256,7 +269,7 @@ impl Supervisor {
     }
 
     fn spawn(&mut self, role: Role, now: BootTime) {
-        self.next_id += 1;
+        let Some(id) = self.ids.next() else { return };
         let worker = Worker {
             role,
             ready: false,
@@ -267,10 +280,10 @@ impl Supervisor {
             card_since: now,
             heard: now,
         };
-        self.workers.insert(self.next_id, worker);
+        self.workers.insert(id, worker);
         self.actions.push(match role {
-            Role::Lister => Action::StartLister(self.next_id),
-            _ => Action::StartSampler(self.next_id),
+            Role::Lister => Action::StartLister(id, self.driver.id),
+            _ => Action::StartSampler(id, self.driver.id),
         });
     }
 
@@ -310,6 +323,7 @@ impl Supervisor {
     pub fn fail(&mut self, id: WorkerId, now: BootTime, fault: Fault) {
         let Some(worker) = self.workers.get(&id) else { return };
         let (role, reading) = (worker.role, worker.pending.front().copied());
+        let fault = fault.of_driver(self.driver.id);
         self.kill(id);
         match (role, reading) {
             // It was still answering the last request that it got as the shared worker.
@@ -349,7 +363,7 @@ impl Supervisor {
             owns(role, index, card) || (!has_driver && !card.isolated)
         });
         match reply {
-            Reply::Alive => {}
+            Reply::Alive | Reply::Listed(_) => {}
             // A check counts as a reading that is owed, so that a hang in it names its card.
             Reply::Checking(index) => {
                 let index = index.filter(|&index| (index as usize) < self.cards.len());

@@ -103,8 +103,10 @@ fn misnamed_gpus<'a>((name, value): (&'a str, &str)) -> Option<&'a str> {
         start.eq_ignore_ascii_case(prefix).then_some(rest)
     };
     let is_gpu = |id: &str| {
-        let is_ordinal = id.strip_prefix("CUDA").is_some_and(|rest| rest.parse::<u32>().is_ok());
-        is_ordinal || id.starts_with("GPU-") || id.starts_with("MIG-")
+        let number = id.strip_prefix("CUDA").or(id.strip_prefix("GPU"));
+        number.is_some_and(|number| number.parse::<u32>().is_ok())
+            || id.starts_with("GPU-")
+            || id.starts_with("MIG-")
     };
     let resource = match after("MACHINE_RESOURCE_INVENTORY_") {
         Some(resource) => value.contains("condor_gpu_discovery").then_some(resource),
@@ -151,6 +153,7 @@ mod tests {
     fn finds_gpus_in_a_resource_of_another_name() {
         for (setting, expected) in [
             (("MACHINE_RESOURCE_Cards", "CUDA0, CUDA1"), Some("Cards")),
+            (("MACHINE_RESOURCE_Radeons", "GPU0"), Some("Radeons")),
             (("machine_resource_inventory_A100", "/x/condor_gpu_discovery -extra"), Some("A100")),
             (("MACHINE_RESOURCE_INVENTORY_GPUS", "/x/condor_gpu_discovery"), None),
             (("MACHINE_RESOURCE_gpus", "GPU-a0c0de00"), None),

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 const UNDEFINED: &str = "Not defined";
 
 pub struct LocalStartd {
-    address: String,
+    pub address: String,
     /// The startd writes it as the user that it runs its cron jobs as.
     pub address_file: PathBuf,
 }

@@ -9,6 +9,7 @@ pub mod history;
 mod job_file;
 pub mod jobs;
 pub mod local_startd;
+pub mod offered;
 pub mod offline;
 mod rate_limit;
 mod record;

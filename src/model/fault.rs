@@ -1,5 +1,6 @@
 //! Why a reading is missing.
 
+use super::DriverId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -30,12 +31,19 @@ pub enum FaultKind {
 pub struct Fault {
     pub kind: FaultKind,
     pub text: String,
+    /// The driver that it concerns, which the advice depends on. The core fills it in.
+    #[serde(skip)]
+    pub driver: DriverId,
 }
 
 impl Fault {
     pub fn new(kind: FaultKind, text: impl AsRef<str>) -> Self {
         let text = super::one_line(text.as_ref());
-        Self { kind, text }
+        Self { kind, text, driver: DriverId::default() }
+    }
+
+    pub fn of_driver(self, driver: DriverId) -> Self {
+        Self { driver, ..self }
     }
 
     /// Whether the whole process has lost the driver, rather than one GPU or query.

@@ -1,9 +1,14 @@
-//! The names of devices.
+//! The names of devices and drivers.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The full id of a GPU or MIG instance. It is plain enough to go into tags and lists unescaped.
+/// Tells apart the drivers of a node with GPUs of several vendors. It is kept in the state file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriverId(pub u8);
+
+/// The full id of a GPU or of a part of one: its UUID, or for want of one its place on the PCI bus.
+/// It is plain enough to go into tags and lists unescaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct DeviceId(String);
@@ -13,7 +18,7 @@ impl TryFrom<String> for DeviceId {
 
     fn try_from(id: String) -> Result<Self, String> {
         let plain = |b: u8| b.is_ascii_alphanumeric() || b == b'-' || b == b'/';
-        let valid = (id.starts_with("GPU-") || id.starts_with("MIG-"))
+        let valid = ["GPU-", "MIG-", "PCI-"].iter().any(|kind| id.starts_with(kind))
             && (12..=96).contains(&id.len())
             && id.bytes().all(plain);
         if valid { Ok(Self(id)) } else { Err(format!("{id:?} is not a UUID")) }
@@ -25,22 +30,28 @@ impl DeviceId {
         &self.0
     }
 
-    /// The id that `condor_gpu_discovery` gives by default. MIG ids are never shortened.
+    /// A whole GPU's UUID as `condor_gpu_discovery` gives it by default. No other id is shortened.
     pub fn short(&self) -> &str {
-        if self.is_instance() { &self.0 } else { &self.0[..12] }
+        if self.0.starts_with("GPU-") { &self.0[..12] } else { &self.0 }
     }
 
     /// Whether it names a part of a card.
     pub fn is_instance(&self) -> bool {
-        self.0.starts_with("MIG-")
+        self.0.starts_with("MIG-") || self.0.contains('/')
     }
 
     /// Every name by which a slot's `AssignedGPUs` can refer to this device.
-    pub fn names(&self, aliases: &[DeviceId], ordinal: Option<u32>) -> Vec<String> {
+    pub fn names(
+        &self,
+        aliases: &[DeviceId],
+        ordinal: Option<u32>,
+        others: &[String],
+    ) -> Vec<String> {
         let mut names = vec![self.short().to_owned(), self.0.clone()];
         names.dedup();
         names.extend(aliases.iter().map(DeviceId::to_string));
         names.extend(ordinal.map(|n| format!("CUDA{n}")));
+        names.extend_from_slice(others);
         names
     }
 }

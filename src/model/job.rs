@@ -1,7 +1,9 @@
-//! Jobs.
+//! Jobs, and the GPUs that they can be given.
 
 use super::{BootTime, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// One run of a job, known by its `condor_starter`. What is learned later is no part of the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +46,16 @@ impl JobInfo {
         let plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.".contains(&b);
         (1..=100).contains(&name.len()) && name.bytes().all(plain)
     }
+}
+
+/// The startd's GPUs, by its ids for them.
+pub type Offered = BTreeMap<String, OfferedGpu>;
+
+/// What the startd has learned from `condor_gpu_discovery` about one of its ids.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OfferedGpu {
+    pub address: Option<String>,
+    pub uuid: Option<String>,
 }
 
 /// News of the node's jobs.

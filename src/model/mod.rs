@@ -28,9 +28,9 @@ mod time;
 mod whose;
 
 pub use fault::{Fault, FaultKind, Probe};
-pub use ids::DeviceId;
-pub use job::{JobEvent, JobInfo, JobKey};
-pub use protocol::{HardwareEvent, Identity, Reply, Request, SlowCalls, WorkerId};
+pub use ids::{DeviceId, DriverId};
+pub use job::{JobEvent, JobInfo, JobKey, Offered, OfferedGpu};
+pub use protocol::{HardwareEvent, Identity, Listing, Reply, Request, SlowCalls, WorkerId};
 pub use reading::*;
 pub use report::*;
 pub use time::{BootTime, Clock, FOR_EVER, UnixTime, as_seconds};

@@ -34,6 +34,19 @@ pub struct Identity {
     pub name: String,
 }
 
+/// What HTCondor's ids for a device are made from, where they are not made from its UUID.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub device: DeviceId,
+    /// Its card's PCI address, such as `0000:c1:00.0`.
+    pub address: String,
+    /// Its number in the order in which programs see the GPUs, if that is known.
+    pub number: Option<u32>,
+    pub serial: Option<u64>,
+    /// The PCI device id.
+    pub model: u16,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HardwareEvent {
     /// An error that calls for a reset, by its number.
@@ -48,6 +61,8 @@ pub enum HardwareEvent {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
+    /// All devices, where HTCondor does not know them by UUID. Sent before `Ready`, and on a change.
+    Listed(Vec<Listing>),
     /// The number of cards, once the back end is loaded.
     Ready(Probe<u32>),
     /// The card being read is this one. Sent ahead, so that a hang has a name.

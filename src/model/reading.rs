@@ -10,7 +10,7 @@ use std::time::Duration;
 #[serde(default)]
 pub struct CardReading {
     pub at: BootTime,
-    /// The whole GPU, or its MIG instances.
+    /// The whole GPU, or its parts: MIG instances, partitions or dies.
     pub devices: Vec<DeviceReading>,
     /// `None` between the polls that read it; likewise `health` and `sensors`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +94,19 @@ pub struct Memory {
     pub used: u64,
     pub total: u64,
     pub source: Source,
+    /// Up to this much of `used` can be the driver's own, even with no process on the device.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub most_reserved: u64,
+}
+
+impl Memory {
+    pub fn new(used: u64, total: u64, source: Source) -> Self {
+        Self { used, total, source, most_reserved: 0 }
+    }
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,6 +175,7 @@ pub enum MemoryRepair {
     RemapPending,
     RemapFailed,
     RetirementPending,
+    RetirementFailed,
 }
 
 words! {
@@ -170,8 +184,11 @@ words! {
         Ring = "ring",
         Rates = "rates",
         Gpm = "gpm",
+        /// The card is left to sleep, and does no work.
+        Asleep = "asleep",
         MemoryV2 = "memory-v2",
         MemoryV1 = "memory-v1",
+        Vram = "vram",
         Processes = "processes",
         Cuda = "cuda",
         Counter = "counter",

@@ -97,7 +97,7 @@ impl DeviceState {
     }
 }
 
-/// A whole GPU or a MIG instance. Power, energy and sensors are those of the whole card.
+/// A whole GPU or a part of one. Power, energy and sensors are those of the whole card.
 #[derive(Clone, Debug, Serialize)]
 pub struct DeviceReport {
     pub id: String,
@@ -106,6 +106,8 @@ pub struct DeviceReport {
     pub aliases: Vec<DeviceId>,
     pub card_uuid: DeviceId,
     pub cuda_ordinal: Option<u32>,
+    /// HTCondor's ids for it that follow from none of the above, such as `GPU0`.
+    pub other_ids: Vec<String>,
     pub name: String,
     pub state: DeviceState,
     pub reason: Option<String>,
@@ -131,7 +133,7 @@ pub struct DeviceReport {
 
 impl DeviceReport {
     pub fn names(&self) -> Vec<String> {
-        self.uuid.names(&self.aliases, self.cuda_ordinal)
+        self.uuid.names(&self.aliases, self.cuda_ordinal, &self.other_ids)
     }
 }
 

@@ -80,7 +80,8 @@ fn lay_out(lines: &[Line], width: usize) -> Vec<String> {
 
 fn device_row(gpu: &DeviceReport) -> Line {
     Line::Row([
-        abbreviate(&gpu.id),
+        // An id such as GPU0, which `condor_status` shows too, says more than a PCI address.
+        abbreviate(gpu.other_ids.iter().find(|id| !id.starts_with("GPU-")).unwrap_or(&gpu.id)),
         percent(gpu.usage),
         percent(gpu.compute_usage),
         percent(gpu.bandwidth_usage),

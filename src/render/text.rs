@@ -43,7 +43,12 @@ pub fn timestamp(time: UnixTime) -> String {
 }
 
 /// The start of a MIG id tells it apart; the older form also needs its `/<gi>/<ci>` ending.
+/// A PCI address is shown as `lspci` shows it.
 pub fn abbreviate(id: &str) -> String {
+    if let ["PCI", domain, bus, slot, rest] = id.split('-').collect::<Vec<_>>()[..] {
+        let domain = if domain == "0000" { String::new() } else { format!("{domain}:") };
+        return format!("{domain}{bus}:{slot}.{rest}");
+    }
     let ending = id.find('/').map_or("", |slash| &id[slash..]);
     format!("{:.12}{ending}", id.replace("MIG-GPU-", "MIG-"))
 }

@@ -34,7 +34,7 @@ pub fn serve(task: &str) -> Result<()> {
             calls.reply(&Reply::Ordinals(ordinals));
         }
         Task::Sample { backend, options, .. } => {
-            let loaded = backend::load(backend, options)
+            let loaded = backend::load(backend, options, &mut calls)
                 .and_then(|mut driver| Ok((driver.count(&mut calls)?, driver)))
                 .map_err(cause_of_failed_start);
             calls.reply(&Reply::Ready(loaded.as_ref().map(|l| l.0).map_err(Fault::clone)));

@@ -50,7 +50,8 @@ fn uuid(card: &Card, partition: u8) -> String {
 
 /// For test jobs: a line for each device, with its name in directives and its UUID.
 pub fn listing(world: &World) -> String {
-    let line = |(card, index): (&Card, u8)| format!("amd{}/{index} {}\n", card.n, uuid(card, index));
+    let line =
+        |(card, index): (&Card, u8)| format!("amd{}/{index} {}\n", card.n, uuid(card, index));
     devices(world).map(line).collect()
 }
 

@@ -329,7 +329,8 @@ impl Pool {
         fake_amd::snapshot(&self.world, &root);
         self.preloads = false;
         let root = format!("/pool/{}", root.file_name().unwrap().display());
-        let mounts = format!("mount --bind {root}/sys /sys && mount --bind {root}/dev/dri /dev/dri");
+        let mounts =
+            format!("mount --bind {root}/sys /sys && mount --bind {root}/dev/dri /dev/dri");
         self.sh(User::Root, &format!("mkdir -p /dev/dri && cp -p {root}/dev/kfd /dev && {mounts}"));
     }
 

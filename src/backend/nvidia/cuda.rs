@@ -75,7 +75,7 @@ impl Card {
         let used = total.checked_sub(free).ok_or_else(|| {
             Fault::new(FaultKind::Other, "cuMemGetInfo: more memory free than there is")
         })?;
-        Ok(Memory { used: used as u64, total: total as u64, source: Source::Cuda })
+        Ok(Memory::new(used as u64, total as u64, Source::Cuda))
     }
 }
 

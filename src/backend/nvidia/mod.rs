@@ -3,15 +3,17 @@
 pub mod cuda;
 pub mod nvml;
 
-use crate::model::{Fault, FaultKind};
+use crate::model::FaultKind;
+
+/// On the PCI bus.
+pub const VENDOR: u32 = 0x10de;
 
 /// Variables that would hide GPUs from a driver library, or renumber them.
 pub const HIDING_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES"];
 
-/// What an admin can do about a fault.
-pub fn fix(fault: &Fault) -> &'static str {
-    match fault.kind {
+pub fn fix(kind: FaultKind) -> &'static str {
+    match kind {
         FaultKind::NoLibrary => {
             "install the NVIDIA driver's libraries, or add their folder to LD_LIBRARY_PATH"
         }
@@ -28,12 +30,6 @@ pub fn fix(fault: &Fault) -> &'static str {
         FaultKind::NeedsReset => {
             "drain the GPU, pause the monitor and run nvidia-smi -r; if the fault stays, have the GPU repaired"
         }
-        FaultKind::Host => {
-            "raise this user's limits on open files and processes (ulimit -n and -u, or systemd's \
-            LimitNOFILE and TasksMax), and check that /proc is mounted and this program can be executed"
-        }
-        FaultKind::Hung | FaultKind::Crashed | FaultKind::Other => {
-            "see whether nvidia-smi works, and look for Xid errors in dmesg"
-        }
+        _ => "see whether nvidia-smi works, and look for Xid errors in dmesg",
     }
 }

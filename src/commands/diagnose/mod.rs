@@ -8,9 +8,11 @@ mod policies;
 
 use super::Exit;
 use super::mode::Mode;
+use super::naming::Naming;
 use super::once::measure;
 use super::runtime::Runtime;
 use crate::cli::Cli;
+use crate::htcondor::local_startd::LocalStartd;
 use crate::model::{Fault, one_line};
 use crate::render::json;
 use crate::render::text::{WIDTH, wrap};
@@ -84,11 +86,15 @@ impl Checks {
 pub fn run(cli: &Cli, as_json: bool) -> Result<Exit> {
     let mut checks = Checks::default();
     let mut runtime = Runtime::by_hand(cli, Mode::Diagnose { json: as_json });
+    if let Some(naming) = &mut runtime.naming {
+        LocalStartd::find().into_iter().for_each(|startd| naming.ask(startd.address, None));
+    }
     let report = measure(&mut runtime, DIAGNOSE, true);
     node::check(&mut checks, &runtime, &report, cli.per_job);
-    let cuda_fault = runtime.core.driver().ordinals_fault;
+    let cuda_fault = runtime.core.drivers().into_iter().find_map(|driver| driver.ordinals_fault);
+    let amd_gpus = runtime.naming.as_ref().map(Naming::gpus).unwrap_or_default();
     drop(runtime);
-    condor::check(&mut checks, &report, cuda_fault.as_ref());
+    condor::check(&mut checks, &report, cuda_fault.as_ref(), amd_gpus);
     os::stdout::print(&if as_json { json::line(&checks) } else { checks.text() })?;
     Ok(match checks.result {
         Some(Verdict::Fail) => Exit::Failed,

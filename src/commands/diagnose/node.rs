@@ -1,14 +1,15 @@
 //! The checks that need no HTCondor: libraries, driver, GPUs and `/proc`.
 
 use super::Checks;
+use crate::backend::Backend;
 use crate::cli::Switch;
 use crate::commands::runtime::Runtime;
+use crate::core::DriverState;
 use crate::model::*;
 use crate::tuning::once::SLOW_CALL;
 use crate::{backend, os};
 
 pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Switch) {
-    let driver = runtime.core.driver();
     if report.status == Status::Paused {
         return checks.fail(
             "driver",
@@ -16,6 +17,27 @@ pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: S
             "remove the pause file",
         );
     }
+    let drivers = runtime.core.drivers();
+    for state in &drivers {
+        driver(checks, state, report);
+        if state.driver.has_ordinals {
+            cuda(checks, state, report);
+        }
+    }
+    let is_a_drivers = |fault: &Fault| drivers.iter().any(|it| it.fault.as_ref() == Some(fault));
+    for fault in report.faults.iter().filter(|fault| !is_a_drivers(fault)) {
+        checks.fault(if fault.kind == FaultKind::Host { "worker" } else { "gpu" }, fault);
+    }
+    for remark in &runtime.core.remarks() {
+        checks.warn("gpu", remark, "the GPU is fit for work; see dmesg, and Health in gpus.md");
+    }
+    for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
+        device(checks, runtime, gpu);
+    }
+    tracing(checks, runtime, report, per_job);
+}
+
+fn driver(checks: &mut Checks, driver: &DriverState, report: &Report) {
     match &driver.fault {
         Some(fault) if fault.kind == FaultKind::Host => {
             checks.fault("worker", fault);
@@ -25,8 +47,14 @@ pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: S
         None if report.simulated => {
             checks.warn("driver", "the GPUs are simulated", "leave out -simulate")
         }
+        None if driver.driver.id == Backend::Amd.driver() => {
+            checks.pass("driver", &format!("amdgpu is loaded; GPUs: {}", driver.cards))
+        }
         None => checks.pass("driver", &format!("loaded; GPUs: {}", driver.cards)),
     }
+}
+
+fn cuda(checks: &mut Checks, driver: &DriverState, report: &Report) {
     match &driver.ordinals_fault {
         Some(fault) if fault.kind == FaultKind::Host => {
             if driver.fault.as_ref() != Some(fault) {
@@ -45,16 +73,6 @@ pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: S
         None if report.simulated => checks.skip("cuda", "not loaded for simulated GPUs"),
         None => checks.pass("cuda", "loaded, and it lists its GPUs"),
     }
-    for fault in report.faults.iter().filter(|f| Some(*f) != driver.fault.as_ref()) {
-        checks.fault(if fault.kind == FaultKind::Host { "worker" } else { "gpu" }, fault);
-    }
-    for remark in &driver.remarks {
-        checks.warn("gpu", remark, "the GPU is fit for work; see dmesg, and Health in gpus.md");
-    }
-    for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
-        device(checks, runtime, gpu);
-    }
-    tracing(checks, runtime, report, per_job);
 }
 
 fn device(checks: &mut Checks, runtime: &Runtime, gpu: &DeviceReport) {
@@ -82,14 +100,15 @@ fn device(checks: &mut Checks, runtime: &Runtime, gpu: &DeviceReport) {
             "see which figures this kind of GPU offers, in gpus.md",
         );
     } else if slowest.is_some_and(|(_, took)| *took > SLOW_CALL) {
+        let fix = "the driver is slow: check dmesg, and with NVIDIA's turn on persistence mode";
+        checks.warn("gpu", &detail, fix);
+    } else if gpu.power.limit_changed() {
+        let detail = detail + "; its power limit is not the default";
         checks.warn(
             "gpu",
             &detail,
-            "the driver is slow: turn on persistence mode, and check dmesg",
+            "if a job left it so, restore it with nvidia-smi -pl or amd-smi set -o",
         );
-    } else if gpu.power.limit_changed() {
-        let detail = detail + "; its power limit is not the default";
-        checks.warn("gpu", &detail, "if a job left it so, restore it with nvidia-smi -pl");
     } else {
         checks.pass("gpu", &detail);
     }
@@ -111,7 +130,7 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",
             Switch::On => {
-                "use the NVML back end without -simulate, and in a container share the host's pid namespace"
+                "leave out -backend cuda and -simulate, and in a container share the host's pid namespace"
             }
         };
         checks.warn("tracing", &format!("jobs on {id} get device figures: {why}"), fix);

@@ -1,4 +1,4 @@
-//! The account of one whole GPU or MIG instance.
+//! The account of one whole GPU, or of a part of one.
 
 use super::busy::BusyClock;
 use super::coverage::{Coverage, Evidence, Why};
@@ -315,6 +315,7 @@ impl Device {
             aliases: self.ids[1..].to_vec(),
             card_uuid: card.clone(),
             cuda_ordinal: None,
+            other_ids: Vec::new(),
             name: String::new(),
             state: DeviceState::Unknown,
             reason: None,

@@ -34,6 +34,8 @@ pub struct MemoryStep {
     unowned_before: Option<u64>,
     /// Up to this much is unlisted on any device.
     noise: u64,
+    /// Up to this much more can be the driver's own, unless it is seen to appear.
+    most_reserved: u64,
     /// Whether memory has appeared that is listed for no process: just now, and lately.
     pub has_risen: bool,
     rose_lately: bool,
@@ -44,6 +46,13 @@ pub struct MemoryStep {
     /// Whether there is a rise that can as well be left behind as new.
     is_ambiguous: bool,
     someone_left: bool,
+}
+
+impl MemoryStep {
+    /// So much can have been there all along, and be no process's.
+    fn idle_level(&self) -> u64 {
+        self.noise + self.most_reserved
+    }
 }
 
 impl DeviceMemory {
@@ -88,6 +97,7 @@ impl DeviceMemory {
             unlisted_before,
             unowned_before,
             noise: MEMORY_NOISE + MEMORY_NOISE_PER_PROCESS * processes,
+            most_reserved: memory.most_reserved,
             has_risen,
             rose_lately: self.risen_at.is_some_and(|then| at.since(then) < CONTEXT_LISTED_WITHIN),
             left_behind,
@@ -100,7 +110,7 @@ impl DeviceMemory {
 
     /// Whether there is memory that belongs to no listed process, and may be a hidden one's.
     pub fn may_hide_a_process(&self) -> bool {
-        self.step.is_some_and(|step| step.has_list && self.unowned > Some(step.noise))
+        self.step.is_some_and(|step| step.has_list && self.unowned > Some(step.idle_level()))
     }
 
     /// Whether a process could have this much.
@@ -122,7 +132,7 @@ fn checked(memory: Probe<Memory>, sum: Option<u64>) -> Probe<Memory> {
         Err(fault) => return Err(fault),
     };
     let used = sum.filter(|sum| *sum <= MOST_BYTES).ok_or(fault)?;
-    Ok(Memory { used, total: 0, source: Source::Processes })
+    Ok(Memory::new(used, 0, Source::Processes))
 }
 
 /// The unlisted memory that is known not to be one job's, because it was there before the job or
@@ -143,12 +153,14 @@ impl Baseline {
     /// For a job whose first reading is `step`.
     pub fn before(step: &MemoryStep) -> Self {
         // What was there may have gone with whoever has just left.
-        Self::new(step.unowned_before.filter(|bytes| !step.someone_left || *bytes <= step.noise))
+        Self::new(
+            step.unowned_before.filter(|bytes| !step.someone_left || *bytes <= step.idle_level()),
+        )
     }
 
     /// Whether it may be the memory of a hidden neighbour.
     pub fn may_hide_a_process(self, step: &MemoryStep) -> bool {
-        self.bytes > Some(step.noise)
+        self.bytes > Some(step.idle_level())
     }
 
     pub fn certain(self) -> Option<u64> {
@@ -193,10 +205,10 @@ impl Baseline {
         self.bytes = match self.bytes.map(moved) {
             // Whoever left has freed some. What remains may be the job's, in place of the rest.
             Some(known) if step.someone_left && is_on_device && level + MEMORY_NOISE < known => {
-                Some(level).filter(|level| *level <= MEMORY_NOISE)
+                Some(level).filter(|level| *level <= MEMORY_NOISE + step.most_reserved)
             }
             Some(known) => Some(known.min(level)),
-            None if level <= step.noise || !(is_on_device || is_partial) => Some(level),
+            None if level <= step.idle_level() || !(is_on_device || is_partial) => Some(level),
             None => None,
         };
         self.is_uncertain = (self.is_uncertain || step.is_ambiguous)

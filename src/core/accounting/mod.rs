@@ -43,6 +43,7 @@ use std::time::Duration;
 pub struct Card {
     /// Whether an earlier monitor has read it, so that it is missed if it does not turn up.
     pub inherited: bool,
+    pub driver: DriverId,
     pub name: String,
     pub devices: Vec<Device>,
     pub energy: Meter,
@@ -55,6 +56,8 @@ pub struct Card {
 pub struct Accounts {
     pub cards: BTreeMap<DeviceId, Card>,
     pub ordinals: Ordinals,
+    /// The ids that HTCondor has for devices, beyond their UUIDs and ordinals.
+    pub other_ids: BTreeMap<DeviceId, Vec<String>>,
     jobs: BTreeMap<JobKey, Account>,
     /// What an earlier monitor saved of jobs that have not been found again yet.
     inherited: Vec<(SavedJob, SavedAccount)>,
@@ -69,6 +72,7 @@ impl Accounts {
         Self {
             cards: saved.cards.into_iter().map(card).collect(),
             ordinals,
+            other_ids: BTreeMap::new(),
             jobs: BTreeMap::new(),
             inherited: saved.jobs,
             inherited_at: now,
@@ -105,8 +109,9 @@ impl Accounts {
     }
 
     /// A card counts as one whole GPU until a reading says otherwise.
-    pub fn found(&mut self, identity: Identity, since: BootTime) {
+    pub fn found(&mut self, identity: Identity, driver: DriverId, since: BootTime) {
         self.cards.entry(identity.uuid.clone()).or_insert_with(|| Card {
+            driver,
             name: identity.name,
             devices: vec![Device::new(vec![identity.uuid], since)],
             ..Card::default()
@@ -148,6 +153,14 @@ impl Accounts {
         account
     }
 
+    /// The device's number in `CUDA<n>`, and its other ids. Those outrank a number.
+    pub fn ids_of(&self, device: &DeviceId) -> (Option<u32>, &[String]) {
+        let is_free =
+            |n: &u32| !self.other_ids.values().any(|ids| ids.contains(&format!("CUDA{n}")));
+        let others = self.other_ids.get(device).map_or(&[][..], Vec::as_slice);
+        (self.ordinals.of(device).filter(is_free), others)
+    }
+
     /// Joins the names in the jobs' slots to the devices that are known by now.
     pub fn match_held_gpus(&mut self) {
         if !self.jobs.values().any(Account::has_unmatched_names) {
@@ -155,7 +168,8 @@ impl Accounts {
         }
         let mut by_name = BTreeMap::new();
         for device in self.devices() {
-            let names = device.id().names(&device.ids[1..], self.ordinals.of(device.id()));
+            let (ordinal, others) = self.ids_of(device.id());
+            let names = device.id().names(&device.ids[1..], ordinal, others);
             by_name.extend(names.into_iter().map(|name| (name, device.id().clone())));
         }
         self.jobs.values_mut().for_each(|account| account.match_names(&by_name));
@@ -170,6 +184,7 @@ impl Accounts {
         since: BootTime,
         settings: &Settings,
     ) {
+        self.take_from_other_cards(uuid, &reading.devices);
         let Some(card) = self.cards.get_mut(uuid) else { return };
         let at = reading.at;
         let last_read_at = card.read_at.replace(at);
@@ -212,6 +227,16 @@ impl Accounts {
         for (job, joules) in card.energy.split(at, all_weighed) {
             self.jobs.entry(job).and_modify(|job| *job.joules.get_or_insert(0.0) += joules);
         }
+    }
+
+    /// One of a card's two dies is a card of its own while the other is gone. It is reported once,
+    /// with the card that last read it.
+    fn take_from_other_cards(&mut self, uuid: &DeviceId, read: &[DeviceReading]) {
+        self.cards.retain(|id, card| {
+            let had_devices = !card.devices.is_empty();
+            card.devices.retain(|it| id == uuid || read.iter().all(|new| new.ids[0] != *it.id()));
+            !(had_devices && card.devices.is_empty())
+        });
     }
 
     pub fn end_interval(&mut self, now: BootTime) {

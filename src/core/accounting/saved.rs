@@ -12,7 +12,7 @@ use super::memory::Baseline;
 use super::share::Share;
 use super::span::Span;
 use crate::core::health::PastErrors;
-use crate::model::{BootTime, DeviceId, FOR_EVER, JobKey, as_seconds, one_line};
+use crate::model::{BootTime, DeviceId, DriverId, FOR_EVER, JobKey, as_seconds, one_line};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -39,6 +39,8 @@ pub(super) struct SavedCard {
     pids: Vec<u32>,
     #[serde(default)]
     energy: Option<(BootTime, Option<u64>)>,
+    #[serde(default)]
+    driver: DriverId,
 }
 
 impl Saved {
@@ -61,6 +63,7 @@ impl SavedCard {
             read_at: card.devices.iter().filter_map(|device| device.read_at).max(),
             pids: card.devices.iter().flat_map(Device::last_pids).collect(),
             energy: card.energy.last,
+            driver: card.driver,
         }
     }
 
@@ -82,6 +85,7 @@ impl SavedCard {
             self.device_ids.iter().filter(|ids| !ids.is_empty()).cloned().map(device).collect();
         let mut card =
             Card { inherited: true, name: one_line(&self.name), devices, ..Card::default() };
+        card.driver = self.driver;
         card.health.past = self.errors;
         card.energy.last = self.energy;
         card

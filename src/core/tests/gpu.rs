@@ -151,7 +151,7 @@ impl Gpu {
 
     pub fn memory(&self) -> Memory {
         let used = self.loads.iter().map(|load| load.2 * MIB).sum();
-        Memory { used, total: 81_920 * MIB, source: Source::MemoryV2 }
+        Memory::new(used, 81_920 * MIB, Source::MemoryV2)
     }
 
     pub fn processes(&self) -> Probe<Vec<Process>> {

@@ -22,6 +22,7 @@ pub const CHILDREN: u32 = 100_000;
 /// The defaults under a startd, but with a shorter window of recent usage and shorter retries.
 pub fn settings() -> Settings {
     Settings {
+        drivers: vec![Driver { id: DriverId::default(), has_ordinals: true }],
         timing: Timing {
             retry: Limits { min: seconds(1.0), max: seconds(30.0) },
             call_timeout: workers::CALL_TIMEOUT,
@@ -308,11 +309,11 @@ impl Node {
     fn act(&mut self, action: Action) {
         let (now, interval) = (self.now, self.settings.interval);
         match action {
-            Action::StartSampler(id) => {
+            Action::StartSampler(id, _) => {
                 self.samplers_started.push(self.time());
                 self.workers.insert(id, Worker::new(now, false, interval));
             }
-            Action::StartLister(id) => {
+            Action::StartLister(id, _) => {
                 _ = self.workers.insert(id, Worker::new(now, true, interval))
             }
             Action::Ask(id, request) => {

@@ -69,7 +69,7 @@ impl Player {
         let settings = Settings { interval: seconds(0.001), may_rest: false, ..settings() };
         let mut core = Core::new(settings, Saved::default(), now, 1);
         let actions = core.handle(now, Event::Tick);
-        let [Action::StartSampler(worker)] = actions[..] else { panic!("{actions:?}") };
+        let [Action::StartSampler(worker, _)] = actions[..] else { panic!("{actions:?}") };
         for reply in [Reply::Ready(Ok(1)), Reply::Found(card.clone())] {
             core.handle(now, Event::Reply { worker, reply, owners: BTreeMap::new() });
         }

@@ -306,7 +306,7 @@ fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
                 fullness: None,
                 ids: vec![format!("MIG-0000000{n}").try_into().unwrap()],
                 activity: Ok(Activity { ring: None, rate: Some(super::worker::rate(50.0)) }),
-                memory: Ok(Memory { used: 2 * MIB, total: 1 << 34, source: Source::MemoryV2 }),
+                memory: Ok(Memory::new(2 * MIB, 1 << 34, Source::MemoryV2)),
                 processes: Some(Ok(vec![process(2 * n), process(2 * n + 1)])),
                 weights: (second % 2 == n % 2).then(|| Ok(vec![(2 * n, 25), (2 * n + 1, 25)])),
                 video: None,

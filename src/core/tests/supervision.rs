@@ -98,10 +98,10 @@ fn an_isolated_worker_takes_the_other_cards_back_if_no_new_one_can_start() {
         node.gpus[0].calls = calls;
         node.run(5.0);
     }
-    assert!(node.core.driver().fault.is_some() && all_read_within(&node, 1.0));
+    assert!(node.core.drivers()[0].fault.is_some() && all_read_within(&node, 1.0));
     node.driver_start = Call::Works;
     node.run(40.0);
-    assert_eq!(node.core.driver().fault, None);
+    assert_eq!(node.core.drivers()[0].fault, None);
 }
 
 /// A node whose first GPU holds up the first round, and on which no second worker can start.
@@ -157,7 +157,7 @@ fn a_working_worker_is_kept_while_no_new_one_can_start() {
     let mut node = Node::warm(CARDS);
     node.driver_start = Call::Fails;
     node.run(1000.0);
-    assert!(node.core.driver().fault.is_some());
+    assert!(node.core.drivers()[0].fault.is_some());
     assert!((0..CARDS).all(|gpu| longest_gap(&node, gpu) < 5.1));
 }
 

@@ -3,6 +3,8 @@
 
 #[path = "../../support/fake.rs"]
 mod fake;
+#[path = "../../support/fake_amd.rs"]
+mod fake_amd;
 #[allow(dead_code, unused_imports)]
 #[path = "../../cli/harness.rs"]
 mod harness;

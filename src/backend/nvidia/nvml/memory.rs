@@ -18,7 +18,7 @@ impl MemoryReader {
     pub fn read(&mut self, device: &Device, calls: &mut Calls) -> Probe<Memory> {
         let newer = calls.nvml("nvmlDeviceGetMemoryInfo_v2", || device.memory_info()).map(|info| {
             self.reserved = info.reserved;
-            Memory { used: info.used, total: info.total, source: Source::MemoryV2 }
+            Memory::new(info.used, info.total, Source::MemoryV2)
         });
         or_next(newer, || {
             let mut info = nvmlMemory_t { total: 0, free: 0, used: 0 };
@@ -27,7 +27,7 @@ impl MemoryReader {
                 raw!(device, nvmlDeviceGetMemoryInfo(device.handle(), &mut info))
             })?;
             let used = info.used.saturating_sub(self.reserved);
-            Ok(Memory { used, total: info.total, source: Source::MemoryV1 })
+            Ok(Memory::new(used, info.total, Source::MemoryV1))
         })
     }
 }

@@ -36,6 +36,7 @@ fn gpu(uuid: String) -> DeviceReport {
         uuid,
         aliases: Vec::new(),
         cuda_ordinal: None,
+        other_ids: Vec::new(),
         name: String::new(),
         state: DeviceState::Ok,
         reason: None,

@@ -1,0 +1,168 @@
+//! One PCI device: the memory, processes and activity of its nodes, and its power.
+
+use super::activity::{Gauge, Look, Meter};
+use super::files::{Files, nonsense};
+use super::health::thousandths;
+use super::metrics::Table;
+use super::processes::Processes;
+use super::topology::{self, Node, POWER_FILES};
+use crate::backend::{Calls, pci};
+use crate::model::*;
+use crate::tuning::amd::{CLOSE_GAP, MOST_RESERVED};
+use std::path::PathBuf;
+
+pub struct Die {
+    pub nodes: Vec<Node>,
+    pub folder: PathBuf,
+    /// Since when its firmware has been busy, failing or late.
+    pub silent_since: Option<BootTime>,
+    sensors: Option<PathBuf>,
+    /// The size of its own memory, once that is known.
+    vram: Option<u64>,
+    meter: Meter,
+    table: Table,
+}
+
+impl Die {
+    pub fn new(nodes: Vec<Node>) -> Self {
+        let address = &nodes[0].listing.address;
+        Self {
+            folder: pci::folder(address),
+            silent_since: None,
+            sensors: topology::sensors_folder(address),
+            vram: None,
+            meter: Meter::default(),
+            table: Table::default(),
+            nodes,
+        }
+    }
+
+    pub fn sensor(&self, file: &str, files: &mut Files, calls: &mut Calls) -> Probe<u64> {
+        let none = || Fault::new(FaultKind::Unsupported, "it has no sensors");
+        files.number(&self.sensors.as_ref().ok_or_else(none)?.join(file), calls)
+    }
+
+    /// Only Instinct cards do. The others give an energy that is 0, or of an unknown unit.
+    pub fn has_counters(&self) -> bool {
+        self.table.activity.is_some()
+    }
+
+    /// Each node's processes and memory. None of this reaches the firmware, or wakes the card.
+    pub fn users(
+        &mut self,
+        processes: &mut Processes,
+        files: &mut Files,
+        calls: &mut Calls,
+    ) -> Vec<(Probe<Vec<Process>>, Probe<Memory>)> {
+        let before = self.memory(files, calls);
+        let mut users = Vec::new();
+        for node in &self.nodes {
+            let list = node.gpu_id.clone().and_then(|id| processes.on(id, files, calls));
+            let memory = before.clone().unwrap_or_else(|| memory_of_processes(node, &list));
+            users.push((list, memory));
+        }
+        // The memory of a process that ended before it could be listed is nobody's now.
+        if let (Some(Ok(after)), Ok(memory)) = (self.memory(files, calls), &mut users[0].1) {
+            memory.used = memory.used.min(after.used);
+        }
+        users
+    }
+
+    /// `None` where the driver counts no memory for the node: for a partition, and for an APU
+    /// that computes in the host's memory.
+    fn memory(&mut self, files: &mut Files, calls: &mut Calls) -> Option<Probe<Memory>> {
+        let node = self.nodes.first().filter(|node| node.partition.is_none())?;
+        let mut read = |file| files.number(&self.folder.join(file), calls);
+        self.vram = self.vram.or_else(|| match read("mem_info_vram_total") {
+            Err(fault) if fault.kind == FaultKind::Unsupported => Some(0),
+            total => total.ok(),
+        });
+        let total = self.vram.filter(|total| *total >= node.bytes.max(1))?;
+        let memory =
+            |used| Memory { used, total, source: Source::Vram, most_reserved: MOST_RESERVED };
+        Some(read("mem_info_vram_used").map(memory))
+    }
+
+    /// Each node's rate.
+    pub fn rates(&mut self, files: &mut Files, calls: &mut Calls) -> Vec<Probe<Rate>> {
+        let (look, mut meter) = (self.look(files, calls), std::mem::take(&mut self.meter));
+        let rates = meter.rates(look, || {
+            std::thread::sleep(CLOSE_GAP);
+            self.look(files, calls)
+        });
+        self.meter = meter;
+        rates
+    }
+
+    fn look(&mut self, files: &mut Files, calls: &mut Calls) -> Look {
+        let percent = self.percent("gpu_busy_percent", files, calls);
+        let path = self.folder.join("gpu_metrics");
+        let table = files.bytes(&path, calls);
+        let at = calls.now();
+        let faults = [percent.as_ref().err(), table.as_ref().err()].map(|it| it.map(|it| it.kind));
+        let is_silent = !faults.contains(&None) && faults.contains(&Some(FaultKind::Hung));
+        self.silent_since = self.silent_since.or(Some(at)).filter(|_| is_silent);
+
+        let unknown =
+            || Fault::new(FaultKind::Other, "gpu_metrics: damaged, or of an unknown revision");
+        let table = table.and_then(|bytes| Table::parse(&bytes).ok_or_else(unknown));
+        let gauge = |node: &Node| match (node.partition, &table) {
+            (None, Ok(table)) => Gauge {
+                percent: percent
+                    .clone()
+                    .or_else(|fault| mean(table.percent.as_slice()).ok_or(fault)),
+                counters: table.activity.map(|counter| vec![counter]),
+            },
+            (None, Err(_)) => Gauge { percent: percent.clone(), counters: None },
+            (Some(partition), Ok(table)) => {
+                let [percents, counters] = table.of_partition(partition, node.xccs);
+                let why = "the firmware gives no usage by partition";
+                let percent = percents.and_then(|percents| mean(&percents));
+                Gauge { percent: percent.ok_or(Fault::new(FaultKind::Unsupported, why)), counters }
+            }
+            (Some(_), Err(fault)) => Gauge { percent: Err(fault.clone()), counters: None },
+        };
+        let gauges = self.nodes.iter().map(gauge).collect();
+        self.table = table.unwrap_or_default();
+        Look { at, ticks: self.table.ticks, gauges }
+    }
+
+    fn percent(&self, file: &str, files: &mut Files, calls: &mut Calls) -> Probe<f64> {
+        let path = self.folder.join(file);
+        mean(&[files.number(&path, calls)?]).ok_or_else(|| nonsense(&path))
+    }
+
+    /// Whether the video encoder or decoder is at work, on any of its nodes.
+    pub fn has_video(&self, files: &mut Files, calls: &mut Calls) -> bool {
+        self.silent_since.is_none()
+            && self.percent("vcn_busy_percent", files, calls).is_ok_and(|percent| percent > 0.0)
+    }
+
+    /// As of the last call of `rates`.
+    pub fn power(&self, files: &mut Files, calls: &mut Calls) -> Power {
+        let Table { watts, energy, .. } = self.table;
+        let of_table = watts.filter(|watts| *watts > 0).and_then(|it| it.checked_mul(1_000_000));
+        let of_sensor = || {
+            let names = POWER_FILES.iter().filter(|_| self.silent_since.is_none());
+            names.into_iter().find_map(|file| self.sensor(file, files, calls).ok())
+        };
+        let energy = energy.filter(|energy| *energy > 0 && self.has_counters());
+        Power {
+            milliwatts: of_table.or_else(of_sensor).and_then(thousandths),
+            millijoules: energy.map(|energy| ((u128::from(energy) * 1000) >> 16) as u64),
+        }
+    }
+}
+
+/// `None` unless there are some, and each is a percentage.
+fn mean(percents: &[u64]) -> Option<f64> {
+    (!percents.is_empty() && percents.iter().all(|percent| *percent <= 100))
+        .then(|| percents.iter().sum::<u64>() as f64 / percents.len() as f64)
+}
+
+fn memory_of_processes(node: &Node, list: &Probe<Vec<Process>>) -> Probe<Memory> {
+    let mut list = list.as_ref().map_err(Fault::clone)?.iter();
+    let used = list.try_fold(0_u64, |sum, process| sum.checked_add(process.bytes?));
+    let unknown = || Fault::new(FaultKind::Other, "a process's memory cannot be read");
+    Ok(Memory::new(used.ok_or_else(unknown)?, node.bytes, Source::Processes))
+}

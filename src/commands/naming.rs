@@ -1,0 +1,106 @@
+//! Joins a worker's list of AMD GPUs to the startd's ids, for the core, which knows only the result.
+
+use crate::backend::amd::names::{Devices, Names, Neighbours};
+use crate::htcondor::{self, offered::Query};
+use crate::model::*;
+use crate::os::{Startd, WaitSet};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// It holds for as long as the startd runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SavedNames {
+    devices: Devices,
+    offered: Option<Offered>,
+}
+
+pub struct Naming {
+    known: SavedNames,
+    neighbours: Neighbours,
+    /// Until the startd has answered.
+    query: Option<Query>,
+    names: Names,
+}
+
+impl Naming {
+    pub fn new(saved: Option<SavedNames>, startd: Option<&Startd>) -> Self {
+        let (known, neighbours) = (saved.unwrap_or_default(), Neighbours::find());
+        let mut naming = Self { known, neighbours, query: None, names: Names::default() };
+        if let Some(startd) = startd.filter(|_| naming.known.offered.is_none())
+            && let Some(address) = htcondor::address_of(startd)
+        {
+            naming.ask(address, startd.tools_folder());
+        }
+        naming
+    }
+
+    pub fn ask(&mut self, address: String, tools_folder: Option<PathBuf>) {
+        self.query = Some(Query::new(address, tools_folder));
+    }
+
+    /// Whether the startd's first answer is on its way. Until then no GPU has an id, since a job
+    /// keeps the first GPU that its id is matched to.
+    pub fn is_asking(&self) -> bool {
+        self.query.as_ref().is_some_and(|query| !query.has_failed)
+    }
+
+    pub fn save(&self) -> SavedNames {
+        self.known.clone()
+    }
+
+    /// Returns when to call `advance` at the latest.
+    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
+        self.query.as_ref().map_or(BootTime::NEVER, |query| query.wake_in(set, now))
+    }
+
+    /// Takes a worker's new list, if there is one. Returns each device's ids if they may have changed.
+    pub fn advance(
+        &mut self,
+        listed: Option<Vec<Listing>>,
+        now: BootTime,
+    ) -> Option<BTreeMap<DeviceId, Vec<String>>> {
+        let has_news = listed.is_some() || self.query.is_some();
+        listed.into_iter().for_each(|list| self.known.devices.learn(list));
+        if let Some(offered) = self.query.as_mut().and_then(|query| query.advance(now)) {
+            (self.known.offered, self.query) = (Some(offered), None);
+        }
+        (has_news && !self.is_asking()).then(|| {
+            self.names = self.known.devices.names(self.known.offered.as_ref(), self.neighbours);
+            self.names.of_devices.clone()
+        })
+    }
+
+    /// The AMD GPU of each id that has one.
+    pub fn gpus(&self) -> BTreeMap<String, Listing> {
+        let mut gpus = BTreeMap::new();
+        for gpu in self.known.devices.latest() {
+            let ids = self.names.of_devices.get(&gpu.device).into_iter().flatten();
+            gpus.extend(ids.map(|id| (id.clone(), gpu.clone())));
+        }
+        gpus
+    }
+
+    /// Adds the ids that get no figures, and those that no job should be given.
+    pub fn complete(&self, report: &mut Report) {
+        let Names { ambiguous, shifted, lost, .. } = &self.names;
+        let known = report.names_of(|_| true);
+        let unlisted = lost.iter().filter(|id| !known.contains(id));
+        report.other_sick_ids.extend(unlisted.map(|id| (id.clone(), DeviceState::Lost)));
+        for (id, device) in shifted {
+            match report.gpus.iter().find(|gpu| gpu.uuid == *device && gpu.state.is_unhealthy()) {
+                Some(gpu) => report.other_sick_ids.push((id.clone(), gpu.state)),
+                None if !lost.is_empty() => report.shifted_ids.push(id.clone()),
+                None => {}
+            }
+        }
+        let shifted = shifted.iter().map(|(id, _)| id.clone()).collect();
+        for (ids, why) in
+            [(ambiguous, "could mean several GPUs"), (&shifted, "now mean other GPUs")]
+        {
+            let note = || format!("no figures for ids that {why}: {}", ids.join(", "));
+            report.notes.extend((!ids.is_empty()).then(note));
+        }
+        report.compose_reason();
+    }
+}
