@@ -89,4 +89,4 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.card }} on {{ $labels.instance }} has a power limit of {{ $value }} W, which is not its default'
-          description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one.
+          description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one. For AMD, see amd-smi.

@@ -35,3 +35,10 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
     });
     ExitCode::from(exit as u8)
 }
+
+/// The settings of a property test, which tries the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

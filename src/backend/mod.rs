@@ -24,12 +24,11 @@ pub enum Backend {
 impl Backend {
     /// The back ends for the GPUs that this node has. With none it is NVML, which will say so.
     pub fn present() -> Vec<Self> {
-        // Beside NVIDIA's GPUs, one of AMD's that cannot compute is there only for the display.
-        match amd::has_compute_gpu() {
-            true if has_nvidia_gpu() => vec![Self::Nvml, Self::Amd],
-            true => vec![Self::Amd],
-            false if pci::has_gpu(amd::VENDOR, &["amdgpu"]) && !has_nvidia_gpu() => vec![Self::Amd],
-            false => vec![Self::Nvml],
+        match (has_nvidia_gpu(), pci::has_gpu(amd::VENDOR, &["amdgpu"])) {
+            (false, true) => vec![Self::Amd],
+            // Beside NVIDIA's GPUs, one of AMD's that cannot compute is there only for the display.
+            (true, true) if amd::has_compute_gpu() => vec![Self::Nvml, Self::Amd],
+            _ => vec![Self::Nvml],
         }
     }
 
@@ -42,8 +41,9 @@ impl Backend {
     }
 }
 
+/// The driver loads only for a GPU, and stays when that has fallen off the bus.
 fn has_nvidia_gpu() -> bool {
-    pci::has_gpu(nvidia::VENDOR, &["nvidia"])
+    pci::has_driver("nvidia") || pci::has_gpu(nvidia::VENDOR, &["nvidia"])
 }
 
 /// What an admin can do about a fault.

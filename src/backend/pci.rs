@@ -15,11 +15,16 @@ pub fn folder(address: &str) -> PathBuf {
 pub fn has_gpu(vendor: u32, drivers: &[&str]) -> bool {
     const DISPLAY: u32 = 0x03;
     const ACCELERATOR: u32 = 0x12;
-    addresses(vendor).iter().any(|address| {
-        let driver = fs::read_link(folder(address).join("driver"));
-        matches!(number(address, "class").map(|class| class >> 16), Some(DISPLAY | ACCELERATOR))
-            && driver.ok().is_none_or(|driver| drivers.iter().any(|name| driver.ends_with(name)))
+    addresses(vendor).iter().any(|address| match fs::read_link(folder(address).join("driver")) {
+        Ok(driver) => drivers.iter().any(|name| driver.ends_with(name)),
+        Err(_) => {
+            matches!(number(address, "class").map(|it| it >> 16), Some(DISPLAY | ACCELERATOR))
+        }
     })
+}
+
+pub fn has_driver(name: &str) -> bool {
+    Path::new("/sys/bus/pci/drivers").join(name).exists()
 }
 
 /// This vendor's devices, in the order of the bus.

@@ -175,7 +175,6 @@ mod tests {
     use crate::model::Attribution;
     use crate::report::run::Figures;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn at(hour: f64) -> UnixTime {
         UnixTime::from_seconds(3600.0 * hour)
@@ -268,11 +267,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         /// Whichever records are lost, short of a job's last.
         #[test]

@@ -8,6 +8,7 @@ mod fake_amd;
 mod harness;
 mod startd;
 
+mod amd;
 mod by_hand;
 mod changes;
 mod check;

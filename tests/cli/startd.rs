@@ -78,13 +78,16 @@ impl<'a> Startd<'a> {
 
     /// Starts a job that holds GPU `n`, and has no folder.
     pub fn gpu_job_without_folder(&mut self, slot: &str, n: usize) -> Job {
+        self.folderless_job(slot, &short_id(n))
+    }
+
+    fn folderless_job(&mut self, slot: &str, id: &str) -> Job {
         let started = now();
         let pid = self.job(slot);
         let starter = parent(pid).unwrap();
         let slot_ad = format!(
-            "AssignedGPUs = \"{}\"\nGPUs = 1\nJobId = \"{starter}.0\"\nJobStart = {}\n\
+            "AssignedGPUs = \"{id}\"\nGPUs = 1\nJobId = \"{starter}.0\"\nJobStart = {}\n\
              MyAddress = \"{}\"\nName = \"{slot}@node\"\nStarterPid = {starter}\n",
-            short_id(n),
             started as u64,
             Self::ADDRESS,
         );
@@ -93,7 +96,12 @@ impl<'a> Startd<'a> {
 
     /// Starts a job that holds GPU `n`, and has its slot's ad in a nested scratch folder.
     pub fn gpu_job(&mut self, slot: &str, n: usize) -> Job {
-        let job = self.gpu_job_without_folder(slot, n);
+        self.job_holding(slot, &short_id(n))
+    }
+
+    /// The same for the GPU that has this id.
+    pub fn job_holding(&mut self, slot: &str, id: &str) -> Job {
+        let job = self.folderless_job(slot, id);
         fs::create_dir_all(job.folder.join("htcondor")).unwrap();
         job.replace_file(&job.slot_ad);
         fs::create_dir(job.folder.join("scratch")).unwrap();

@@ -314,11 +314,11 @@ tests:
             exp_labels: {severity: warning, instance: changed, card: GPU-0}
             exp_annotations:
               summary: "GPU-0 on changed has a power limit of 250 W, which is not its default"
-              description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one.
+              description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one. For AMD, see amd-smi.
           - exp_labels: {severity: warning, instance: changed, card: GPU-1}
             exp_annotations:
               summary: "GPU-1 on changed has a power limit of 350 W, which is not its default"
-              description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one.
+              description: nvidia-smi -q -d POWER shows the limits, and nvidia-smi -pl sets one. For AMD, see amd-smi.
       - eval_time: 16m
         alertname: CondorGpuPowerLimitChanged
         exp_alerts:

@@ -17,7 +17,7 @@ pub struct Die {
     /// Since when its firmware has been busy, failing or late.
     pub silent_since: Option<BootTime>,
     sensors: Option<PathBuf>,
-    /// The size of its own memory, once that is known.
+    /// The size of its own memory or 0, once that has been read.
     vram: Option<u64>,
     meter: Meter,
     table: Table,
@@ -73,14 +73,15 @@ impl Die {
     fn memory(&mut self, files: &mut Files, calls: &mut Calls) -> Option<Probe<Memory>> {
         let node = self.nodes.first().filter(|node| node.partition.is_none())?;
         let mut read = |file| files.number(&self.folder.join(file), calls);
-        self.vram = self.vram.or_else(|| match read("mem_info_vram_total") {
-            Err(fault) if fault.kind == FaultKind::Unsupported => Some(0),
-            total => total.ok(),
-        });
-        let total = self.vram.filter(|total| *total >= node.bytes.max(1))?;
-        let memory =
-            |used| Memory { used, total, source: Source::Vram, most_reserved: MOST_RESERVED };
-        Some(read("mem_info_vram_used").map(memory))
+        let total = *self.vram.get_or_insert_with(|| read("mem_info_vram_total").unwrap_or(0));
+        // Nothing stands in for a reading that fails. The driver's own memory would seem to come
+        // and go with it, and could be taken for a job's.
+        (total >= node.bytes.max(1)).then(|| match read("mem_info_vram_used") {
+            Ok(used) => {
+                Ok(Memory { used, total, source: Source::Vram, most_reserved: MOST_RESERVED })
+            }
+            Err(fault) => Err(Fault { kind: FaultKind::Other, ..fault }),
+        })
     }
 
     /// Each node's rate.

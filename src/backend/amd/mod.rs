@@ -48,7 +48,6 @@ pub struct AmdDriver {
     files: Files,
     processes: Processes,
     generation: Option<u64>,
-    topology: Topology,
     /// As they were when this worker started. Their order never changes.
     cards: Vec<Probe<Card>>,
 }
@@ -63,11 +62,12 @@ impl AmdDriver {
             let dies = dies?;
             Ok(Card::new(device_id(topology::id_of(&dies[0][0].listing.address))?, dies))
         };
-        let cards = topology.cards.iter().cloned().map(card).collect();
-        Ok(Self { options, files, processes: Processes::default(), generation, topology, cards })
+        let cards = topology.cards.into_iter().map(card).collect();
+        Ok(Self { options, files, processes: Processes::default(), generation, cards })
     }
 
-    /// Takes in a card that has come or gone, or has been divided anew.
+    /// A card has come or gone, or has been divided anew. Until another worker takes over, this
+    /// one must not read a card by its old partitions.
     fn follow_topology(&mut self, calls: &mut Calls) {
         let generation = self.files.number(Path::new(topology::GENERATION), calls).ok();
         if generation.is_none() || generation == self.generation {
@@ -82,7 +82,8 @@ impl AmdDriver {
                 *die = die::Die::new(nodes.clone());
             }
         }
-        (self.generation, self.topology) = (generation, topology);
+        self.generation = generation;
+        calls.reply(&Reply::NeedsReplacing("the GPUs have changed".to_owned()));
     }
 }
 
@@ -93,7 +94,7 @@ fn card(cards: &mut [Probe<Card>], index: u32) -> Probe<&mut Card> {
 
 impl Driver for AmdDriver {
     fn count(&mut self, _: &mut Calls) -> Probe<u32> {
-        Ok(self.topology.cards.len() as u32)
+        Ok(self.cards.len() as u32)
     }
 
     fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity> {

@@ -40,10 +40,14 @@ pub struct Topology {
     pub listing: Vec<Listing>,
 }
 
-/// Whether KFD offers this process a GPU.
+/// Whether KFD offers this process a GPU. If it does not answer, a worker will say so.
 pub fn has_compute_gpu() -> bool {
-    let nodes = files::numbered(Path::new(NODES), "").unwrap_or_default();
-    nodes.iter().any(|(_, node)| files::number(&node.join("gpu_id")).is_ok_and(|id| id != 0))
+    let is_gpu = |node: &PathBuf| files::number(&node.join("gpu_id")).is_ok_and(|id| id != 0);
+    let look = move |nodes: &Path| {
+        Ok(files::numbered(nodes, "").is_ok_and(|all| all.iter().any(|(_, node)| is_gpu(node))))
+    };
+    let mut untimed = Calls::new(Default::default, Box::new(|_| {}), false);
+    Files::default().run(Path::new(NODES), &mut untimed, look).unwrap_or(true)
 }
 
 /// The id of an undivided GPU, or of the card of one that is divided.

@@ -18,12 +18,8 @@ mod supervision;
 mod unlisted;
 mod whose;
 
-use proptest::test_runner::{Config, RngSeed};
+use crate::seeded;
 use std::time::Duration;
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
 
 fn seconds(count: f64) -> Duration {
     Duration::from_secs_f64(count)
