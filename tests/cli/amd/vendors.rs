@@ -52,9 +52,10 @@ fn one_vendors_failing_driver_costs_the_other_nothing() {
     let mut monitor = node.json("");
     monitor.until(|report| report["status"] == "ok" && report.list("gpus").len() == 2);
     node.set("amdgpu unloaded");
-    monitor.until(|report| card(report, 0)["state"] == "lost");
+    monitor.until(|report| report.reason().contains("amdgpu kernel module is not loaded"));
     let report = next(&mut monitor);
     assert_eq!([&report["status"], &report.gpu(0)["state"]], ["degraded", "ok"]);
+    assert_eq!(card(&report, 0)["state"], "unresponsive");
     assert_near(report.usage(0), 0.3, 0.03);
 }
 
