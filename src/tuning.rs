@@ -165,6 +165,8 @@ pub mod amd {
     pub const READ_DEADLINE: Duration = seconds(1);
     /// A card whose firmware has been busy or silent for this long is not just in a passing reset.
     pub const LONGEST_RESET: Duration = seconds(30);
+    /// It is then asked only this often, since the kernel logs each failure.
+    pub const ASK_SICK_FIRMWARE: Duration = seconds(10);
     /// The driver queries the hardware for its counts of memory errors, so they are read only at
     /// every so many readings of a card's health, which comes to five minutes.
     pub const ERROR_COUNTS_EVERY: u32 = 10;
@@ -177,6 +179,11 @@ pub mod amd {
     /// long. With more memory in use than this it is not empty.
     pub const LEAVE_ALONE: Duration = seconds(10);
     pub const EMPTY_BYTES: u64 = 256 << 20;
+
+    /// A card in use that has no counter is read this many times after a poll, once in each such
+    /// stretch. The last ends before the next poll.
+    pub const SAMPLES: u32 = 4;
+    pub const SAMPLE_EVERY: Duration = millis(245);
 
     /// The activity counter is compared with the busy percentage while that stays within this many
     /// points. They agree if they differ by at most these points plus this part of the percentage.

@@ -1,5 +1,6 @@
 //! Joins a worker's list of AMD GPUs to the startd's ids, for the core, which knows only the result.
 
+use crate::backend::Backend;
 use crate::backend::amd::names::{Devices, Names, Neighbours};
 use crate::htcondor::{self, offered::Query};
 use crate::model::*;
@@ -85,8 +86,20 @@ impl Naming {
     pub fn complete(&self, report: &mut Report) {
         let Names { ambiguous, shifted, lost, .. } = &self.names;
         let known = report.names_of(|_| true);
-        let unlisted = lost.iter().filter(|id| !known.contains(id));
-        report.other_sick_ids.extend(unlisted.map(|id| (id.clone(), DeviceState::Lost)));
+        let amd = Backend::Amd.driver();
+        // Another vendor's driver is of no concern to the jobs of a startd that offers only these.
+        let (gpus, mut offered) = (self.gpus(), self.known.offered.iter().flatten().peekable());
+        if offered.peek().is_some() && offered.all(|(id, _)| gpus.contains_key(id)) {
+            report.driver_failed &= report.faults.iter().all(|fault| fault.driver == amd);
+        }
+        for id in lost.iter().filter(|id| !known.contains(id)) {
+            let fault = Fault::new(FaultKind::Lost, format!("{id}: the driver has no such GPU"));
+            report.faults.push(fault.of_driver(amd));
+            report.other_sick_ids.push((id.clone(), DeviceState::Lost));
+            if report.status == Status::Ok {
+                report.status = Status::Degraded;
+            }
+        }
         for (id, device) in shifted {
             match report.gpus.iter().find(|gpu| gpu.uuid == *device && gpu.state.is_unhealthy()) {
                 Some(gpu) => report.other_sick_ids.push((id.clone(), gpu.state)),

@@ -27,7 +27,7 @@ pub struct PastErrors {
     counted_at: BootTime,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

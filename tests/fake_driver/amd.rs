@@ -138,6 +138,8 @@ fn fault(text: &str) -> Result<Option<Fault>, String> {
         ("missing", "") => Fault::Missing,
         ("eperm", "") => Fault::Error(EPERM),
         ("eio", "") => Fault::Error(EIO),
+        ("etime", "") => Fault::Error(62),
+        ("eremoteio", "") => Fault::Error(121),
         ("eacces", "") => Fault::Error(EACCES),
         ("ebusy", "") => Fault::Error(EBUSY),
         ("einval", "") => Fault::Error(EINVAL),

@@ -8,7 +8,8 @@ mod tests;
 
 use crate::model::{BootTime, Probe, Rate, Source};
 use crate::tuning::amd::*;
-use crate::tuning::samples::{MOST_SAMPLE_PERCENT, RATE_COVERS, STALE_CARD};
+use crate::tuning::samples::{MOST_SAMPLE_PERCENT, RATE_COVERS};
+use crate::tuning::sharing::SHORTEST_UNREAD;
 
 /// What the firmware says of one node.
 #[derive(Clone, Debug)]
@@ -71,7 +72,8 @@ pub struct Meter {
 impl Meter {
     /// Each node's rate since the last look. `look_again` waits for `CLOSE_GAP` and then looks.
     pub fn rates(&mut self, look: Look, look_again: impl FnMut() -> Look) -> Vec<Probe<Rate>> {
-        let last = self.last.take().filter(|last| look.at.since(last.at) <= STALE_CARD);
+        // The counters know of the work in a longer gap too, but nothing says whose that was.
+        let last = self.last.take().filter(|last| look.at.since(last.at) <= SHORTEST_UNREAD);
         if let Some(last) = &last {
             self.check_counters(last, &look, look_again);
         }
@@ -88,9 +90,7 @@ impl Meter {
             counted.map_or_else(|| gauge.percent.clone().map(of_moment), Ok)
         };
         let rates: Vec<Probe<Rate>> = look.gauges.iter().enumerate().map(rate).collect();
-        // After a look that gave nothing, the counters can still make up for it.
-        let is_empty = look.gauges.iter().all(|it| it.percent.is_err() && it.counters.is_none());
-        self.last = if is_empty { last } else { Some(look) };
+        self.last = Some(look);
         rates
     }
 

@@ -69,7 +69,11 @@ impl Card {
         let state = self.state(empty_bytes, files, calls);
         let asleep = Rate { percent: 0.0, covers: RATE_COVERS, source: Source::Asleep };
         let rates = match &state {
-            State::Awake => self.dies.iter_mut().flat_map(|die| die.rates(files, calls)).collect(),
+            State::Awake => self
+                .dies
+                .iter_mut()
+                .flat_map(|die| die.rates(empty_bytes.is_none(), files, calls))
+                .collect(),
             State::LeftAlone | State::Suspended => vec![Ok(asleep); devices.len()],
             State::Unknown(fault) => vec![Err(fault.clone()); devices.len()],
         };
@@ -86,7 +90,14 @@ impl Card {
             }
             State::LeftAlone => {}
             // Its last power must not pass for its present one.
-            State::Suspended | State::Unknown(_) => reading.power = Some(Power::default()),
+            State::Unknown(_) => reading.power = Some(Power::default()),
+            // Only a working firmware can suspend, and no job would come to wake a sick card.
+            State::Suspended => {
+                reading.power = Some(Power::default());
+                reading.health = Some(Health { has_failed_query: true, ..Health::default() });
+                self.dies.iter_mut().for_each(|die| die.silent_since = None);
+                self.health = HealthReader::default();
+            }
         }
         Ok(reading)
     }

@@ -5,11 +5,15 @@ use super::files::{Files, nonsense};
 use super::health::thousandths;
 use super::metrics::Table;
 use super::processes::Processes;
+use super::sampler::Sampler;
 use super::topology::{self, Node, POWER_FILES};
-use crate::backend::{Calls, pci};
+use crate::backend::{Cadence, Calls, pci};
 use crate::model::*;
-use crate::tuning::amd::{CLOSE_GAP, MOST_RESERVED};
+use crate::tuning::amd::{ASK_SICK_FIRMWARE, CLOSE_GAP, LONGEST_RESET, MOST_RESERVED};
 use std::path::PathBuf;
+
+const PERCENT: &str = "gpu_busy_percent";
+pub const SILENT: &str = "the firmware does not answer";
 
 pub struct Die {
     pub nodes: Vec<Node>,
@@ -20,6 +24,8 @@ pub struct Die {
     /// The size of its own memory or 0, once that has been read.
     vram: Option<u64>,
     meter: Meter,
+    sampler: Sampler,
+    retry_due: Cadence,
     table: Table,
 }
 
@@ -32,6 +38,8 @@ impl Die {
             sensors: topology::sensors_folder(address),
             vram: None,
             meter: Meter::default(),
+            sampler: Sampler::default(),
+            retry_due: Cadence::default(),
             table: Table::default(),
             nodes,
         }
@@ -42,7 +50,7 @@ impl Die {
         files.number(&self.sensors.as_ref().ok_or_else(none)?.join(file), calls)
     }
 
-    /// Only Instinct cards do. The others give an energy that is 0, or of an unknown unit.
+    /// Only Instinct cards from the MI200 on do. The others give an energy that is 0, or of an unknown unit.
     pub fn has_counters(&self) -> bool {
         self.table.activity.is_some()
     }
@@ -68,35 +76,63 @@ impl Die {
         users
     }
 
-    /// `None` where the driver counts no memory for the node: for a partition, and for an APU
-    /// that computes in the host's memory.
+    /// `None` where the driver counts no memory for the node: for a partition, and on an MI300A.
     fn memory(&mut self, files: &mut Files, calls: &mut Calls) -> Option<Probe<Memory>> {
         let node = self.nodes.first().filter(|node| node.partition.is_none())?;
         let mut read = |file| files.number(&self.folder.join(file), calls);
-        let total = *self.vram.get_or_insert_with(|| read("mem_info_vram_total").unwrap_or(0));
+        let vram = *self.vram.get_or_insert_with(|| read("mem_info_vram_total").unwrap_or(0));
+        if vram == 0 {
+            return None;
+        }
+        // An APU with little memory of its own computes in the host's, which it calls GTT.
+        let host = if node.bytes > vram { node.bytes } else { 0 };
+        let used = read("mem_info_vram_used").and_then(|used| match host {
+            0 => Ok(used),
+            _ => Ok(used.saturating_add(read("mem_info_gtt_used")?)),
+        });
+        let (total, source) = (vram.saturating_add(host), Source::Vram);
         // Nothing stands in for a reading that fails. The driver's own memory would seem to come
         // and go with it, and could be taken for a job's.
-        (total >= node.bytes.max(1)).then(|| match read("mem_info_vram_used") {
-            Ok(used) => {
-                Ok(Memory { used, total, source: Source::Vram, most_reserved: MOST_RESERVED })
-            }
-            Err(fault) => Err(Fault { kind: FaultKind::Other, ..fault }),
-        })
+        let used = used.map_err(|fault| Fault { kind: FaultKind::Other, ..fault });
+        Some(used.map(|used| Memory { used, total, source, most_reserved: MOST_RESERVED }))
     }
 
-    /// Each node's rate.
-    pub fn rates(&mut self, files: &mut Files, calls: &mut Calls) -> Vec<Probe<Rate>> {
+    /// Each node's rate. A die that `is_in_use` and has no counter is also read until the next poll.
+    pub fn rates(
+        &mut self,
+        is_in_use: bool,
+        files: &mut Files,
+        calls: &mut Calls,
+    ) -> Vec<Probe<Rate>> {
+        let now = calls.now();
+        if self.is_sick(now) && !self.retry_due.due(now, ASK_SICK_FIRMWARE) {
+            return vec![Err(Fault::new(FaultKind::Hung, SILENT)); self.nodes.len()];
+        }
         let (look, mut meter) = (self.look(files, calls), std::mem::take(&mut self.meter));
-        let rates = meter.rates(look, || {
+        let mut rates = meter.rates(look, || {
             std::thread::sleep(CLOSE_GAP);
             self.look(files, calls)
         });
         self.meter = meter;
+        let sampled = mean(&self.sampler.take());
+        if let ([Ok(rate)], None) = (&mut rates[..], self.nodes[0].partition)
+            && rate.source == Source::Rates
+        {
+            rate.percent = sampled.unwrap_or(rate.percent);
+            if is_in_use {
+                self.sampler.start(self.folder.join(PERCENT));
+            }
+        }
         rates
     }
 
+    /// The driver resets a card by itself, and only one that it fails to bring back is sick.
+    pub fn is_sick(&self, now: BootTime) -> bool {
+        self.silent_since.is_some_and(|since| now.since(since) >= LONGEST_RESET)
+    }
+
     fn look(&mut self, files: &mut Files, calls: &mut Calls) -> Look {
-        let percent = self.percent("gpu_busy_percent", files, calls);
+        let percent = self.percent(PERCENT, files, calls);
         let path = self.folder.join("gpu_metrics");
         let table = files.bytes(&path, calls);
         let at = calls.now();

@@ -92,14 +92,17 @@ pub fn nonsense(path: &Path) -> Fault {
 
 /// A firmware that is busy, or fails, counts as `Hung`.
 fn failure(path: &Path, error: &io::Error) -> Fault {
-    const EIO: i32 = 5;
+    // EIO, ETIME and EREMOTEIO
+    const OF_FIRMWARE: [i32; 3] = [5, 62, 121];
     let kind = match error.kind() {
         ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::InvalidInput => {
             FaultKind::Unsupported
         }
         ErrorKind::PermissionDenied => FaultKind::NoPermission,
         ErrorKind::ResourceBusy | ErrorKind::TimedOut => FaultKind::Hung,
-        _ if error.raw_os_error() == Some(EIO) => FaultKind::Hung,
+        _ if error.raw_os_error().is_some_and(|code| OF_FIRMWARE.contains(&code)) => {
+            FaultKind::Hung
+        }
         _ => FaultKind::Other,
     };
     fault(kind, path, &error.to_string())

@@ -1,15 +1,12 @@
 //! A card's signs of hardware trouble, its power limits and its temperature.
 
-use super::die::Die;
+use super::die::{Die, SILENT};
 use super::files::{Files, field, nonsense};
 use crate::backend::{Cadence, Calls};
 use crate::model::{FaultKind, Health, MemoryRepair, Probe, Sensors};
-use crate::tuning::amd::{ERROR_COUNTS_EVERY, LONGEST_RESET};
+use crate::tuning::amd::ERROR_COUNTS_EVERY;
 use crate::tuning::polling;
 use std::time::Duration;
-
-/// The call that the core is told of when a firmware does not answer.
-const SILENT: &str = "the firmware does not answer";
 
 #[derive(Default)]
 pub struct HealthReader {
@@ -31,12 +28,11 @@ impl HealthReader {
         calls: &mut Calls,
     ) -> Option<Health> {
         let now = calls.now();
-        // The driver resets a card by itself, and only one that it fails to bring back is sick.
-        let since = dies.iter().filter_map(|die| die.silent_since).min();
-        let silence = since.map(|since| match now.since(since) >= LONGEST_RESET {
+        let kind = match dies.iter().any(|die| die.is_sick(now)) {
             true => FaultKind::NeedsReset,
             false => FaultKind::Hung,
-        });
+        };
+        let silence = dies.iter().any(|die| die.silent_since.is_some()).then_some(kind);
         let has_changed = std::mem::replace(&mut self.silence, silence) != silence;
         if !self.due.due(now, period) && !has_changed {
             return None;
@@ -106,19 +102,20 @@ fn error_counts(die: &Die, files: &mut Files, calls: &mut Calls) -> Probe<[u64; 
     field(&text, "ue:").zip(field(&text, "ce:")).map(Into::into).ok_or_else(|| nonsense(&path))
 }
 
-/// Each bad page has a line that ends in R if it is retired, P if that is pending, or F if it failed.
+/// Each bad page has a line that ends in R if it is retired, P if that is pending, or F if it
+/// failed. But some kernels before 6.10 say F for every retired page, and never R.
 fn memory_repair(dies: &[Die], files: &mut Files, calls: &mut Calls) -> Probe<MemoryRepair> {
-    let mut worst = MemoryRepair::None;
+    let mut flags = String::new();
     for die in dies {
         let path = die.folder.join("ras/gpu_vram_bad_pages");
         for page in files.text(&path, calls)?.lines() {
-            match page.rsplit_once(" : ") {
-                Some((_, "R")) => {}
-                Some((_, "P")) => worst = MemoryRepair::RetirementPending,
-                Some((_, "F")) => return Ok(MemoryRepair::RetirementFailed),
-                _ => return Err(nonsense(&path)),
-            }
+            let flag = page.rsplit_once(" : ").filter(|(_, flag)| ["R", "P", "F"].contains(flag));
+            flags += flag.ok_or_else(|| nonsense(&path))?.1;
         }
     }
-    Ok(worst)
+    Ok(match ['R', 'P', 'F'].map(|flag| flags.contains(flag)) {
+        [true, _, true] => MemoryRepair::RetirementFailed,
+        [_, true, _] => MemoryRepair::RetirementPending,
+        _ => MemoryRepair::None,
+    })
 }

@@ -9,6 +9,7 @@ mod health;
 mod metrics;
 pub mod names;
 mod processes;
+mod sampler;
 mod topology;
 
 pub use topology::has_compute_gpu;

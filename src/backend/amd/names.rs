@@ -80,6 +80,13 @@ impl Devices {
         let (usual, mut names) = (usual_ids(&self.first, neighbours), Names::default());
         let Some(latest) = &self.latest else { return names };
         let ids = offered.unwrap_or(&usual);
+        // These had gone before any monitor saw them.
+        let is_gone = |gpu: &OfferedGpu| {
+            !neighbours.nvidia && !self.first.iter().any(|it| may_be_at(it, gpu))
+        };
+        let gone = ids.iter().filter(|(_, gpu)| is_gone(gpu)).map(|(id, _)| id.clone());
+        names.lost.extend(gone);
+        let has_gap = !names.lost.is_empty();
         for (id, gpu) in ids {
             let meaning = match number_in(id) {
                 Some(numbered) => by_number(numbered, gpu, ids, &self.first, neighbours),
@@ -88,8 +95,9 @@ impl Devices {
             let device = match meaning {
                 Meaning::One(first) => {
                     let now = latest.iter().find(|now| now.device == first.device);
-                    if number_in(id).is_some() && now.is_some_and(|now| now.number != first.number)
-                    {
+                    let number = number_in(id).map(|(_, number)| Some(number));
+                    let number = number.map(|number| if has_gap { number } else { first.number });
+                    if number.zip(now).is_some_and(|(number, now)| now.number != number) {
                         names.shifted.push((id.clone(), first.device.clone()));
                         continue;
                     }

@@ -85,7 +85,7 @@ impl Topology {
             match (dies.iter().position(|die| Ok(&die[0].listing.address) == address), node) {
                 (Some(die), Ok(node)) => dies[die].push(node),
                 (None, Ok(node)) => dies.push(vec![node]),
-                (_, Err(fault)) => faults.push(fault),
+                (_, Err(it)) => faults.push(Fault::new(it.kind, format!("AMD's KFD: {it}"))),
             }
         }
         for die in &mut dies {

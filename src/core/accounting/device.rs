@@ -179,6 +179,11 @@ impl Device {
         // A job that has ended is no holder, though its last process may still be listed.
         let is_new = |job: &JobKey| owners.values().any(|whose| whose.job() == Some(*job));
         holders.extend(self.users.all().filter_map(Whose::job).filter(is_new));
+        // With no weights, memory is the only sign that another holder works where no list shows it.
+        let has_no_weights = matches!(&reading.weights, Some(Err(it)) if it.is_limitation());
+        if has_no_weights && holders.len() > 1 && self.memory.has_more_than_its_processes() {
+            self.sharing.hidden_user_until = at + REMEMBER_PROCESSES;
+        }
         let situation = Situation {
             at,
             users: &self.users,

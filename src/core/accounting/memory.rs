@@ -18,6 +18,8 @@ pub struct DeviceMemory {
     /// What was unlisted at the last reading that had the memory of every listed process.
     unowned: Option<u64>,
     risen_at: Option<BootTime>,
+    /// The least that was ever in use with no process listed.
+    least_empty: Option<u64>,
 }
 
 /// What one reading says of the memory.
@@ -89,6 +91,9 @@ impl DeviceMemory {
         let has_risen = unlisted > unlisted_before.unwrap_or(0) + left_behind + MEMORY_NOISE;
         self.risen_at = has_risen.then_some(at).or(self.risen_at);
         let processes = users.map_or(0, |users| users.pids().count() as u64);
+        if users.is_some() && processes == 0 {
+            self.least_empty = Some(self.least_empty.unwrap_or(u64::MAX).min(memory.used));
+        }
         self.step = Some(MemoryStep {
             used: memory.used,
             has_list: users.is_some(),
@@ -111,6 +116,14 @@ impl DeviceMemory {
     /// Whether there is memory that belongs to no listed process, and may be a hidden one's.
     pub fn may_hide_a_process(&self) -> bool {
         self.step.is_some_and(|step| step.has_list && self.unowned > Some(step.idle_level()))
+    }
+
+    /// The same, but taking only as much for the driver's own as the empty device has shown.
+    pub fn has_more_than_its_processes(&self) -> bool {
+        self.step.is_some_and(|step| {
+            let reserved = step.most_reserved.min(self.least_empty.unwrap_or(u64::MAX));
+            step.has_list && self.unowned > Some(step.noise + reserved)
+        })
     }
 
     /// Whether a process could have this much.

@@ -110,6 +110,9 @@ impl Accounts {
 
     /// A card counts as one whole GPU until a reading says otherwise.
     pub fn found(&mut self, identity: Identity, driver: DriverId, since: BootTime) {
+        if !self.cards.contains_key(&identity.uuid) {
+            self.take_from_other_cards(&identity.uuid, &identity.uuid);
+        }
         self.cards.entry(identity.uuid.clone()).or_insert_with(|| Card {
             driver,
             name: identity.name,
@@ -184,7 +187,7 @@ impl Accounts {
         since: BootTime,
         settings: &Settings,
     ) {
-        self.take_from_other_cards(uuid, &reading.devices);
+        reading.devices.iter().for_each(|device| self.take_from_other_cards(uuid, &device.ids[0]));
         let Some(card) = self.cards.get_mut(uuid) else { return };
         let at = reading.at;
         let last_read_at = card.read_at.replace(at);
@@ -231,10 +234,10 @@ impl Accounts {
 
     /// One of a card's two dies is a card of its own while the other is gone. It is reported once,
     /// with the card that last read it.
-    fn take_from_other_cards(&mut self, uuid: &DeviceId, read: &[DeviceReading]) {
+    fn take_from_other_cards(&mut self, uuid: &DeviceId, device: &DeviceId) {
         self.cards.retain(|id, card| {
             let had_devices = !card.devices.is_empty();
-            card.devices.retain(|it| id == uuid || read.iter().all(|new| new.ids[0] != *it.id()));
+            card.devices.retain(|it| id == uuid || it.id() != device);
             !(had_devices && card.devices.is_empty())
         });
     }

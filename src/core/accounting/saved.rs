@@ -11,7 +11,7 @@ use super::job::Account;
 use super::memory::Baseline;
 use super::share::Share;
 use super::span::Span;
-use crate::core::health::PastErrors;
+use crate::core::health::{PastErrors, is_default};
 use crate::model::{BootTime, DeviceId, DriverId, FOR_EVER, JobKey, as_seconds, one_line};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ pub(super) struct SavedCard {
     pids: Vec<u32>,
     #[serde(default)]
     energy: Option<(BootTime, Option<u64>)>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     driver: DriverId,
 }
 

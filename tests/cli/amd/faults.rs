@@ -60,9 +60,10 @@ fn a_blocked_file_is_read_again_once_it_answers_and_ties_up_one_thread_until_the
     monitor.until_status("ok");
     node.set("fault amd0 gpu_metrics block");
     monitor.until(|report| card(report, 0)["usage_source"] == "rates");
-    monitor.after(now() + 2.5);
+    monitor.after(now() + 6.0);
     let [worker] = monitor.workers()[..] else { panic!("{:?}", monitor.workers()) };
-    assert_eq!(fs::read_dir(format!("/proc/{worker}/task")).unwrap().count(), 3);
+    // The others are its main thread, the next reader, and a sampler that ends as another starts.
+    assert!(fs::read_dir(format!("/proc/{worker}/task")).unwrap().count() <= 5);
     node.set("fault amd0 gpu_metrics off");
     monitor.until(|report| card(report, 0)["usage_source"] == "counter");
 }
@@ -77,19 +78,24 @@ fn a_node_that_cannot_be_read_leaves_those_after_it_without_a_number() {
 
 #[test]
 fn a_reset_costs_usage_and_makes_a_card_sick_only_if_it_never_ends() {
-    let node = node("amd 0; amd 1; load amd0 PID 0.5 1000");
+    let radeon = "amd 3 model=radeon runtime-pm=ebusy; load amd3 PID 0.5 1000";
+    let node = node(&format!("amd 0; amd 1; amd 2; load amd0 PID 0.5 1000; {radeon}"));
     let mut monitor = node.json("-interval 1s");
     monitor.until_status("ok");
     let began = now();
-    node.set("amd 0 resetting=yes");
-    let report = monitor.until(|report| card(report, 0)["usage"].is_null());
-    assert_has(report.reason(), "resource busy");
+    node.set("amd 0 resetting=yes; amd 3 resetting=yes");
+    node.set("fault amd2 gpu_metrics eremoteio; fault amd2 gpu_busy_percent etime");
+    let report = monitor.until(|it| {
+        text(&card(it, 0)["missing"]["usage"]).contains("busy")
+            && card(it, 0)["memory_mib"].is_u64()
+    });
     assert_eq!(
         [&card(&report, 0)["state"], &card(&report, 0)["memory_mib"]],
         [&json!("ok"), &json!(1283)]
     );
     monitor.after(began + 15.0);
-    let report = monitor.until(|report| card(report, 0)["state"] == "needs-reset");
+    let report =
+        monitor.until(|it| [0, 2, 3].iter().all(|n| card(it, *n)["state"] == "needs-reset"));
     assert!(number(&report["time"]) > began + 29.0 && card(&report, 1)["state"] == "ok");
     assert_has(report.reason(), "the firmware does not answer");
 
@@ -99,7 +105,9 @@ fn a_reset_costs_usage_and_makes_a_card_sick_only_if_it_never_ends() {
         assert_eq!(card(report, 0)["state"], "needs-reset");
         number(&report["last_reading"]) > replaced
     });
-    node.set("amd 0 resetting=no activity=0 energy=0");
+    node.set("end amd3 PID; amd 3 autosuspend=1");
+    monitor.until(|report| card(report, 3)["state"] == "ok");
+    node.set("amd 0 resetting=no activity=0 energy=0; fault amd2 * off");
     monitor.until_status("ok");
     assert_near(card(&next(&mut monitor), 0)["usage"].clone(), 0.5, 0.02);
 }
@@ -108,8 +116,10 @@ fn a_reset_costs_usage_and_makes_a_card_sick_only_if_it_never_ends() {
 fn bad_memory_makes_a_card_sick_only_until_it_is_retired() {
     for (keys, state, reason) in [
         ("ecc=2 retired-pages=2", "ok", "2 uncorrectable ECC errors were contained"),
+        // As some kernels show retired pages.
+        ("ecc=2 failed-pages=2", "ok", "2 uncorrectable ECC errors were contained"),
         ("ecc=1 retired-pages=2 pending-pages=1", "needs-reset", "waits to be retired"),
-        ("pending-pages=1 failed-pages=1", "needs-reset", "could not be retired"),
+        ("retired-pages=1 pending-pages=1 failed-pages=1", "needs-reset", "could not be retired"),
     ] {
         let node = node(&format!("amd 0 {keys}"));
         let mut monitor = node.json("");

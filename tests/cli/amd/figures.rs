@@ -68,6 +68,18 @@ fn the_percentage_stands_in_for_a_counter_that_is_absent_unknown_or_wrong() {
     });
 }
 
+/// Each poll meets the same phase of such a load, and would read 0 or 1.
+#[test]
+fn a_radeons_load_that_keeps_step_with_the_polls_is_neither_idle_nor_full() {
+    let node = node("amd 0 model=radeon; load amd0 PID 1 100 burst=0.05:0.05");
+    let mut monitor = node.json("-interval 1s");
+    let first = monitor.after(now() + 2.0);
+    let last = monitor.after(number(&first["last_reading"]) + 19.5);
+    let gain = |figure: &dyn Fn(&Report) -> f64| figure(&last) - figure(&first);
+    let busy = gain(&|report| number(&card(report, 0)["busy_seconds_total"]));
+    assert_near(busy / gain(&|report| number(&report["last_reading"])), 0.5, 0.3);
+}
+
 #[test]
 fn each_partition_has_its_own_usage_and_memory_or_no_usage() {
     let cards = [
@@ -110,12 +122,14 @@ fn a_partition_that_a_cgroup_leaves_alone_is_not_taken_for_its_card() {
 }
 
 #[test]
-fn an_apu_has_the_memory_of_its_processes() {
-    for (model, total) in [("mi300a", 131_072), ("strix-halo", 65_536)] {
+fn an_apus_memory_is_that_of_its_processes_or_includes_the_hosts() {
+    for (model, used, total, source) in
+        [("mi300a", 9000, 131_072, "processes"), ("strix-halo", 9162, 66_048, "vram")]
+    {
         let report = node(&format!("amd 0 model={model}; load amd0 PID 0.5 9000")).once("");
         let gpu = card(&report, 0);
-        assert_eq!([&gpu["memory_mib"], &gpu["memory_total_mib"]], [9000, total]);
-        assert_eq!(gpu["memory_source"], "processes");
+        assert_eq!([&gpu["memory_mib"], &gpu["memory_total_mib"]], [used, total]);
+        assert_eq!(gpu["memory_source"], source);
     }
 }
 

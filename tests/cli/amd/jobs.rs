@@ -13,7 +13,8 @@ fn startd<'a>(node: &'a Node, ids: &str) -> Startd<'a> {
             if bus.is_empty() { "" } else { &address }
         );
     }
-    fs::write(node.path("slots"), ad).unwrap();
+    let ids = Vec::from_iter(ids.split(' ').filter_map(|word| word.split('@').next())).join(",");
+    fs::write(node.path("slots"), format!("{ad}AssignedGPUs = \"{ids}\"\n")).unwrap();
     Startd::new(node)
 }
 
@@ -93,6 +94,45 @@ fn a_job_is_not_called_idle_when_its_process_cannot_be_listed() {
 }
 
 #[test]
+fn a_neighbours_work_that_no_list_shows_is_not_a_listed_jobs_own() {
+    each(["radeon", "strix-halo"], |model| {
+        let node = node(&format!("amd 0 model={model}"));
+        let mut startd = startd(&node, "GPU0");
+        startd.monitor("");
+        until_named(&mut startd, 0, "GPU0");
+        let [hip, vulkan] = ["slot1_1", "slot1_2"].map(|slot| startd.job_holding(slot, "GPU0"));
+        node.set(&format!("load amd0 {} 0 500", hip.pid));
+        hip.until_figure("GPUsMemoryUsage", "500");
+        let busy_from = now();
+        node.set_at(busy_from, &format!("load amd0 {} 0.5 200 lists=graphics", vulkan.pid));
+        startd.output.until_ad(|_| now() > busy_from + 5.0);
+        assert_eq!([hip.figure("GPUsUsage"), vulkan.figure("GPUsUsage")], ["undefined"; 2]);
+        vulkan.assert_usage("GPUsAverageUsage", 0.5, busy_from);
+    });
+}
+
+#[test]
+fn a_gpu_that_was_lost_before_the_first_monitor_is_missed() {
+    let node = node("amd 0; amd 2");
+    let mut startd = startd(&node, "GPU0@F0 GPU1@ED GPU2@EA");
+    startd.monitor("");
+    let ad = startd.output.until_ad(|ad| ad.get("GPUsMonitorUnhealthy") == "GPU1,GPU2");
+    assert!(ad.has_status("degraded") && ad.get("GPUsMonitorLost") == "GPU1", "{ad:?}");
+}
+
+#[test]
+fn nvidias_driver_keeps_jobs_away_only_if_its_gpus_are_offered() {
+    for (ids, has_failed) in [("GPU0@F0", "false"), ("GPU-a0c0de00@01 GPU1@F0", "true")] {
+        let node = Node::new("gpu 0; amd 0; fault all nvmlInit error:18");
+        let mut startd = startd(&node, ids);
+        startd.monitor("-heartbeat 1s");
+        until_named(&mut startd, 0, &ids[ids.len() - 7..][..4]);
+        let ad = startd.output.until_ad(|ad| ad.get("GPUsMonitorReason").contains("differ"));
+        assert_eq!(ad.get("GPUsMonitorDriverFailed"), has_failed);
+    }
+}
+
+#[test]
 fn an_id_that_two_gpus_share_names_neither() {
     let node = node("amd 0 model=strix-halo; amd 1 model=strix-halo; load amd0 PID 0.9 100");
     let mut startd = startd(&node, "GPU-58580000");
@@ -131,8 +171,6 @@ fn the_usual_ids_serve_until_the_startd_answers_which_it_is_asked_only_once() {
 fn a_new_monitor_knows_which_ids_lead_to_a_lost_gpu_or_to_another() {
     let node = node("amd 0; amd 1; amd 2");
     let mut startd = startd(&node, "GPU0 GPU1 GPU2");
-    let slots = node.read("slots") + "AssignedGPUs = \"GPU0,GPU1,GPU2\"\n";
-    fs::write(node.path("slots"), slots).unwrap();
     let monitor = startd.monitor("");
     until_named(&mut startd, 2, "GPU2");
     startd.stop_monitor(monitor);

@@ -97,16 +97,20 @@ fn a_counter_that_starts_over_costs_one_poll() {
 }
 
 #[test]
-fn the_counter_makes_up_for_a_poll_that_gave_nothing() {
-    let load = |at| if at <= 2000 { 80.0 } else { 0.0 };
-    let (mut firmware, mut meter) = (Firmware::new(load), Meter::default());
-    firmware.poll(&mut meter);
-    let gauge = Gauge { percent: Err(Fault::new(FaultKind::Hung, "busy")), counters: None };
-    let nothing = Look { gauges: vec![gauge], ..firmware.look_after(1000) };
-    assert!(meter.rates(nothing, || unreachable!())[0].is_err());
-    let rate =
-        meter.rates(firmware.look_after(1000), || firmware.look_after(9))[0].clone().unwrap();
-    assert_eq!((rate.percent, rate.covers), (40.0, Duration::from_secs(2)));
+fn the_work_in_a_gap_is_not_laid_on_the_poll_after_it() {
+    for has_failed_poll in [true, false] {
+        let load = |at| if at <= 2000 { 80.0 } else { 0.0 };
+        let (mut firmware, mut meter) = (Firmware::new(load), Meter::default());
+        firmware.poll(&mut meter);
+        let gauge = Gauge { percent: Err(Fault::new(FaultKind::Hung, "busy")), counters: None };
+        if has_failed_poll {
+            let nothing = Look { gauges: vec![gauge], ..firmware.look_after(1000) };
+            assert!(meter.rates(nothing, || unreachable!())[0].is_err());
+        } else {
+            firmware.look_after(4000);
+        }
+        assert_eq!(firmware.poll(&mut meter), (0.0, Source::Rates));
+    }
 }
 
 #[test]

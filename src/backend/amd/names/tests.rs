@@ -36,7 +36,7 @@ fn meanings(listings: &str, ids: &str, neighbours: Neighbours) -> String {
     let meaning = |word: &str| {
         let id = word.split('@').next().unwrap().to_owned();
         match names.of_devices.iter().find(|(_, ids)| ids.contains(&id)) {
-            Some(_) if names.lost.contains(&id) => "lost".to_owned(),
+            _ if names.lost.contains(&id) => "lost".to_owned(),
             Some((device, _)) => device.as_str()[9..].replace("-00-0", ""),
             None if names.ambiguous.contains(&id) => "?".to_owned(),
             None if names.shifted.iter().any(|(shifted, _)| *shifted == id) => "shifted".to_owned(),
@@ -74,7 +74,7 @@ fn the_address_that_discovery_gave_outranks_the_number() {
         Neighbours::default(),
         &[
             ("c1 41", "GPU0@41 GPU1@C1", "41 c1"),
-            ("c1 41", "GPU0@C1 GPU1@81 GPU2@41", "c1 - 41"),
+            ("c1 41", "GPU0@C1 GPU1@81 GPU2@41", "c1 lost shifted"),
             ("c1/0 c1/1 c1/2", "GPU1@C1", "c1/1"),
             ("c1/0 c1/1 41/0 41/1", "GPU0@C1 GPU1@41", "c1/0 ?"),
             ("c1 41", "GPU0@C1 GPU1@C1 GPU2@41 GPU3@41", "c1 ? ? ?"),
