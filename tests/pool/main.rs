@@ -8,6 +8,7 @@ mod fake_amd;
 mod pool;
 
 mod aged;
+mod amd;
 mod amd_smi;
 mod attribution;
 mod cases;
