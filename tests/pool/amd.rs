@@ -292,3 +292,41 @@ fn the_default_environment_is_a_warning_and_its_fix_gives_a_job_hips_number() {
     assert_eq!(["MI210", "Radeon"].map(|model| visible_devices(&pool, model)), ["1", "2"]);
     assert_eq!(diagnose(&pool), (0, String::new()));
 }
+
+/// Where discovery has made a UUID, the starter puts that in the variable whatever the setting.
+fn the_fix_keeps_a_uuid_from_the_job(world: &str, options: &str, id: &str) {
+    const NO_UUIDS: &str = "AUTO_SET_NVIDIA_VISIBLE_DEVICES = false";
+    let discovery = format!("GPU_DISCOVERY_EXTRA = {options}");
+    let pool = ours(world).before_start(&format!("echo {discovery} >{SITE}")).start();
+    let uuid = visible_devices(&pool, "Radeon");
+    assert!(uuid.starts_with(&format!("{id}-")), "{uuid}");
+    let first = warning(&pool);
+
+    let numbered = format!("{discovery} -by-index\n{SETTING}");
+    pool.write(SITE, &numbered);
+    pool.sh(User::Root, "condor_restart -startd -fast");
+    wait_for_slot(&pool, "slot1", r#"regexp("GPU0", AssignedGPUs)"#);
+    assert_eq!(visible_devices(&pool, "Radeon"), uuid);
+    let second = warning(&pool);
+    assert_says(&first, &format!("holds {id} gets CUDA_VISIBLE_DEVICES={uuid}, which hides"));
+    ["add -by-index", SETTING, NO_UUIDS].iter().for_each(|fix| assert_says(&first, fix));
+    assert_says(&second, &format!("holds GPU0 gets CUDA_VISIBLE_DEVICES={uuid}, which hides"));
+    assert_says(&second, NO_UUIDS);
+
+    pool.write(SITE, &format!("{numbered}\n{NO_UUIDS}"));
+    pool.sh(User::Root, "condor_reconfig");
+    assert_eq!(["Radeon", "MI210"].map(|model| visible_devices(&pool, model)), ["0", "1"]);
+    assert_eq!(diagnose(&pool), (0, String::new()));
+}
+
+#[test]
+fn the_fix_for_the_environment_serves_ids_made_of_serial_numbers() {
+    let world = "amd 0 model=radeon\namd 1 model=mi210";
+    the_fix_keeps_a_uuid_from_the_job(world, "-fix-hip-guid 74a1", "GPU-a0ff74a1");
+}
+
+#[test]
+fn the_fix_for_the_environment_serves_a_gpu_without_a_serial_number() {
+    let world = "amd 0 model=radeon id=none\namd 1 model=mi210";
+    the_fix_keeps_a_uuid_from_the_job(world, "", "GPU-58580000");
+}
