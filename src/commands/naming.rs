@@ -1,6 +1,7 @@
 //! Joins a worker's list of AMD GPUs to the startd's ids, for the core, which knows only the result.
 
 use crate::backend::Backend;
+use crate::backend::amd::environment::Gpus;
 use crate::backend::amd::names::{Devices, Names, Neighbours};
 use crate::htcondor::{self, offered::Query};
 use crate::model::*;
@@ -73,11 +74,12 @@ impl Naming {
     }
 
     /// The AMD GPU of each id that has one.
-    pub fn gpus(&self) -> BTreeMap<String, Listing> {
+    pub fn gpus(&self) -> Gpus {
+        let uuid = |id: &String| self.known.offered.as_ref()?.get(id)?.uuid.clone();
         let mut gpus = BTreeMap::new();
         for gpu in self.known.devices.latest() {
             let ids = self.names.of_devices.get(&gpu.device).into_iter().flatten();
-            gpus.extend(ids.map(|id| (id.clone(), gpu.clone())));
+            gpus.extend(ids.map(|id| (id.clone(), (gpu.clone(), uuid(id)))));
         }
         gpus
     }

@@ -13,6 +13,7 @@ const LOADS: [(f64, u32); 6] =
 const MI300X: u32 = 283;
 const MI200: u32 = 10;
 const RADEON: u32 = 26;
+const STRIX_HALO: u32 = 162;
 
 /// HIP's order is neither that of the PCI addresses nor its reverse.
 const THREE_MODELS: &str = "amd 0 pci=0000:c1:00.0
@@ -142,7 +143,7 @@ fn full_ids_made_of_serial_numbers() {
 #[test]
 fn the_id_of_the_only_gpu_without_a_serial_number() {
     let pool = ours("amd 0 model=strix-halo\namd 1 model=mi210");
-    each_gpu_has_its_own_figures(pool, &[("GPU-58580000", 0), ("GPU1", MI200)]);
+    each_gpu_has_its_own_figures(pool, &[("GPU-58580000", STRIX_HALO), ("GPU1", MI200)]);
 }
 
 #[test]

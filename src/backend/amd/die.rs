@@ -85,12 +85,11 @@ impl Die {
             return None;
         }
         // An APU with little memory of its own computes in the host's, which it calls GTT.
-        let host = if node.bytes > vram { node.bytes } else { 0 };
-        let used = read("mem_info_vram_used").and_then(|used| match host {
-            0 => Ok(used),
-            _ => Ok(used.saturating_add(read("mem_info_gtt_used")?)),
+        let (total, source) = (vram.max(node.bytes), Source::Vram);
+        let used = read("mem_info_vram_used").and_then(|used| match total > vram {
+            true => Ok(used.saturating_add(read("mem_info_gtt_used")?).min(total)),
+            false => Ok(used),
         });
-        let (total, source) = (vram.saturating_add(host), Source::Vram);
         // Nothing stands in for a reading that fails. The driver's own memory would seem to come
         // and go with it, and could be taken for a job's.
         let used = used.map_err(|fault| Fault { kind: FaultKind::Other, ..fault });

@@ -8,8 +8,13 @@ use crate::model::Listing;
 use std::collections::BTreeMap;
 
 pub const SETTING: &str = "ENVIRONMENT_FOR_AssignedGPUs";
+/// Unless this is false, the starter overwrites `VARIABLE` with any UUID that discovery has made.
+pub const AUTO_SET: &str = "AUTO_SET_NVIDIA_VISIBLE_DEVICES";
 const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 const HIPS_OWN: [&str; 2] = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
+
+/// By the startd's id, each AMD GPU and the UUID that discovery has made for it.
+pub type Gpus = BTreeMap<String, (Listing, Option<String>)>;
 
 #[derive(Debug, PartialEq)]
 pub enum Environment {
@@ -45,29 +50,34 @@ fn variables(mut setting: &str) -> Vec<(&str, bool)> {
     all
 }
 
-/// `gpus` has the startd's ids for AMD's GPUs. `has_others` says whether it offers more.
-pub fn check(setting: &str, gpus: &BTreeMap<String, Listing>, has_others: bool) -> Environment {
+/// Takes the values of `SETTING` and `AUTO_SET`. `has_others` says whether the startd offers more.
+pub fn check([setting, auto_set]: [&str; 2], gpus: &Gpus, has_others: bool) -> Environment {
     let is_understood = |word: &str, gpu: &Listing| {
         word.parse().is_ok_and(|number| Some(number) == gpu.number)
             || hip_uuid(gpu).is_some_and(|uuid| uuid == word)
     };
     let variables = variables(setting);
     let wrong = variables.iter().find_map(|&(name, only_digits)| {
-        gpus.iter().find_map(|(id, gpu)| {
+        gpus.iter().find_map(|(id, (gpu, _))| {
             let word = if only_digits { digits(id) } else { id.clone() };
             (!is_understood(&word, gpu)).then_some((id, name, word))
         })
     });
-    let Some((id, name, word)) = wrong else {
+    let overwrites = !["false", "f", "no", "0"].contains(&auto_set.to_lowercase().as_str());
+    let mut uuids = gpus.iter().filter_map(|(id, (_, uuid))| Some((id, uuid.as_ref()?)));
+    let overwritten = uuids.next().filter(|_| overwrites);
+    let uuid = overwritten.map(|(id, uuid)| (id, VARIABLE, format!("GPU-{uuid}")));
+    let Some((id, name, word)) = uuid.or(wrong) else {
         return if variables.is_empty() { Environment::Unset } else { Environment::Works };
     };
-    let set = format!("set {SETTING} = {VARIABLE}");
+    let no_uuids = overwritten.map(|_| format!(" and {AUTO_SET} = false")).unwrap_or_default();
+    let set = format!("set {SETTING} = {VARIABLE}{no_uuids}");
     let fix = if has_others {
         format!(
             "no setting serves two vendors: have a USER_JOB_WRAPPER set {VARIABLE}, or offer only \
             AMD's GPUs with GPU_DISCOVERY_EXTRA = -hip -by-index and {set}"
         )
-    } else if gpus.iter().all(|(id, gpu)| is_understood(&digits(id), gpu)) {
+    } else if gpus.iter().all(|(id, (gpu, _))| is_understood(&digits(id), gpu)) {
         set
     } else {
         format!("add -by-index to GPU_DISCOVERY_EXTRA, {set}, and restart the startd")
@@ -91,7 +101,7 @@ mod tests {
             serial: Some(0x084c_afea_e17e_7696),
             model: 0x74a1,
         };
-        match check(setting, &[(id.to_owned(), gpu)].into(), false) {
+        match check([setting, ""], &[(id.to_owned(), (gpu, None))].into(), false) {
             Environment::Wrong { fix, .. } => fix.split(' ').next().unwrap().to_owned(),
             other => format!("{other:?}"),
         }

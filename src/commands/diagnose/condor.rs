@@ -1,26 +1,21 @@
 //! The checks of HTCondor's configuration and of this node's startd.
 
 use super::{Checks, config, delivery, policies};
-use crate::backend::amd::environment::{self, Environment, SETTING};
+use crate::backend::amd::environment::{self, AUTO_SET, Environment, Gpus, SETTING};
 use crate::commands::configured::{self, SWITCH};
 use crate::commands::rivals;
 use crate::htcondor::config::Version;
 use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::local_startd::{LocalStartd, MonitorStatus, Slots};
 use crate::htcondor::{items, tool};
-use crate::model::{DeviceReport, Fault, FaultKind, Listing, Report};
+use crate::model::{DeviceReport, Fault, FaultKind, Report};
 use crate::os;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 /// No monitor can change which GPUs a startd offers.
 const AT_NEXT_START: &str = "the startd reads its list of GPUs only when it starts";
 
-pub fn check(
-    checks: &mut Checks,
-    report: &Report,
-    cuda_fault: Option<&Fault>,
-    amd_gpus: BTreeMap<String, Listing>,
-) {
+pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>, amd_gpus: Gpus) {
     let version = match tool::run("condor_version", &[]) {
         Ok(text) => text.split_whitespace().nth(1).and_then(Version::parse),
         Err(failure) if failure.not_installed => {
@@ -158,13 +153,13 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
 }
 
 /// Whether a job is told of its AMD GPUs in words that HIP understands.
-fn job_environment(checks: &mut Checks, slots: &Slots, mut gpus: BTreeMap<String, Listing>) {
+fn job_environment(checks: &mut Checks, slots: &Slots, mut gpus: Gpus) {
     gpus.retain(|id, _| slots.assigned.contains(id));
     if gpus.is_empty() {
         return;
     }
-    let value = setting(SETTING).unwrap_or_default();
-    match environment::check(&value, &gpus, slots.assigned.len() > gpus.len()) {
+    let [value, auto_set] = [SETTING, AUTO_SET].map(|name| setting(name).unwrap_or_default());
+    match environment::check([&value, &auto_set], &gpus, slots.assigned.len() > gpus.len()) {
         Environment::Unset => checks.skip("environment", &format!("{SETTING} tells HIP nothing")),
         Environment::Works => checks.pass("environment", "HIP shows each job the GPUs it holds"),
         Environment::Wrong { detail, fix } => checks.warn("environment", &detail, &fix),

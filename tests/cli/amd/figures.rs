@@ -124,7 +124,7 @@ fn a_partition_that_a_cgroup_leaves_alone_is_not_taken_for_its_card() {
 #[test]
 fn an_apus_memory_is_that_of_its_processes_or_includes_the_hosts() {
     for (model, used, total, source) in
-        [("mi300a", 9000, 131_072, "processes"), ("strix-halo", 9162, 66_048, "vram")]
+        [("mi300a", 9000, 131_072, "processes"), ("strix-halo", 9162, 65_536, "vram")]
     {
         let report = node(&format!("amd 0 model={model}; load amd0 PID 0.5 9000")).once("");
         let gpu = card(&report, 0);
