@@ -458,7 +458,7 @@ pub mod offline {
 pub mod restart {
     use super::*;
 
-    /// The startd follows SIGTERM with SIGKILL after a second. The last reading may take this
+    /// The startd follows SIGTERM with SIGKILL within a second. The last reading may take this
     /// long, and writing the last ads this long again.
     pub const LAST_STEP: Duration = millis(120);
     /// How often the state file is saved. A monitor that is killed loses what came after, though

@@ -50,7 +50,7 @@ impl Die {
         files.number(&self.sensors.as_ref().ok_or_else(none)?.join(file), calls)
     }
 
-    /// Only Instinct cards from the MI200 on do. The others give an energy that is 0, or of an unknown unit.
+    /// Only Instinct cards from the MI200 on do. The others' energy is 0, or of an unknown unit.
     pub fn has_counters(&self) -> bool {
         self.table.activity.is_some()
     }
