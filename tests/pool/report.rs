@@ -155,10 +155,11 @@ fn every_run_of_a_restarted_job_is_shown_and_counted_once() {
         json!([summary["total"]["runs"], summary["worst_jobs"][0]["job_id"]]),
         json!([2, id])
     );
+    // The job's record and that of its last run can put its end in different seconds.
     assert_near(
         summary["total"]["gpu_hours_held"].as_f64(),
         (seconds[0] + seconds[1]) / 3600.0,
-        1e-5,
+        1.1 / 3600.0,
     );
     // To remove the job later does not change how its last run ended.
     let removed = pool.submit("gpu 0 0.5 1000; mark second; hold 200", "");

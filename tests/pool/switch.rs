@@ -111,7 +111,8 @@ fn from_the_stock_monitor_and_back(version: Version) {
     let rest = ["GPUsUsage", "GPUsTimelineUsage", "NumJobStarts"].map(|name| record.get(name));
     assert_eq!(rest, ["undefined", "undefined", "1"]);
     let record = pool.wait_finished(last, PATIENCE);
-    assert_near(record.number("GPUsAverageUsage"), 0.6, 0.1);
+    // The stock monitor reports every 10 s, so that much of the job's work can be missing.
+    assert_near(record.number("GPUsAverageUsage"), 0.6, 0.6 * 12.0 / 33.0);
     assert!(record.number("GPUsMemoryUsage") >= Some(3000.0), "{}", record.long());
 
     // Now the state file has tags that the startd has forgotten.
