@@ -1,4 +1,4 @@
-//! The seam for vendors. A back end reads GPUs and computes nothing, and runs only in a worker.
+//! The seam for vendors. A back end keeps no totals, and reads GPUs only in a worker.
 
 pub mod amd;
 mod nvidia;

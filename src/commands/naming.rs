@@ -62,10 +62,10 @@ impl Naming {
         listed: Option<Vec<Listing>>,
         now: BootTime,
     ) -> Option<BTreeMap<DeviceId, Vec<String>>> {
-        let has_news = listed.is_some() || self.query.is_some();
+        let mut has_news = listed.is_some() || self.is_asking();
         listed.into_iter().for_each(|list| self.known.devices.learn(list));
         if let Some(offered) = self.query.as_mut().and_then(|query| query.advance(now)) {
-            (self.known.offered, self.query) = (Some(offered), None);
+            (self.known.offered, self.query, has_news) = (Some(offered), None, true);
         }
         (has_news && !self.is_asking()).then(|| {
             self.names = self.known.devices.names(self.known.offered.as_ref(), self.neighbours);

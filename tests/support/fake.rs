@@ -47,31 +47,33 @@ fn compile(build: &str) -> PathBuf {
     fs::create_dir_all(cache).unwrap();
     let staging = tempfile::tempdir_in(cache).unwrap();
     let library = staging.path().join("libnvidia-ml.so.1");
-    let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
-        .args(["-O", "--edition=2024", "--crate-type=cdylib", "--crate-name=fake_driver"])
-        .args(["--cap-lints=allow", "-Cpanic=abort", "-Cstrip=debuginfo"])
-        .arg(format!("--cfg=build=\"{build}\""))
-        .arg(sources.join("lib.rs"))
-        .arg("-o")
-        .arg(&library)
-        .output()
-        .expect("cannot run rustc");
-    assert!(
-        output.status.success(),
-        "cannot build the fake driver:\n{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    compile_library("fake_driver", &[&format!("--cfg=build=\"{build}\"")], &library);
     // With one inode the loader maps one copy, so that NVML sees CUDA's contexts.
     for name in ["libcuda.so.1", "libcuda.so"] {
         fs::hard_link(&library, staging.path().join(name)).unwrap();
     }
-    chmod(&library, 0o755);
     chmod(staging.path(), 0o755);
     // The rename is atomic, and fails only if another process finished the same build first.
     if let Err(error) = fs::rename(staging.path(), &dir) {
         assert!(dir.exists(), "cannot make {}: {error}", dir.display());
     }
     dir
+}
+
+/// Builds `tests/<name>/lib.rs` into a shared library that any user may load.
+pub fn compile_library(name: &str, options: &[&str], library: &Path) {
+    let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+        .args(["-O", "--edition=2024", "--crate-type=cdylib", "--crate-name", name])
+        .args(["--cap-lints=allow", "-Cpanic=abort", "-Cstrip=debuginfo"])
+        .args(options)
+        .arg(format!("{}/tests/{name}/lib.rs", env!("CARGO_MANIFEST_DIR")))
+        .arg("-o")
+        .arg(library)
+        .output()
+        .expect("cannot run rustc");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "cannot build {name}:\n{errors}");
+    chmod(library, 0o755);
 }
 
 pub fn digest(sources: &Path) -> u64 {

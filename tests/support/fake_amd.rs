@@ -7,7 +7,6 @@ use std::ffi::{CString, c_char};
 use std::fs::{self, Permissions};
 use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 /// The library for `LD_PRELOAD`, which is also `libamdhip64.so.6`.
@@ -27,17 +26,7 @@ fn compile() -> PathBuf {
     fs::create_dir_all(cache).unwrap();
     let staging = tempfile::tempdir_in(cache).unwrap();
     let built = staging.path().join("built.so");
-    let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
-        .args(["-O", "--edition=2024", "--crate-type=cdylib", "--crate-name=fake_amd"])
-        .args(["--cap-lints=allow", "-Cpanic=abort", "-Cstrip=debuginfo"])
-        .arg(tests.join("fake_amd/lib.rs"))
-        .arg("-o")
-        .arg(&built)
-        .output()
-        .expect("cannot run rustc");
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "cannot build the fake AMD machine:\n{errors}");
-    fs::set_permissions(&built, Permissions::from_mode(0o755)).unwrap();
+    fake::compile_library("fake_amd", &[], &built);
     fs::rename(built, &library).unwrap();
     library
 }

@@ -38,10 +38,10 @@ impl HealthReader {
             return None;
         }
         // Each further file of a silent firmware could take until its deadline.
-        let Some(first) = dies.first().filter(|_| silence.is_none()) else {
-            let failed_calls = silence.map(|kind| (SILENT.to_owned(), kind)).into_iter().collect();
+        if let Some(kind) = silence {
+            let failed_calls = [(SILENT.to_owned(), kind)].into();
             return Some(Health { failed_calls, has_failed_query: true, ..Health::default() });
-        };
+        }
         if self.counts_due.due(now, ERROR_COUNTS_EVERY * period) {
             self.counts = Some(dies.iter().try_fold([0_u64; 2], |sums, die| {
                 let counts = error_counts(die, files, calls)?;
@@ -50,7 +50,7 @@ impl HealthReader {
         }
         let repair = memory_repair(dies, files, calls);
         let failures = [self.counts.as_ref()?.as_ref().err(), repair.as_ref().err()];
-        let mut limit = |file| first.sensor(file, files, calls).ok().and_then(thousandths);
+        let mut limit = |file| dies[0].sensor(file, files, calls).ok().and_then(thousandths);
         Some(Health {
             has_failed_query: failures.iter().flatten().any(|it| it.kind != FaultKind::Unsupported),
             // The driver deals with an uncorrectable error itself, and keeps counting it afterwards.

@@ -33,7 +33,6 @@ pub struct Node {
 /// The nodes of one PCI device.
 pub type Die = Vec<Node>;
 
-#[derive(Default)]
 pub struct Topology {
     /// Each card's dies, of which the first knows the card's power.
     pub cards: Vec<Probe<Vec<Die>>>,
