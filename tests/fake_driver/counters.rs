@@ -1,10 +1,9 @@
 //! Call counters in a file that every process maps.
 
 use crate::functions::NAMES;
+use crate::os;
 use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 #[repr(C)]
@@ -19,33 +18,19 @@ impl Counter {
     }
 }
 
-unsafe extern "C" {
-    fn mmap(
-        at: usize,
-        length: usize,
-        protection: i32,
-        flags: i32,
-        fd: i32,
-        offset: i64,
-    ) -> *const Counter;
-}
-
 /// Gives one counter for each function id.
-pub fn map(file: &File) -> io::Result<&'static [Counter]> {
-    const READ_WRITE: i32 = 3;
-    const SHARED: i32 = 1;
+pub fn map(mut file: &File) -> io::Result<&'static [Counter]> {
     let length = NAMES.len() * size_of::<Counter>();
-    file.set_len(length as u64)?;
+    // Windows refuses to set the length of a file that another process has mapped.
+    if file.metadata()?.len() != length as u64 {
+        file.set_len(length as u64)?;
+    }
     for (id, name) in NAMES.iter().enumerate() {
-        file.write_all_at(name.as_bytes(), (id * size_of::<Counter>()) as u64)?;
+        file.seek(SeekFrom::Start((id * size_of::<Counter>()) as u64))?;
+        file.write_all(name.as_bytes())?;
     }
-    // SAFETY: the mapping is new, checked, as long as the slice and never unmapped,
+    let start = os::map(file, length)?;
+    // SAFETY: the mapping is new, aligned to a page, as long as the slice and never unmapped,
     // and a `Counter` is all atomics, so other processes may write to it.
-    unsafe {
-        let start = mmap(0, length, READ_WRITE, SHARED, file.as_raw_fd(), 0);
-        if start.addr() == usize::MAX {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(std::slice::from_raw_parts(start, NAMES.len()))
-    }
+    Ok(unsafe { std::slice::from_raw_parts(start.cast(), NAMES.len()) })
 }

@@ -5,7 +5,7 @@ use crate::counters::{self, Counter};
 use crate::directive::{Fault, Micros};
 use crate::script::{Script, die};
 use crate::world::World;
-use crate::{cuda, functions, nvml};
+use crate::{cuda, functions, nvml, os};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -26,11 +26,6 @@ pub struct Driver {
 }
 
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
-
-unsafe extern "C" {
-    fn signal(number: i32, handler: usize) -> usize;
-    fn raise(number: i32) -> i32;
-}
 
 /// Locks the driver and brings it up to date.
 pub fn lock() -> MutexGuard<'static, Driver> {
@@ -71,12 +66,7 @@ pub fn enter(
         Fault::Hang => loop {
             thread::sleep(Duration::from_secs(3600));
         },
-        // SAFETY: both take plain numbers: SIGSEGV and SIG_DFL. The host's handler is reset
-        // because Rust's would return from a signal that no instruction caused.
-        Fault::Segv => unsafe {
-            signal(11, 0);
-            raise(11);
-        },
+        Fault::Segv => os::crash(),
     }
     Ok(lock())
 }
@@ -111,7 +101,7 @@ impl Driver {
         let (bytes, descriptors) = self.world.leak;
         std::mem::forget(std::hint::black_box(vec![1u8; bytes]));
         for _ in 0..descriptors {
-            std::mem::forget(File::open("/dev/null"));
+            std::mem::forget(File::open(os::NULL_DEVICE));
         }
         let banner = self.world.banner;
         if banner == "always" || banner == "init" && functions::NAMES[function].contains("Init") {

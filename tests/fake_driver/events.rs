@@ -4,7 +4,7 @@ use crate::abi::*;
 use crate::directive::{Micros, Place};
 use crate::driver::{self, Driver};
 use crate::functions;
-use crate::nvml::{Handle, allocate, changing, free, look_up, on_device, system};
+use crate::nvml::{Device, Handle, allocate, changing, free, look_up, on_device, system};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
@@ -22,6 +22,10 @@ struct Event {
     kind: u64,
     data: u64,
     instance_ids: [u32; 2],
+}
+
+fn supported(device: Device) -> u64 {
+    if cfg!(windows) { 0 } else { device.gpu.keys.events }
 }
 
 fn next(driver: &mut Driver, set: usize) -> Status<Option<Event>> {
@@ -82,7 +86,7 @@ export! { changing;
     fn nvmlDeviceRegisterEvents(driver: _, handle: Handle, kinds: u64, set: usize) {
         let device = driver.device(handle)?;
         device.whole()?;
-        require(kinds & !device.gpu.keys.events == 0, NOT_SUPPORTED)?;
+        require(kinds & !supported(device) == 0, NOT_SUPPORTED)?;
         let registration = (device.place.gpu, kinds, driver.now);
         look_up(&mut driver.nvml.event_sets, set)?.registered.push(registration);
         Ok(())
@@ -92,6 +96,6 @@ export! { changing;
 export! { on_device;
     fn nvmlDeviceGetSupportedEventTypes(device: _, handle: Handle, kinds: Ptr<u64>) {
         device.whole()?;
-        kinds.put(device.gpu.keys.events)
+        kinds.put(supported(device))
     }
 }

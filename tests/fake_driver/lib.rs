@@ -3,6 +3,8 @@
 // `--cfg 'build="r450"'` and the like come from tests/support/fake.rs, not from Cargo.
 #![allow(unexpected_cfgs)]
 #![allow(non_snake_case)]
+// On Windows clippy asks for a `const` that is there already.
+#![cfg_attr(windows, allow(clippy::missing_const_for_thread_local))]
 
 /// Exports C functions that are counted, obey faults and return their body's error code.
 ///
@@ -40,6 +42,9 @@ mod functions;
 mod gpm;
 mod keys;
 mod nvml;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 #[cfg(not(build = "bare"))]
 mod processes;
 #[cfg(not(build = "bare"))]

@@ -3,6 +3,7 @@
 use crate::abi::*;
 use crate::directive::{Micros, Place};
 use crate::driver::{self, Driver};
+use crate::os;
 use crate::world::Gpu;
 use std::cell::Cell;
 use std::fs::File;
@@ -198,7 +199,7 @@ impl Driver {
         require(!self.stale(), LIB_RM_VERSION_MISMATCH)?;
         if self.nvml.inits == 0 {
             let gpus: Vec<_> = self.world.present().map(|(n, gpu)| (n, gpu.removals)).collect();
-            let files = (0..=gpus.len()).map(|_| File::open("/dev/null").or(Err(UNKNOWN)));
+            let files = (0..=gpus.len()).map(|_| File::open(os::NULL_DEVICE).or(Err(UNKNOWN)));
             let _files = files.collect::<Status<_>>()?;
             self.nvml = Session { started: self.now, gpus, _files, ..Session::default() };
         }

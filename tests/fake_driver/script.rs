@@ -6,7 +6,6 @@ use crate::world::World;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::time::UNIX_EPOCH;
 
 pub struct Script {
@@ -24,7 +23,11 @@ impl Script {
 
     /// Brings `world` up to the present, and returns the time.
     pub fn advance(&mut self, world: &mut World) -> Micros {
-        if self.file.read_at(&mut [0], self.offset).is_ok_and(|read| read > 0) {
+        #[cfg(unix)]
+        let read_at = std::os::unix::fs::FileExt::read_at;
+        #[cfg(windows)]
+        let read_at = std::os::windows::fs::FileExt::seek_read;
+        if read_at(&self.file, &mut [0], self.offset).is_ok_and(|read| read > 0) {
             self.read();
             // A backdated line changes history: start again, as a new process would.
             if self.pending.front().is_some_and(|&(time, _)| time < self.applied) {

@@ -10,7 +10,6 @@ use crate::directive::{Micros, Place};
 use crate::script::die;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ChildStdin, Command, Stdio};
 use std::time::Duration;
@@ -41,9 +40,11 @@ impl Work {
     fn new(place: Place) -> io::Result<Self> {
         let dir = std::env::var_os("FAKE_GPU_DIR").unwrap_or_default();
         let world = File::options().append(true).open(Path::new(&dir).join("world"))?;
-        // In a process group of its own, it outlives a signal to ours.
         let mut tail = Command::new("/usr/bin/tail");
-        tail.args(["-n", "1"]).stdin(Stdio::piped()).stdout(world.try_clone()?).process_group(0);
+        tail.args(["-n", "1"]).stdin(Stdio::piped()).stdout(world.try_clone()?);
+        // In a process group of its own, it outlives a signal to ours.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut tail, 0);
         let instance = place.instance.map(|index| format!("/{index}")).unwrap_or_default();
         Ok(Self {
             world,

@@ -90,6 +90,9 @@ impl World {
             Directive::Load(place, pid, load) => {
                 self.gpu(place.gpu).load(time, place.instance, pid, load)?
             }
+            Directive::Mig { count: Some(_), .. } if cfg!(windows) => {
+                return Err("MIG cannot be turned on under Windows".into());
+            }
             Directive::Mig { gpu, count, share } => {
                 let gpu = self.gpu(gpu);
                 gpu.end_all(time);
