@@ -1,25 +1,32 @@
 #!/bin/bash
-# Usage: build.sh [x86_64|aarch64]
+# Usage: build.sh [x86_64|aarch64|windows]
 #
 # Builds a .deb, an .rpm and a tarball into dist/, by default for this machine's architecture, and
 # prints their paths. They hold one build of the monitor and its hardware check that runs on
 # glibc 2.28 (EL8) and later. The other architecture's packages stay. Does not need root.
+# For `windows` it builds a zip with the monitor for x86-64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 umask 022
 
 readonly NAME=condor-gpu-monitor PROGRAM=condor_gpu_monitor CHECK=condor_gpu_monitor_check GLIBC=2.28
+readonly WINDOWS_CONFIG=90-gpu-monitor-windows.conf
 
 fail() {
     echo "$0: $1" >&2
     exit 1
 }
 
-check_tools() {
-    local missing='' tool package
-    while read -r tool package; do
-        command -v "$tool" >/dev/null || missing+=$'\n'"  $tool: $package"
-    done <<'END'
+# Reads lines that name a tool and say how to get it, and prints those of the missing ones.
+missing_tools() {
+    local tool remedy
+    while read -r tool remedy; do
+        command -v "$tool" >/dev/null || echo "  $tool: $remedy"
+    done
+}
+
+missing_for_linux() {
+    missing_tools <<'END'
 cargo install Rust
 cargo-zigbuild pip install cargo-zigbuild
 dpkg-deb install the package dpkg
@@ -29,12 +36,27 @@ tar install the package tar
 gzip install the package gzip
 END
     if ! command -v zig >/dev/null && ! python3 -m ziglang version &>/dev/null; then
-        missing+=$'\n'"  zig: pip install ziglang"
+        echo "  zig: pip install ziglang"
     fi
-    if [[ ! -d $("${RUSTC:-rustc}" --print target-libdir --target "$target" 2>/dev/null) ]]; then
-        missing+=$'\n'"  Rust's standard library for $arch: rustup target add $target"
-    fi
-    [[ -z $missing ]] || fail "these tools are missing:$missing"
+}
+
+missing_for_windows() {
+    missing_tools <<'END'
+cargo install Rust
+x86_64-w64-mingw32-gcc install the package gcc-mingw-w64-x86-64-win32 (Debian) or mingw64-gcc (EL)
+zip install the package zip
+END
+}
+
+check_tools() {
+    local missing
+    missing=$(
+        if [[ $arch == windows ]]; then missing_for_windows; else missing_for_linux; fi
+        if [[ ! -d $("${RUSTC:-rustc}" --print target-libdir --target "$target" 2>/dev/null) ]]; then
+            echo "  Rust's standard library for $arch: rustup target add $target"
+        fi
+    )
+    [[ -z $missing ]] || fail "these tools are missing:"$'\n'"$missing"
 }
 
 fill_in() {
@@ -50,21 +72,27 @@ put() {
     install -D -m 644 /dev/stdin "$1"
 }
 
+# Usage: stage_manual FOLDER
+stage_manual() {
+    local file
+    put "$1/LICENSE" <LICENSE
+    for file in README.md docs/*.md; do
+        # Links that lead out of the manual would be dead in a package, and become plain text.
+        sed -E 's#\[([^]]*)\]\((\.\./[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" | put "$1/$file"
+    done
+}
+
 # Lays out what all three packages hold, as bin/, etc/ and share/.
 stage() {
     local share=$tree/share file
     install -D -m 755 -t "$tree/bin" "${binaries[@]}"
     put "$tree/etc/condor/config.d/90-gpu-monitor.conf" <condor-config/90-gpu-monitor.conf
-    find condor-config -type f ! -name 90-gpu-monitor.conf -printf '%P\n' | while read -r file; do
-        put "$share/$NAME/$file" <"condor-config/$file"
-    done
+    find condor-config -type f ! -name 90-gpu-monitor.conf ! -name "$WINDOWS_CONFIG" -printf '%P\n' |
+        while read -r file; do
+            put "$share/$NAME/$file" <"condor-config/$file"
+        done
     install -D -m 644 -t "$share/$NAME/monitoring" monitoring/*
-    put "$share/doc/$NAME/LICENSE" <LICENSE
-    for file in README.md docs/*.md; do
-        # Links that lead out of the manual would be dead in a package, and become plain text.
-        sed -E 's#\[([^]]*)\]\((\.\./[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" |
-            put "$share/doc/$NAME/$file"
-    done
+    stage_manual "$share/doc/$NAME"
     generate man | gzip -9n | put "$share/man/man1/$PROGRAM.1.gz"
     generate man-check | gzip -9n | put "$share/man/man1/$CHECK.1.gz"
     generate bash | put "$share/bash-completion/completions/$PROGRAM"
@@ -108,37 +136,55 @@ build_rpm() {
     mv "$work"/rpm/RPMS/*/*.rpm "$out"
 }
 
+package_for_linux() {
+    binaries=("$target_dir/$target/release"/{"$PROGRAM","$CHECK"})
+    cargo zigbuild --locked --release --target "$target.$GLIBC" --target-dir "$target_dir"
+    for binary in "${binaries[@]}"; do
+        packaging/check-glibc.sh "$binary" "$GLIBC"
+    done
+
+    tree=$work/$NAME-$version-linux-$arch
+    stage
+    build_tarball
+    build_deb
+    build_rpm
+    rm -f dist/"$NAME"[-_]*{"$deb_arch".deb,"$arch".rpm,"$arch".tar.gz}
+}
+
+package_for_windows() {
+    cargo build --locked --release --bin "$PROGRAM" --target "$target" --target-dir "$target_dir"
+
+    tree=$work/$NAME-$version-windows-x86_64
+    install -D -m 755 -t "$tree" "$target_dir/$target/release/$PROGRAM.exe"
+    put "$tree/$WINDOWS_CONFIG" <"condor-config/$WINDOWS_CONFIG"
+    stage_manual "$tree"
+    (cd "$work" && find "${tree##*/}" -type f | sort | zip --quiet -X -@ "$out/${tree##*/}.zip")
+    rm -f dist/"$NAME"-*-windows-x86_64.zip
+}
+
 arch=${*:-$(uname -m)}
+target=$arch-unknown-linux-gnu
 case $arch in
 x86_64) deb_arch=amd64 ;;
 aarch64) deb_arch=arm64 ;;
+windows) target=x86_64-pc-windows-gnu ;;
 *)
-    echo "$0: cannot build for '$arch'"$'\n'"usage: $0 [x86_64|aarch64]" >&2
+    echo "$0: cannot build for '$arch'"$'\n'"usage: $0 [x86_64|aarch64|windows]" >&2
     exit 2
     ;;
 esac
-target=$arch-unknown-linux-gnu
 check_tools
 
 version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
 target_dir=${CARGO_TARGET_DIR:-target}
-binaries=("$target_dir/$target/release"/{"$PROGRAM","$CHECK"})
-cargo zigbuild --locked --release --target "$target.$GLIBC" --target-dir "$target_dir"
-for binary in "${binaries[@]}"; do
-    packaging/check-glibc.sh "$binary" "$GLIBC"
-done
-
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tree=$work/$NAME-$version-linux-$arch
 out=$work/out
 mkdir "$out"
-stage
-build_tarball
-build_deb
-build_rpm
+if [[ $arch == windows ]]; then package_for_windows; else package_for_linux; fi
 
 mkdir -p dist
-rm -f dist/"$NAME"[-_]*{"$deb_arch".deb,"$arch".rpm,"$arch".tar.gz}
-mv "$out"/* dist
-ls -1 dist/"$NAME"[-_]*{"$deb_arch".deb,"$arch".rpm,"$arch".tar.gz}
+for package in "$out"/*; do
+    mv "$package" dist
+    echo "dist/${package##*/}"
+done

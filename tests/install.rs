@@ -149,7 +149,8 @@ END"#
 #[test]
 fn each_package_holds_the_right_files() {
     let from_checkout = sh(r#"cd "$REPOSITORY"
-        find condor-config -type f ! -name 90-gpu-monitor.conf -printf 'share/condor-gpu-monitor/%P\n'
+        find condor-config -type f ! -name 90-gpu-monitor.conf ! -name '*-windows.conf' \
+            -printf 'share/condor-gpu-monitor/%P\n'
         find monitoring -type f -printf 'share/condor-gpu-monitor/%p\n'
         find . -maxdepth 2 '(' -path ./README.md -o -path './docs/*.md' ')' \
             -printf 'share/doc/condor-gpu-monitor/%P\n'"#);
@@ -297,7 +298,7 @@ fn the_build_script_refuses_other_architectures_and_names_its_own() {
     for arguments in ["arm64", "x86_64 aarch64"] {
         let said = sh(&format!(r#""$REPOSITORY/packaging/build.sh" {arguments} 2>&1 || echo $?"#));
         assert!(said.contains(&format!("cannot build for '{arguments}'")), "{said}");
-        assert!(said.ends_with("[x86_64|aarch64]\n2\n"), "{said}");
+        assert!(said.ends_with("[x86_64|aarch64|windows]\n2\n"), "{said}");
     }
 }
 
