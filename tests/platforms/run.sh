@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: run.sh [--built] aarch64 [ARGUMENTS OF THE TEST BINARY]
+# Usage: run.sh [--built] aarch64|windows [ARGUMENTS OF THE TEST BINARY]
 #
 # Builds the release for another platform, and tests it in an emulator over the fake driver. With
 # --built, it tests what PLATFORM/build.sh has built before. Needs root on x86-64 Debian, and
@@ -14,7 +14,7 @@ if [[ ${1:-} == --built ]]; then
 fi
 platform=${1:-}
 if [[ ! -x tests/platforms/$platform/build.sh ]]; then
-    echo "usage: $0 [--built] aarch64 [ARGUMENTS OF THE TEST BINARY]" >&2
+    echo "usage: $0 [--built] aarch64|windows [ARGUMENTS OF THE TEST BINARY]" >&2
     exit 2
 fi
 shift
