@@ -2,6 +2,8 @@
 //! output; `docs/code-map.md` is the guide to the modules.
 
 #![deny(unsafe_code)]
+// A few shared items serve only Linux, whose build finds any that are really unused.
+#![cfg_attr(windows, allow(dead_code))]
 
 #[allow(unsafe_code)]
 mod backend;
@@ -26,7 +28,7 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         [_, flag, task] if flag == worker::FLAG => {
             worker::serve(&task.to_string_lossy()).map(|()| commands::Exit::Success)
         }
-        [_, flag, rest @ ..] if flag == os::successor::FLAG => commands::run_successor(rest),
+        [_, flag, rest @ ..] if flag == os::SUCCESSOR_FLAG => commands::run_successor(rest),
         _ => commands::run(&arguments),
     };
     let exit = outcome.unwrap_or_else(|error| {

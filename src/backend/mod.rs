@@ -8,6 +8,7 @@ mod simulated;
 pub use nvidia::HIDING_VARIABLES;
 
 use crate::model::*;
+use crate::os;
 use crate::tuning::{polling, workers};
 use nvidia::{cuda, nvml};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,10 @@ pub enum Backend {
 impl Backend {
     /// The back ends for the GPUs that this node has. With none it is NVML, which will say so.
     pub fn present() -> Vec<Self> {
+        // Where there is no `/sys`, any user could make a folder of that name.
+        if os::LIMITS.no_amd.is_some() {
+            return vec![Self::Nvml];
+        }
         match (has_nvidia_gpu(), pci::has_gpu(amd::VENDOR, &["amdgpu"])) {
             (false, true) => vec![Self::Amd],
             // Beside NVIDIA's GPUs, one of AMD's that cannot compute is there only for the display.
@@ -49,11 +54,11 @@ fn has_nvidia_gpu() -> bool {
 /// What an admin can do about a fault.
 pub fn fix(fault: &Fault) -> &'static str {
     match fault.kind {
-        FaultKind::Host => {
-            "raise this user's limits on open files and processes (ulimit -n and -u, or systemd's \
-            LimitNOFILE and TasksMax), and check that /proc is mounted and this program can be executed"
-        }
-        kind if fault.driver == Backend::Amd.driver() => amd::fix(kind),
+        FaultKind::Host => os::advice::RAISE_LIMITS,
+        kind if fault.driver == Backend::Amd.driver() => match os::LIMITS.no_amd {
+            Some(_) => "leave out -backend amd",
+            None => amd::fix(kind),
+        },
         kind => nvidia::fix(kind),
     }
 }
@@ -85,7 +90,10 @@ pub fn load(backend: Backend, options: Options, calls: &mut Calls) -> Probe<Box<
     Ok(match backend {
         Backend::Nvml => Box::new(nvml::NvmlDriver::load(options)?),
         Backend::Cuda => Box::new(cuda::CudaDriver::load()?),
-        Backend::Amd => Box::new(amd::AmdDriver::load(options, calls)?),
+        Backend::Amd => match os::LIMITS.no_amd {
+            Some(why) => return Err(Fault::new(FaultKind::Unsupported, why)),
+            None => Box::new(amd::AmdDriver::load(options, calls)?),
+        },
         Backend::Simulated => Box::new(simulated::Simulated),
     })
 }

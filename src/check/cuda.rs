@@ -27,7 +27,7 @@ pub struct Context {
 impl Context {
     /// Makes it on CUDA's first device, but only if that has one of these ids.
     pub fn new(ids: &[&str]) -> Probe<Self> {
-        let library = call::open()?;
+        let library = call::open(&crate::libraries::cuda())?;
         let (mut device, mut uuid, mut mode): (c_int, _, c_int) = (0, [0_u8; 16], -1);
         // SAFETY: the signatures are cuda.h's, a CUuuid is 16 bytes, and the outputs outlive the
         // calls.

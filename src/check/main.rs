@@ -29,6 +29,9 @@ mod cli;
 #[allow(dead_code)]
 #[path = "../os/linux/clock.rs"]
 mod clock;
+#[allow(dead_code)]
+#[path = "../os/linux/libraries.rs"]
+mod libraries;
 #[allow(dead_code, unused_imports)]
 #[path = "../model/mod.rs"]
 mod model;

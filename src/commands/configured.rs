@@ -3,9 +3,9 @@
 use super::mode::{Format, Mode};
 use crate::cli::{self, Cli};
 use crate::htcondor::cron::{self, Monitor};
-use crate::os::{self, User};
+use crate::os::{self, User, advice};
 
-pub const SWITCH: &str = "condor_gpu_monitor -switch";
+pub const SWITCH: &str = advice::APPLY_CONFIGURATION;
 
 pub struct Flaw {
     pub detail: String,
@@ -41,7 +41,7 @@ fn no_monitor() -> Flaw {
         Some(_) => "GPUs are listed by hand, and no GPU monitor is configured",
         None => "no GPU monitor is configured",
     };
-    let mut fix = "put this release's 90-gpu-monitor.conf in config.d".to_owned();
+    let mut fix = advice::ADD_SHIPPED_FILE.to_owned();
     if let Some(origin) = cron::origin("STARTD_CRON_JOBLIST") {
         fix += &format!(", and keep GPUs_MONITOR in STARTD_CRON_JOBLIST (last set in {origin})");
     }
@@ -80,7 +80,7 @@ pub fn can_start(monitor: &Monitor, user: Option<&User>) -> Result<(), Flaw> {
 
 pub fn set_the_program(monitor: &Monitor) -> String {
     match cron::setting("GPU_MONITOR").as_ref() == Some(&monitor.program) {
-        true => "set GPU_MONITOR to this program, as 90-gpu-monitor.conf does".to_owned(),
+        true => format!("set GPU_MONITOR to this program, as {} does", advice::SHIPPED_FILE),
         false => format!("set {} to this program", monitor.knob("EXECUTABLE")),
     }
 }

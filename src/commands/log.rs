@@ -10,16 +10,10 @@ use std::time::SystemTime;
 /// The startd keeps all of a job's stderr in memory for as long as the job runs.
 const STDERR_BYTES: usize = 64 << 10;
 const FILE_BYTES: u64 = 1 << 20;
-/// This much fits in one write that cannot block.
-const LONGEST_WRITE: usize = 4096;
 
-/// Writes a line to stderr, as far as its reader has room. A raw reading can take several writes.
+/// Writes a line to stderr, unless its reader has stalled.
 pub fn complain(text: &str) {
-    let line = format!("condor_gpu_monitor: {text}\n");
-    let pieces = line.as_bytes().chunks(LONGEST_WRITE);
-    for piece in pieces.take_while(|_| crate::os::stdout::stderr_has_room()) {
-        let _ = io::stderr().write_all(piece);
-    }
+    crate::os::stdout::write_to_stderr(&format!("condor_gpu_monitor: {text}\n"));
 }
 
 pub struct Log {

@@ -10,7 +10,7 @@ use crate::cli::Cli;
 use crate::core::Measurement;
 use crate::htcondor::ads;
 use crate::model::{Report, Status};
-use crate::os::{WaitSet, stdout, terminal};
+use crate::os::{self, WaitSet, terminal};
 use crate::render::{json, prometheus, table};
 use crate::tuning::once::{MEASURE, WAIT_FOR_JOBS};
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
     });
     drop(runtime);
 
-    stdout::print(&match format {
+    os::print(&match format {
         Format::Json => json::line(&report),
         Format::Table => {
             table::lines(&report, terminal::window().map(|window| window.columns)).join("\n") + "\n"

@@ -7,7 +7,7 @@ use super::screen::Screen;
 use crate::htcondor::ads::{Publisher, SavedTags};
 use crate::model::{BootTime, Clock, Report};
 use crate::os::WaitSet;
-use crate::os::stdout::{self, Outbox};
+use crate::os::stdout::Outbox;
 use crate::render::{json, prometheus};
 use std::io::ErrorKind;
 use std::path::Path;
@@ -85,7 +85,7 @@ impl Output {
             Err(error) if !was_failing => log.say(&format!("cannot write to stdout: {error}")),
             _ => {}
         }
-        !stdout::is_closed()
+        true
     }
 
     /// Returns when the next ad is due.

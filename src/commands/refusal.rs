@@ -17,7 +17,7 @@ pub fn refuse(error: &clap::Error, under_startd: bool) -> ! {
         let mut clock = Clock::default();
         os::read_clock(&mut clock);
         let reason = format!("bad arguments: {}", cli::complaint(error));
-        let _ = os::stdout::print(&ads::refusal(&reason, &clock, is_news(&reason)));
+        let _ = os::print(&ads::refusal(&reason, &clock, is_news(&reason)));
     }
     error.exit()
 }

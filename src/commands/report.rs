@@ -15,7 +15,7 @@ pub fn run(cli: &Cli) -> Result<Exit> {
     let mut clock = Clock::default();
     os::read_clock(&mut clock);
     match text(cli, clock.unix()) {
-        Ok(text) => os::stdout::print(&text).map(|()| Exit::Success),
+        Ok(text) => os::print(&text).map(|()| Exit::Success),
         Err(error) => {
             complain(&format!("{error:#}"));
             Ok(Exit::Failed)

@@ -1,8 +1,8 @@
 //! The stream's table: redrawn in place on a terminal, and one below the other anywhere else.
 
 use crate::model::Report;
-use crate::os::WaitSet;
-use crate::os::terminal::{self, Keys, Window};
+use crate::os::terminal::{self, Keys};
+use crate::os::{WaitSet, Window};
 use crate::render::table;
 
 pub struct Screen {
@@ -34,8 +34,7 @@ impl Screen {
     pub fn draw(&mut self, report: &Report) -> String {
         let window = terminal::window();
         let mut lines = table::lines(report, window.map(|window| window.columns));
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let Some(window) = window.filter(|_| !is_dumb) else {
+        let Some(window) = window.filter(|_| terminal::can_redraw()) else {
             return lines.join("\n") + "\n\n";
         };
         self.drawn = Some((report.clone(), window));

@@ -65,13 +65,11 @@ impl StateFile {
     pub fn new(cli: &Cli, startd: Option<&Startd>) -> Self {
         let default = (startd.is_some() && !cli.simulate).then_some(Path::new(DEFAULT_PATH));
         let path = cli.state_file.as_deref().or(default).filter(|path| *path != Path::new("none"));
-        let pid = startd.map_or(0, |startd| startd.pid);
-        let started = startd.and_then(Startd::started).unwrap_or_default();
-        let started_ms = started.since(BootTime::BOOT).as_millis();
+        let (pid, stamp) = startd.map_or((0, 0), |startd| (startd.pid, startd.stamp()));
         let kind = if cli.simulate { " simulated" } else { "" };
         Self {
             file: path.map(AtomicFile::new),
-            scope: format!("{} {pid} {started_ms}{kind}", os::boot_id()),
+            scope: format!("{} {pid} {stamp}{kind}", os::boot_id()),
             latest: Essentials::default(),
             has_young_jobs: false,
             saved: (os::boot_time(), Essentials::default()),

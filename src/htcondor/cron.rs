@@ -1,9 +1,9 @@
 //! The GPU monitors among the cron jobs of the startd's configuration.
 
 use super::{items, tool};
+use crate::os::{self, monitors::OURS, monitors::STOCK};
 use std::path::Path;
 
-const STOCK: &str = "condor_gpu_utilization";
 /// The cron job of `use feature : GPUs`.
 const USUAL_NAME: &str = "GPUs_MONITOR";
 
@@ -73,14 +73,15 @@ impl Monitor {
     }
 
     pub fn is_stock(&self) -> bool {
-        Path::new(&self.program).ends_with(STOCK)
+        os::program_name(&self.program) == STOCK
     }
 
     /// False for a script around our program too.
     pub fn is_ours(&self) -> bool {
         let program = Path::new(&self.program);
         let is_running_now = |own| program.canonicalize().is_ok_and(|program| program == own);
-        program.ends_with("condor_gpu_monitor") || std::env::current_exe().is_ok_and(is_running_now)
+        let own = std::env::current_exe().and_then(|own| own.canonicalize());
+        os::program_name(&self.program) == OURS || own.is_ok_and(is_running_now)
     }
 
     /// The same job with HTCondor's own program.
@@ -94,7 +95,7 @@ impl Monitor {
     pub fn words(&self) -> Vec<String> {
         let quoted = self.arguments.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         let Some(text) = quoted.map(|text| text.replace("\"\"", "\"")) else {
-            return self.arguments.split_whitespace().map(str::to_owned).collect();
+            return os::split_arguments(&self.arguments);
         };
         let (mut words, mut word, mut in_quotes) = (Vec::new(), None::<String>, false);
         let mut letters = text.chars().peekable();

@@ -5,7 +5,6 @@ use crate::os::{self, Finished, Subprocess, WaitSet};
 use crate::tuning::lookup::TOOL_DEADLINE;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 /// How often a tool that has closed its output is checked for having exited.
@@ -34,15 +33,10 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// `folder` is searched after the `PATH`.
+    /// `folder` is that of our startd's tools.
     pub fn start(name: &str, arguments: &[&str], folder: Option<&Path>) -> Result<Self, Failure> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        // An empty entry would stand for the working folder.
-        let folders = std::env::split_paths(&path).filter(|entry| entry.is_absolute());
-        let path =
-            std::env::join_paths(folders.chain(folder.map(Path::to_owned))).unwrap_or_default();
-        let mut command = Command::new(name);
-        command.args(arguments).env("PATH", path);
+        let mut command = os::tool_command(name, folder);
+        command.args(arguments);
         match Subprocess::start(command) {
             Ok(process) => Ok(Self {
                 name: name.to_owned(),

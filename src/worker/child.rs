@@ -3,9 +3,9 @@
 use super::Task;
 use crate::backend::{self, Calls, Driver};
 use crate::model::*;
-use crate::os::worker::{Channel, Footprint, signal_change, wake_on_message};
+use crate::os::worker::{Channel, signal_change, wake_on_message};
 use crate::os::worker::{want_of_descriptors, want_of_processes};
-use crate::os::{self, WaitSet};
+use crate::os::{self, Footprint, WaitSet};
 use crate::tuning::{polling, workers};
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -91,7 +91,7 @@ fn answer(
         }
         // A pid has to be traced while it lives.
         if processes_changed {
-            signal_change();
+            signal_change(channel);
         }
         if round % workers::POLLS_PER_CHECK == 0 {
             let now = Footprint::measure();
@@ -122,7 +122,7 @@ fn await_request(channel: &Channel, last: &Request, driver: &mut dyn Driver, cal
         });
         calls.reply(&Reply::Checking(None));
         if !checking {
-            signal_change();
+            signal_change(channel);
         }
     }
 }

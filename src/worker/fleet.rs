@@ -92,13 +92,14 @@ fn cannot_start(why: &str) -> Fault {
 
 impl Worker {
     fn spawn(task: Task, verbose: bool) -> io::Result<Self> {
-        let (mut command, channel) = os::worker::command()?;
+        let task = serde_json::to_string(&task)?;
         let chatter = || if verbose { Stdio::from(io::stderr()) } else { Stdio::null() };
-        command.args([FLAG, &serde_json::to_string(&task)?]).stdout(chatter()).stderr(chatter());
-        for variable in HIDING_VARIABLES {
-            command.env_remove(variable);
-        }
-        let child = command.spawn()?;
+        let (child, channel) = os::worker::spawn(|command| {
+            command.args([FLAG, &task]).stdout(chatter()).stderr(chatter());
+            for variable in HIDING_VARIABLES {
+                command.env_remove(variable);
+            }
+        })?;
         Ok(Self { child, channel, unread: Vec::new(), has_spoken: false })
     }
 

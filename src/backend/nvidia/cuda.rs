@@ -1,6 +1,6 @@
 //! CUDA's driver API: the list of GPUs, and memory for `-backend cuda`.
 
-mod call;
+pub(super) mod call;
 
 use crate::backend::{Calls, Driver, c_text, device_id};
 use crate::model::*;
@@ -27,7 +27,7 @@ struct Card {
 
 impl CudaDriver {
     pub fn load() -> Probe<Self> {
-        Ok(Self { library: call::open()?, cards: BTreeMap::new() })
+        Ok(Self { library: call::open(&crate::os::libraries::cuda())?, cards: BTreeMap::new() })
     }
 }
 
@@ -55,7 +55,7 @@ impl Card {
             let text = "not in the default compute mode, where a context would lock jobs out";
             return Err(Fault::new(FaultKind::Unsupported, text));
         }
-        let mut context = self.context.unwrap_or(std::ptr::null_mut());
+        let mut context = self.context.unwrap_or_default();
         if self.context.is_none() {
             // SAFETY: the signature is cuda.h's, and `context` outlives the call.
             unsafe {

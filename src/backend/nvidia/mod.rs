@@ -4,6 +4,7 @@ pub mod cuda;
 pub mod nvml;
 
 use crate::model::FaultKind;
+use crate::os::advice;
 
 /// On the PCI bus.
 pub const VENDOR: u32 = 0x10de;
@@ -14,22 +15,16 @@ pub const HIDING_VARIABLES: [&str; 3] =
 
 pub fn fix(kind: FaultKind) -> &'static str {
     match kind {
-        FaultKind::NoLibrary => {
-            "install the NVIDIA driver's libraries, or add their folder to LD_LIBRARY_PATH"
-        }
-        FaultKind::NoDriver => "load the kernel module (modprobe nvidia), and check dmesg",
-        FaultKind::Mismatch => {
-            "the driver was upgraded under a loaded module: reload the nvidia modules or reboot"
-        }
-        FaultKind::NoGpus => "check that lspci and nvidia-smi -L show a GPU",
-        FaultKind::NoPermission => {
-            "let this user open /dev/nvidia*, in its file modes and in its cgroup or container"
-        }
+        FaultKind::NoLibrary => advice::INSTALL_LIBRARIES,
+        FaultKind::NoDriver => advice::LOAD_DRIVER,
+        FaultKind::Mismatch => advice::RELOAD_DRIVER,
+        FaultKind::NoGpus => advice::FIND_GPUS,
+        FaultKind::NoPermission => advice::ALLOW_GPUS,
         FaultKind::Unsupported => "a newer driver may offer this; the other figures hold",
-        FaultKind::Lost => "look for Xid errors in dmesg, then reset the GPU or reboot",
+        FaultKind::Lost => advice::RECOVER_GPU,
         FaultKind::NeedsReset => {
             "drain the GPU, pause the monitor and run nvidia-smi -r; if the fault stays, have the GPU repaired"
         }
-        _ => "see whether nvidia-smi works, and look for Xid errors in dmesg",
+        _ => advice::CHECK_DRIVER,
     }
 }

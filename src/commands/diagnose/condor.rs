@@ -9,7 +9,7 @@ use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::local_startd::{LocalStartd, MonitorStatus, Slots};
 use crate::htcondor::{items, tool};
 use crate::model::{DeviceReport, Fault, FaultKind, Report};
-use crate::os;
+use crate::os::{self, advice::MONITORS_USER};
 use std::collections::BTreeSet;
 
 /// No monitor can change which GPUs a startd offers.
@@ -97,11 +97,7 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
     let detail = format!("the slot ads show the status '{status}': {reason}");
     let detail = detail.trim_end_matches([':', ' ']);
     match status.as_str() {
-        _ if !os::startd_runs(&[
-            monitor.program.rsplit('/').next().unwrap_or_default(),
-            "condor_gpu_monitor",
-        ]) =>
-        {
+        _ if !os::startd_runs(&[&os::program_name(&monitor.program), os::monitors::OURS]) => {
             checks.fail("monitor", &format!("it is not running, though {detail}"), see_log)
         }
         "ok" => checks.pass("monitor", detail),
@@ -112,7 +108,7 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
         "failed" => checks.fail(
             "monitor",
             detail,
-            "follow the checks above; if those pass, repeat them as the condor user",
+            &format!("follow the checks above; if those pass, repeat them as {MONITORS_USER}"),
         ),
         _ => checks.warn("monitor", detail, "mend the cause that it names"),
     }

@@ -9,6 +9,7 @@ use crate::htcondor::drop_ins::{DropIns, MARK};
 use crate::htcondor::local_startd::LocalStartd;
 use crate::htcondor::tool;
 use crate::os::User;
+use crate::os::advice::{SHIPPED_FILE, WHO_CAN_TRY_FILES};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -68,14 +69,15 @@ fn resources(checks: &mut Checks) {
 fn metrics(checks: &mut Checks, monitor: &Monitor) {
     let detail = format!("the startd is set to run {} as {}", monitor.program, monitor.name);
     let knob = monitor.knob("METRICS");
-    let fix = format!("set {knob} as this release's 90-gpu-monitor.conf does, then run {SWITCH}");
+    let fix = format!("set {knob} as this release's {SHIPPED_FILE} does, then run {SWITCH}");
     if !(monitor.has_metric("SUM:GPUs") && monitor.has_metric("PEAK:GPUsMemory")) {
         checks.fail("config", &format!("{detail}, but jobs get no usage or no memory"), &fix);
     } else if monitor.has_metric("PEAK:GPUsTimeline") {
         checks.pass("config", &detail);
     } else if monitor.has_metric("PEAK:GPUsEnergy") {
         // An earlier release's file does all that it ever did.
-        let more = "with this release's 90-gpu-monitor.conf, -report would show more of each job";
+        let more =
+            format!("with this release's {SHIPPED_FILE}, -report would show more of each job");
         checks.pass("config", &format!("{detail}; {more}"));
     } else {
         checks.warn("config", &format!("{detail}, but jobs get no energy"), &fix);
@@ -90,9 +92,7 @@ fn output_files(checks: &mut Checks, monitor: &Monitor, folder: &Path, user: Opt
         let Some(path) = path.map(|path| folder.join(path)) else { continue };
         let name = path.display();
         match user.map(|user| try_writing(user, &path, appends)) {
-            None => {
-                checks.skip("files", &format!("only root or the monitor's user can try {name}"))
-            }
+            None => checks.skip("files", &format!("{WHO_CAN_TRY_FILES} {name}")),
             Some(Ok(())) => checks.pass("files", &format!("the monitor can write {name}")),
             Some(Err(error)) => checks.warn(
                 "files",

@@ -18,6 +18,9 @@ pub fn check(
     if options.is_some_and(|cli| cli.per_job == Switch::Off) {
         return checks.skip("delivery", "with -per-job off the startd derives the jobs' figures");
     }
+    if let Some(why) = os::LIMITS.no_delivery_by_file {
+        return checks.pass("delivery", why);
+    }
     let by_file = deliveries.iter().filter(|way| *way == "file").count();
     let by_ad = deliveries.len() - by_file;
     let can_nest = version.is_none_or(|version| version >= NESTING_SINCE);

@@ -95,7 +95,7 @@ pub fn run(cli: &Cli, as_json: bool) -> Result<Exit> {
     let amd_gpus = runtime.naming.as_ref().map(Naming::gpus).unwrap_or_default();
     drop(runtime);
     condor::check(&mut checks, &report, cuda_fault.as_ref(), amd_gpus);
-    os::stdout::print(&if as_json { json::line(&checks) } else { checks.text() })?;
+    os::print(&if as_json { json::line(&checks) } else { checks.text() })?;
     Ok(match checks.result {
         Some(Verdict::Fail) => Exit::Failed,
         Some(Verdict::Warn) => Exit::Partial,

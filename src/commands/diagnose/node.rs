@@ -6,6 +6,7 @@ use crate::cli::Switch;
 use crate::commands::runtime::Runtime;
 use crate::core::DriverState;
 use crate::model::*;
+use crate::os::advice::{HIDDEN_PROCESSES, SHOW_PROCESSES, SPEED_UP_DRIVER, SYSTEM_LOG};
 use crate::tuning::once::SLOW_CALL;
 use crate::{backend, os};
 
@@ -29,7 +30,8 @@ pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: S
         checks.fault(if fault.kind == FaultKind::Host { "worker" } else { "gpu" }, fault);
     }
     for remark in &runtime.core.remarks() {
-        checks.warn("gpu", remark, "the GPU is fit for work; see dmesg, and Health in gpus.md");
+        let fix = format!("the GPU is fit for work; see {SYSTEM_LOG}, and Health in gpus.md");
+        checks.warn("gpu", remark, &fix);
     }
     for gpu in report.gpus.iter().filter(|gpu| gpu.state == DeviceState::Ok) {
         device(checks, runtime, gpu);
@@ -100,8 +102,7 @@ fn device(checks: &mut Checks, runtime: &Runtime, gpu: &DeviceReport) {
             "see which figures this kind of GPU offers, in gpus.md",
         );
     } else if slowest.is_some_and(|(_, took)| *took > SLOW_CALL) {
-        let fix = "the driver is slow: check dmesg, and with NVIDIA's turn on persistence mode";
-        checks.warn("gpu", &detail, fix);
+        checks.warn("gpu", &detail, &format!("the driver is slow: {SPEED_UP_DRIVER}"));
     } else if gpu.power.limit_changed() {
         let detail = detail + "; its power limit is not the default";
         checks.warn(
@@ -118,14 +119,13 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
     let untraceable =
         report.gpus.iter().find_map(|gpu| Some((&gpu.id, gpu.missing.get("attribution")?)));
     if os::hides_processes() {
-        let fix = "add the condor user to the group named by the gid= option of /proc";
         let effect = match os::CgroupTracer::new() {
             Some(_) if per_job == Switch::On => {
                 "only jobs that are found by their cgroups get their own figures; Docker jobs never are, nor any without BASE_CGROUP, with CGROUP_ALL_DAEMONS or on HTCondor 23.9"
             }
             _ => "jobs get device figures",
         };
-        checks.warn("tracing", &format!("/proc is mounted with hidepid, so {effect}"), fix);
+        checks.warn("tracing", &format!("{HIDDEN_PROCESSES}, so {effect}"), SHOW_PROCESSES);
     } else if let Some((id, why)) = untraceable {
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",
@@ -142,8 +142,8 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
             true => "",
             false => "; in this pid namespace only a running GPU job can prove it",
         };
-        let uid = os::user_id();
+        let user = os::user_name();
         let found = format!("on GPUs now: {jobs} in slots, {others} outside");
-        checks.pass("tracing", &format!("uid {uid} can trace processes to slots; {found}{caveat}"));
+        checks.pass("tracing", &format!("{user} can trace processes to slots; {found}{caveat}"));
     }
 }

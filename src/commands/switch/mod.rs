@@ -30,12 +30,12 @@ pub fn run(to: SwitchTo) -> Result<Exit> {
     };
     if node.is_shutting_down() {
         let text = format!("The startd is shutting down. The next will run {}.\n", monitor.program);
-        return os::stdout::print(&text).map(|()| Exit::Success);
+        return os::print(&text).map(|()| Exit::Success);
     }
     let outcome = change::start_afresh(&node, &monitor)
         .and_then(|since| outcome::wait(&node, &monitor, since, &mut signals));
     match outcome {
-        Ok((exit, text)) => os::stdout::print(&text).map(|()| exit),
+        Ok((exit, text)) => os::print(&text).map(|()| exit),
         Err(error) => fail("the switch is not complete", error),
     }
 }

@@ -8,9 +8,9 @@ use crate::htcondor::cron::Monitor;
 use crate::htcondor::drop_ins::{self, DropIns};
 use crate::htcondor::local_startd::LocalStartd;
 use crate::htcondor::tool;
-use crate::os::{Startd, User, shared_folder};
+use crate::os::{self, Startd, User, shared_folder};
 use crate::tuning::switch::WAIT_FOR_TURN;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::fs::File;
 
 pub struct Node {
@@ -24,6 +24,9 @@ pub struct Node {
 
 impl Node {
     pub fn take() -> Result<Self> {
+        if let Some(why) = os::LIMITS.no_switch {
+            bail!(why);
+        }
         // A startd exits if it is told to read a broken configuration.
         tool::run("condor_config_val", &["-subsystem", "STARTD", "LOG"])
             .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;

@@ -4,7 +4,7 @@ use crate::htcondor::assignments;
 use crate::model::{Usages, one_line};
 use anyhow::{Context, Result, anyhow, bail};
 use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 /// One ad, as `-long` prints it. Values are not evaluated, so an expression is unknown.
 pub struct Listed<'a>(Vec<(&'a str, &'a str)>);
@@ -57,7 +57,7 @@ pub fn each(
     names: &[&str],
     mut take: impl FnMut(&Listed),
 ) -> Result<()> {
-    let mut command = Command::new(tool);
+    let mut command = crate::os::tool_command(tool, None);
     command.args(arguments).args(format(names));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| match error.kind() {
@@ -71,15 +71,16 @@ pub fn each(
         let mut bytes = Vec::new();
         let _ = stderr.read_to_end(&mut bytes);
         // The first paragraph has the cause, and the rest is general advice.
-        let text = String::from_utf8_lossy(&bytes);
+        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
         one_line(text.trim().split("\n\n").next().unwrap_or_default())
     });
     // An empty line ends an ad.
     let mut ad = String::new();
     for line in BufReader::new(stdout).split(b'\n').chain([Ok(Vec::new())]) {
         let line = line.with_context(|| format!("cannot read from {tool}"))?;
+        let line = line.strip_suffix(b"\r").unwrap_or(&line);
         if !line.is_empty() {
-            ad.extend([&String::from_utf8_lossy(&line), "\n"]);
+            ad.extend([&String::from_utf8_lossy(line), "\n"]);
         } else if !ad.is_empty() {
             take(&Listed::parse(&ad));
             ad.clear();

@@ -212,9 +212,9 @@ impl Finder {
             self.startd.children().unwrap_or_else(|| folder::starters_in(&self.config.execute));
         let listed: BTreeSet<u32> = listed.into_iter().collect();
         // The kernel's list can miss a child while another exits, and a folder can outlive its
-        // starter. Only a visible starter that is listed needs no second look.
+        // starter. Only a starter that is listed, by a pid that lasts, needs no second look.
         let has_ended = |job: &&Job| {
-            let is_listed = listed.contains(&job.key.starter) && !self.startd.is_hidden();
+            let is_listed = listed.contains(&job.key.starter) && self.startd.has_lasting_pids();
             !is_listed && !self.startd.still_runs(job.key)
         };
         let ended: Vec<JobKey> = self.jobs.values().filter(has_ended).map(|job| job.key).collect();

@@ -1,24 +1,38 @@
 //! Linux.
 
-pub mod access;
+mod access;
+pub mod advice;
+mod cgroups;
+pub mod children;
 pub mod clock;
 pub mod folders;
+pub mod libraries;
 pub mod monitors;
 pub mod node;
-pub mod owners;
 mod procfs;
+pub mod programs;
 pub mod shared_folder;
 #[allow(unsafe_code)]
 pub mod signals;
 pub mod stdout;
-pub mod subprocess;
+pub mod stray;
 pub mod successor;
 pub mod terminal;
 pub mod wait;
 pub mod worker;
 
+pub use access::User;
+pub use cgroups::CgroupTracer;
+pub use procfs::Procfs as Processes;
+
+use super::Limits;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+pub const LIMITS: Limits = Limits { no_switch: None, no_delivery_by_file: None, no_amd: None };
+
+/// A pid comes round again only after all the others have been used.
+pub const REUSES_PIDS_AT_ONCE: bool = false;
 
 /// Runs this very binary, even if an upgrade has replaced the file. The new process leads a
 /// process group of its own, so that a Ctrl-C reaches only the monitor.

@@ -1,6 +1,7 @@
 //! Reads what any user may read about a process, under a given `/proc`.
 
 use crate::model::{BootTime, one_line};
+use crate::os::process::Stat;
 use std::fs;
 use std::io::Read;
 use std::path::PathBuf;
@@ -9,15 +10,6 @@ use std::time::Duration;
 pub struct Procfs {
     pub root: PathBuf,
     pub ticks_per_second: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Stat {
-    pub pid: u32,
-    pub name: String,
-    pub parent: u32,
-    pub session: u32,
-    pub started: BootTime,
 }
 
 impl Procfs {
@@ -42,24 +34,35 @@ impl Procfs {
         let ticks: u64 = fields.get(19)?.parse().ok()?;
         // A zombie with threads left has only lost its first one.
         let ended = matches!(fields[0], "Z" | "X") && fields[17] == "1";
+        let millis = ticks * 1000 / self.ticks_per_second;
         (!ended).then_some(Stat {
             pid,
             name: one_line(name),
             parent: fields[1].parse().ok()?,
             session: fields[3].parse().ok()?,
-            started: BootTime::BOOT + Duration::from_millis(ticks * 1000 / self.ticks_per_second),
+            started: BootTime::BOOT + Duration::from_millis(millis),
+            stamp: millis,
         })
     }
 
-    /// The process, its parent and so on, as far as they can be seen.
-    pub fn lineage(&self, process: Stat) -> Vec<Stat> {
-        const DEEPEST: usize = 256;
-        // A parent that is younger than its child is a reused pid.
-        let parent = |child: &Stat| self.stat(child.parent).filter(|p| p.started <= child.started);
-        std::iter::successors(Some(process), parent).take(DEEPEST).collect()
+    /// Whether there is such a process, even if it is hidden.
+    pub fn exists(&self, pid: u32) -> bool {
+        let answer = super::pid(pid).map(rustix::process::test_kill_process);
+        matches!(answer, Some(Ok(()) | Err(rustix::io::Errno::PERM)))
     }
 
-    pub fn real_uid(&self, process: impl ToString) -> Option<u32> {
+    /// Whether other users' processes are hidden from us.
+    pub fn is_blind(&self) -> bool {
+        self.stat(1).is_none()
+    }
+
+    /// Whether this one process keeps us from looking at it, which none can.
+    pub fn refuses(&self, _pid: u32) -> bool {
+        false
+    }
+
+    /// Its real uid.
+    pub fn user(&self, process: impl ToString) -> Option<u32> {
         let status = self.text(process, "status")?;
         let line = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
         line.split_whitespace().next()?.parse().ok()
@@ -68,6 +71,12 @@ impl Procfs {
     /// The entries of `cmdline` or `environ`.
     pub fn words(&self, pid: u32, file: &str) -> Vec<String> {
         self.text(pid, file).unwrap_or_default().split('\0').map(str::to_owned).collect()
+    }
+
+    pub fn arguments(&self, pid: u32) -> Vec<String> {
+        let mut words = self.words(pid, "cmdline");
+        words.pop_if(|last| last.is_empty());
+        words
     }
 
     /// Its path in each hierarchy: one with cgroup v2, several with v1.

@@ -1,22 +1,13 @@
 //! The signals that the monitor acts on.
 
 use super::wait::WaitSet;
+use crate::os::Signal;
 use rustix::event::PollFlags;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGWINCH, SIGXFSZ};
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-
-pub enum Signal {
-    /// `sender` is a pid, or 0 for a Ctrl-C.
-    Stop {
-        sender: u32,
-    },
-    Rediscover,
-    /// A worker has seen a change between two polls.
-    Change,
-}
 
 pub struct Signals(SignalDelivery<UnixStream, WithRawSiginfo>);
 

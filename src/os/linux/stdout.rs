@@ -24,22 +24,10 @@ fn is_writable(fd: impl AsFd) -> bool {
     events(fd).contains(PollFlags::OUT)
 }
 
-/// Whether a line can go to stderr without blocking.
-pub fn stderr_has_room() -> bool {
-    is_writable(io::stderr())
-}
-
-pub fn is_closed() -> bool {
-    events(stdout()).intersects(PollFlags::ERR | PollFlags::HUP | PollFlags::NVAL)
-}
-
-/// Prints the output of a mode that then exits. A reader that has gone is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(anyhow::anyhow!("cannot write to stdout: {error}"))
-        }
-        _ => Ok(()),
+/// Writes to stderr, as far as its reader has room.
+pub fn write_to_stderr(text: &str) {
+    for piece in text.as_bytes().chunks(PIPE_BUF).take_while(|_| is_writable(io::stderr())) {
+        let _ = io::stderr().write_all(piece);
     }
 }
 
@@ -69,7 +57,8 @@ impl Outbox {
     }
 
     /// Writes what stdout will take now: a pipe that polls as writable takes `PIPE_BUF` bytes
-    /// whole, without blocking. The rest is kept, after an error too.
+    /// whole, without blocking. The rest is kept, after an error too. A stdout that is closed gives
+    /// `BrokenPipe`.
     pub fn flush(&mut self) -> io::Result<()> {
         self.failing = false;
         while let Some(text) = self.queue.front() {
@@ -93,7 +82,10 @@ impl Outbox {
                 }
             }
         }
-        Ok(())
+        match events(stdout()).intersects(PollFlags::ERR | PollFlags::HUP | PollFlags::NVAL) {
+            true => Err(ErrorKind::BrokenPipe.into()),
+            false => Ok(()),
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The process that stays behind when the startd stops the monitor while jobs run on.
 
-use super::procfs::{Procfs, Stat};
+use super::procfs::Procfs;
+use crate::os::SUCCESSOR_FLAG as FLAG;
+use crate::os::process::Stat;
 use crate::tuning::restart::WAIT_FOR_SUCCESSOR;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, kill_process};
@@ -10,9 +12,6 @@ use std::io::{self, Seek, Write};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-/// Its first argument, which the startd's pid follows. It is no part of the command line that
-/// users see.
-pub const FLAG: &str = "--successor";
 const NAME: &CStr = c"gpu_mon_finish";
 
 /// Starts it with the monitor's own `options`, and with `state` on its stdin. It shares no
@@ -38,9 +37,8 @@ pub fn dismiss(startd: u32) {
     // only just started is still named after `/proc/self/exe`.
     let is_successor = |process: &Stat| {
         [NAME.to_bytes(), b"exe"].contains(&process.name.as_bytes())
-            && proc.real_uid(process.pid) == proc.real_uid("self")
-            && proc.words(process.pid, "cmdline").get(1..3)
-                == Some(&[FLAG.to_owned(), startd.to_string()])
+            && proc.user(process.pid) == proc.user("self")
+            && proc.arguments(process.pid).get(1..3) == Some(&[FLAG.to_owned(), startd.to_string()])
     };
     let deadline = Instant::now() + WAIT_FOR_SUCCESSOR;
     for process in proc.all().into_iter().filter(is_successor) {

@@ -1,15 +1,14 @@
 //! The terminal on which a person watches the table.
 
 use super::wait::WaitSet;
+use crate::os::Window;
 use rustix::event::PollFlags;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 use std::cell::OnceCell;
 
-#[derive(Clone, Copy, PartialEq)]
-pub struct Window {
-    pub rows: usize,
-    pub columns: usize,
+pub fn can_redraw() -> bool {
+    std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 /// `None` unless stdout is a terminal. One that does not tell its size is 80 wide, and endless.

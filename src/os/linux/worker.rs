@@ -1,6 +1,7 @@
 //! Worker processes, and the channel between one and the monitor.
 
 use super::wait::WaitSet;
+use crate::os::Footprint;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, Signal};
@@ -8,17 +9,18 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
+use std::process::{Child, Command};
 
 pub type Channel = UnixStream;
 
-/// A command for a new worker, and the monitor's end of its channel, which never blocks.
-pub fn command() -> io::Result<(Command, Channel)> {
+/// Starts a worker with what `complete` adds to its command. Returns the monitor's end of its
+/// channel too, which never blocks.
+pub fn spawn(complete: impl FnOnce(&mut Command)) -> io::Result<(Child, Channel)> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let mut command = super::this_program();
-    command.stdin(OwnedFd::from(theirs));
-    Ok((command, ours))
+    complete(command.stdin(OwnedFd::from(theirs)));
+    Ok((command.spawn()?, ours))
 }
 
 /// Why the system has refused a process, a thread or a descriptor, in an admin's words.
@@ -59,17 +61,10 @@ pub fn wake_on_message<'a>(channel: &'a Channel, set: &mut WaitSet<'a>) {
 }
 
 /// Wakes a monitor that is leaving our replies unread until its next poll.
-pub fn signal_change() {
+pub fn signal_change(_: &Channel) {
     if let Some(monitor) = rustix::process::getppid() {
         let _ = rustix::process::kill_process(monitor, Signal::URG);
     }
-}
-
-/// What this process holds.
-#[derive(Clone, Copy)]
-pub struct Footprint {
-    pub bytes: u64,
-    pub descriptors: usize,
 }
 
 impl Footprint {

@@ -2,7 +2,9 @@
 
 use crate::model::{Fault, FaultKind, Probe};
 use libloading::Library;
+use std::error::Error;
 use std::ffi::{c_int, c_uint};
+use std::path::PathBuf;
 
 /// Calls a function of `cuda.h` that returns a `CUresult`. The caller vouches for the
 /// signature and the arguments, in an `unsafe` block.
@@ -38,16 +40,24 @@ pub fn check(name: &str, code: c_int) -> Probe<()> {
     Err(Fault::new(kind, format!("{name}: {text} (CUDA error {code})")))
 }
 
-/// Loads and starts the driver's library. That makes no context.
-pub fn open() -> Probe<Library> {
+/// Loads and starts the first of these libraries that there is. That makes no context.
+pub fn open(names: &[PathBuf]) -> Probe<Library> {
     // SAFETY: loading runs the library's initializers, which is what this process is for.
-    let open = |name: &str| unsafe { Library::new(name) };
-    let library = open("libcuda.so.1")
-        .or_else(|first| open("libcuda.so").map_err(|_| first))
-        .map_err(|e| Fault::new(FaultKind::NoLibrary, format!("cannot load CUDA: {e}")))?;
+    let open = |name: &PathBuf| unsafe { Library::new(name) };
+    let library = open(&names[0])
+        .or_else(|first| names[1..].iter().find_map(|name| open(name).ok()).ok_or(first))
+        .map_err(|error| cannot_load("CUDA", &error))?;
     // SAFETY: the signature is cuda.h's, and 0 is the only valid value of the flags.
     unsafe { cuda!(library, cuInit(0 => c_uint)) }?;
     Ok(library)
+}
+
+pub fn cannot_load(library: &str, error: &libloading::Error) -> Fault {
+    // On Windows the error names only the call that failed, and its source says why.
+    Fault::new(
+        FaultKind::NoLibrary,
+        format!("cannot load {library}: {}", error.source().unwrap_or(error)),
+    )
 }
 
 /// A `CUuuid` as NVML writes it after `GPU-` or `MIG-`.

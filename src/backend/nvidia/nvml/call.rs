@@ -1,6 +1,7 @@
 //! Making one NVML call, and naming its failure.
 
 use crate::backend::Calls;
+use crate::backend::nvidia::cuda::call::cannot_load;
 use crate::model::{Fault, FaultKind, Probe};
 use nvml_wrapper::error::NvmlError;
 
@@ -45,9 +46,7 @@ impl Calls {
 pub fn fault(name: &str, error: &NvmlError) -> Fault {
     use FaultKind::*;
     let (kind, text) = match error {
-        NvmlError::LibloadingError(cause) => {
-            return Fault::new(NoLibrary, format!("cannot load NVML: {cause}"));
-        }
+        NvmlError::LibloadingError(cause) => return cannot_load("NVML", cause),
         NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound => {
             (Unsupported, "not in this driver")
         }

@@ -57,7 +57,8 @@ struct Target {
 
 impl NvmlDriver {
     pub fn load(options: Options) -> Probe<Self> {
-        let nvml = Nvml::init().map_err(|error| call::fault("nvmlInit", &error))?;
+        let nvml = Nvml::builder().lib_path(crate::os::libraries::nvml().as_os_str()).init();
+        let nvml = nvml.map_err(|error| call::fault("nvmlInit", &error))?;
         let nvml = Box::leak(Box::new(nvml));
         let version = nvml.sys_driver_version().unwrap_or_default();
         let layout = processes::Layout::of(&version);

@@ -3,6 +3,8 @@
 //! volumes from `DockerProc::StartJob`.
 
 use super::*;
+use crate::model::{BootTime, Whose};
+use crate::os::Tracer;
 use std::fs;
 use tempfile::TempDir;
 

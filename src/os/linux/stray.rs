@@ -3,9 +3,14 @@
 //! A job can have a daemon start its processes, as `docker run` does, so the want of a mark proves
 //! nothing. A process is outside only if it is older than the job, or is marked as another's.
 
-use super::{STARTD, Starter};
+#[cfg(test)]
+mod tests;
+
+use super::procfs::Procfs;
 use crate::model::Untraced;
-use crate::os::linux::procfs::{Procfs, Stat};
+use crate::os::Starter;
+use crate::os::process::{STARTD, Stat};
+use crate::os::tracer::Stray;
 use std::collections::BTreeSet;
 
 /// Docker and Podman keep one of these above each container.
@@ -34,8 +39,8 @@ impl Marks {
             let is_own = |top: &&str| !inherited.iter().any(|starters| is_within(starters, top));
             slot_cgroups(&path, &slot).find(is_own).map(str::to_owned)
         };
-        let uids: Vec<u32> = pids().filter_map(|pid| proc.real_uid(pid)).collect();
-        let daemons = [Some(0), proc.real_uid("self")];
+        let uids: Vec<u32> = pids().filter_map(|pid| proc.user(pid)).collect();
+        let daemons = [Some(0), proc.user("self")];
         Self {
             cgroups: pids().flat_map(|pid| proc.cgroups(pid)).filter_map(own).collect(),
             sessions: children.iter().filter(|c| c.session == c.pid).map(|c| c.session).collect(),
@@ -54,12 +59,6 @@ fn slot_cgroups<'a>(path: &'a str, mark: &'a str) -> impl Iterator<Item = &'a st
 
 fn is_within(path: &str, top: &str) -> bool {
     path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-pub enum Stray {
-    Of(Starter),
-    Untraced(Untraced),
-    Outside,
 }
 
 /// `lineage` is the process, and those of its ancestors that it does not share with our startd.
@@ -88,7 +87,7 @@ pub fn place(proc: &Procfs, lineage: &[Stat], jobs: &[Marks]) -> Stray {
     let contained = ["docker-", "libpod-"].into_iter().any(is_in_cgroup)
         || cgroups.iter().any(|path| path.contains("/docker/") && is_foreign(path))
         || CONTAINER_PARENTS.into_iter().any(descends_from);
-    let uid = proc.real_uid(process.pid);
+    let uid = proc.user(process.pid);
     let has_uid = |marks: &Marks| uid.is_some_and(|uid| marks.uids.contains(&uid));
 
     let scratch = scratch_folders(proc, process.pid, contained);
@@ -113,7 +112,7 @@ pub fn place(proc: &Procfs, lineage: &[Stat], jobs: &[Marks]) -> Stray {
                 |it: &Stat| suspects.iter().all(|marks| it.started < marks.job.key.started);
             let is_users = |it: &Stat| match contained {
                 true => CONTAINER_PARENTS.iter().any(|name| it.name.starts_with(name)),
-                false => uid != Some(0) && proc.real_uid(it.pid) == uid,
+                false => uid != Some(0) && proc.user(it.pid) == uid,
             };
             // systemd names the cgroups of logins and of users' own services so.
             let is_login = descends_from("sshd")

@@ -1,31 +1,28 @@
-//! From a GPU process to its slot, using only what `/proc` shows an unprivileged user.
+//! From a GPU process to its slot, by its ancestors.
 
-mod cgroups;
-mod starter;
-mod stray;
-#[cfg(test)]
-mod tests;
-
-pub use cgroups::{CgroupTracer, JobCgroups};
-pub use starter::{Starter, starter_of};
-
-use super::procfs::{Procfs, Stat};
+use super::process::{STARTD, STARTER, Stat};
+use super::starter::{Starter, starter_of};
+use super::system::stray::{self, Marks};
+use super::system::{Processes, advice};
 use crate::model::{BootTime, JobKey, Untraced, Whose};
 use std::collections::{BTreeMap, BTreeSet};
-use stray::{Marks, Stray};
 
-pub const STARTD: &str = "condor_startd";
-pub const STARTER: &str = "condor_starter";
+/// Whose a process is that descends from none of our starters.
+pub enum Stray {
+    Of(Starter),
+    Untraced(Untraced),
+    Outside,
+}
 
 pub struct Tracer {
-    proc: Procfs,
+    proc: Processes,
     /// Our startd. Run by hand there is none, and any startd's jobs count.
     startd: Option<u32>,
-    /// Whether `/proc` shows all of the host's processes, and has shown one that the driver
-    /// listed. With both, a pid that it lacks has simply ended.
+    /// Whether we see all of the host's processes, and have seen one that the driver
+    /// listed. With both, a pid that we cannot see has simply ended.
     sees_all: bool,
     saw_one: bool,
-    /// Whether the driver's pids are known to be those of this `/proc`.
+    /// Whether the driver's pids are known to be those that we see.
     proven: bool,
     /// Each listed pid's start time and its owner.
     known: BTreeMap<u32, (BootTime, Whose)>,
@@ -33,16 +30,16 @@ pub struct Tracer {
     marks: Option<Vec<Marks>>,
     starters: BTreeMap<u32, Option<BootTime>>,
     /// The starters to which processes have been traced since `take_found`.
-    found: Vec<Starter>,
+    pub(super) found: Vec<Starter>,
 }
 
 impl Tracer {
     pub fn new(startd: Option<u32>) -> Self {
-        Self::under(Procfs::system(), startd)
+        Self::under(Processes::system(), startd)
     }
 
-    fn under(proc: Procfs, startd: Option<u32>) -> Self {
-        let sees_all = proc.has_host_pids() && proc.stat(1).is_some();
+    pub(super) fn under(proc: Processes, startd: Option<u32>) -> Self {
+        let sees_all = proc.has_host_pids() && !proc.is_blind();
         Self {
             proc,
             startd,
@@ -61,9 +58,9 @@ impl Tracer {
         self.proven
     }
 
-    /// Whether `/proc` hides other users' processes from us.
+    /// Whether other users' processes are hidden from us.
     pub fn is_blind(&self) -> bool {
-        self.proc.stat(1).is_none()
+        self.proc.is_blind()
     }
 
     pub fn is_running(&mut self, job: JobKey) -> bool {
@@ -88,9 +85,9 @@ impl Tracer {
         let process = self.proc.stat(pid).filter(|p| p.started <= listed_at);
         let Some(process) = process else {
             // The verdict on a process stands once it has ended.
-            let why = match self.sees_all && self.saw_one {
+            let why = match self.sees_all && self.saw_one && !self.proc.refuses(pid) {
                 true => Untraced::Ended,
-                false => Untraced::Hidden("the driver lists processes that /proc does not show"),
+                false => Untraced::Hidden(advice::UNSEEN_PROCESS),
             };
             let known = self.known.get(&pid).map(|(_, owner)| owner.clone());
             return known.unwrap_or(Whose::Unknown { pid, since: listed_at, why });

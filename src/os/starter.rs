@@ -1,8 +1,8 @@
 //! Recognizes a `condor_starter`.
 
-use super::STARTER;
+use super::process::{STARTER, Stat};
+use super::system::Processes;
 use crate::model::{JobInfo, JobKey};
-use crate::os::linux::procfs::{Procfs, Stat};
 
 #[derive(Clone, Debug)]
 pub struct Starter {
@@ -13,12 +13,15 @@ pub struct Starter {
 
 /// `process`, if it is a starter that `parent` started as a startd.
 ///
-/// A job can take any name and arguments, but not a startd for a parent, nor the startd's uid.
-pub fn starter_of(proc: &Procfs, process: &Stat, parent: &Stat) -> Option<Starter> {
-    if process.name != STARTER || proc.real_uid(process.pid)? != proc.real_uid(parent.pid)? {
+/// A job can take any name and arguments, but not a startd for a parent, nor the startd's user.
+pub fn starter_of(proc: &Processes, process: &Stat, parent: &Stat) -> Option<Starter> {
+    if process.name != STARTER
+        || !process.is_child_of(parent)
+        || proc.user(process.pid)? != proc.user(parent.pid)?
+    {
         return None;
     }
-    let words = proc.words(process.pid, "cmdline");
+    let words = proc.arguments(process.pid);
     let after = |flag: &str| words.iter().skip_while(|word| *word != flag).nth(1);
     // `-slot-name` is there whenever STARTER_LOG_NAME_APPEND has changed or removed `-a`.
     let slot = after("-slot-name").or_else(|| after("-a"))?;

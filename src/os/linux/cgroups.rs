@@ -6,8 +6,9 @@
 #[cfg(test)]
 mod tests;
 
+use super::procfs::Procfs;
 use crate::model::{BootTime, JobKey, Untraced, Whose};
-use crate::os::linux::procfs::Procfs;
+use crate::os::JobCgroups;
 use crate::tuning::lookup::LATEST_FOLDER;
 use crate::tuning::sharing::REMEMBER_PROCESSES;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,16 +19,6 @@ const MOUNT: &str = "/sys/fs/cgroup";
 const NOT_FOUND: &str = "/proc hides processes (hidepid), and a GPU process is in no job's cgroup";
 /// A job can make any number of cgroups below its own. Processes in the rest are not found.
 const MOST_CGROUPS_OF_A_JOB: usize = 64;
-
-/// What HTCondor makes the names of its jobs' cgroups from.
-pub struct JobCgroups<'a> {
-    /// `BASE_CGROUP`, or `None` while the configuration has not been read.
-    pub base: Option<&'a str>,
-    pub execute: &'a BTreeSet<PathBuf>,
-    /// The running jobs whose slots are known, with the slots' whole names. The part after the `@`
-    /// tells apart the startds of one host.
-    pub slots: Vec<(JobKey, &'a str)>,
-}
 
 impl JobCgroups<'_> {
     /// The job that has this cgroup, of those directly below the base.
