@@ -34,7 +34,7 @@ export! { on_device;
         let (_, life, ended) = found.ok_or(NOT_FOUND)?;
         out.put(Stats {
             utilization: [u32::MAX; 2],
-            most_bytes: life.most_mib * MIB,
+            most_bytes: if gpu.keys.model == "wddm" { u64::MAX } else { life.most_mib * MIB },
             milliseconds: ended.map_or(0, |ended| (ended - life.started) as u64 / 1000),
             start_time: life.started as u64,
             is_running: ended.is_none().into(),

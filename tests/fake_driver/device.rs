@@ -78,6 +78,13 @@ fn mig_slots(device: Device) -> u32 {
     device.gpu.mig.as_ref().map_or(0, |mig| mig.count.max(7).into())
 }
 
+fn driver_model(device: Device, current: Ptr<u32>, pending: Ptr<u32>) -> Status {
+    require(!(current.is_null() && pending.is_null()), INVALID_ARGUMENT)?;
+    let model = ["wddm", "tcc", "mcdm"].iter().position(|&model| model == device.gpu.keys.model);
+    let model = model.ok_or(NOT_SUPPORTED)? as u32;
+    [current, pending].iter().filter(|out| !out.is_null()).try_for_each(|out| out.put(model))
+}
+
 fn padded<const N: usize>(text: &str) -> [u8; N] {
     std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
 }
@@ -201,6 +208,15 @@ export! { on_device;
 
     fn nvmlDeviceGetComputeMode(device: _, handle: Handle, mode: Ptr<u32>) {
         mode.put(device.compute_mode())
+    }
+
+    fn nvmlDeviceGetDriverModel(device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        driver_model(device, current, pending)
+    }
+
+    #[cfg(not(any(build = "r450", build = "r535-early", build = "v3-only")))]
+    fn nvmlDeviceGetDriverModel_v2(device: _, at: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        driver_model(device, current, pending)
     }
 
     fn nvmlDeviceGetFanSpeed(_device: _, handle: Handle, _percent: Ptr<u32>) {

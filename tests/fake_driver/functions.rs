@@ -47,6 +47,8 @@ pub const NAMES: &[&str] = &[
     "nvmlDeviceGetFieldValues",
     "nvmlDeviceGetSupportedEventTypes",
     "nvmlDeviceGetComputeMode",
+    "nvmlDeviceGetDriverModel",
+    "nvmlDeviceGetDriverModel_v2",
     "nvmlDeviceGetFanSpeed",
     "nvmlDeviceGetTemperature",
     "nvmlDeviceGetCurrentClocksThrottleReasons",

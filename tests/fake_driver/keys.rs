@@ -76,6 +76,7 @@ keys! {
         remap: "none" | "pending" | "failed" | "unsupported",
         retirement: "unsupported" | "none" | "pending",
         compute_mode: "default" | "prohibited" | "exclusive",
+        model: "none" | "wddm" | "tcc" | "mcdm",
     }
 }
 

@@ -50,7 +50,7 @@ fn list<const TAIL: usize>(
             let ids = device.gpu.instance_ids(instance);
             Entry {
                 pid: pid.wrapping_add(keys.pid_offset),
-                memory: match (keys.unknown_memory, keys.zero_memory) {
+                memory: match (keys.unknown_memory || keys.model == "wddm", keys.zero_memory) {
                     (true, _) => u64::MAX,
                     (_, true) => 0,
                     _ => mib * MIB,
