@@ -467,6 +467,8 @@ pub mod restart {
     pub const SAVE_WITH_YOUNG_JOBS: Duration = seconds(5);
     /// A saved job that has not been found again by then has ended.
     pub const KEEP_SAVED_JOBS: Duration = seconds(300);
+    /// The most that time synchronization moves the host's clock, as a part of the time that passes.
+    pub const MOST_CLOCK_DRIFT: f64 = 0.0005;
     /// How long a new monitor waits for the process that stayed behind to save its totals.
     pub const WAIT_FOR_SUCCESSOR: Duration = seconds(2);
 }

@@ -5,7 +5,7 @@ mod nvidia;
 mod pci;
 mod simulated;
 
-pub use nvidia::HIDING_VARIABLES;
+pub use nvidia::{HIDING_VARIABLES, UNDER_WDDM};
 
 use crate::model::*;
 use crate::os;

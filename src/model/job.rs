@@ -2,6 +2,7 @@
 
 use super::{BootTime, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
+use crate::tuning::restart::MOST_CLOCK_DRIFT;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -17,8 +18,15 @@ impl JobKey {
     /// Whether a key that an earlier monitor saved names this run. Where starters are hidden,
     /// two monitors know their start times only roughly.
     pub fn is_same_run(self, saved: Self) -> bool {
+        self.is_same_run_at(saved, self.started)
+    }
+
+    /// The same, but allowing for a system that has a start by the host's clock, which has drifted
+    /// from the time since boot until `now`.
+    pub fn is_same_run_at(self, saved: Self, now: BootTime) -> bool {
         let apart = self.started.since(saved.started).max(saved.started.since(self.started));
-        self.starter == saved.starter && apart <= LATEST_FOLDER
+        let drift = now.since(self.started).mul_f64(MOST_CLOCK_DRIFT);
+        self.starter == saved.starter && apart <= LATEST_FOLDER + drift
     }
 }
 
@@ -73,4 +81,18 @@ pub enum JobEvent {
     /// of its input, a checkpoint or its output.
     ProgramRunsSince(JobKey, BootTime),
     Ended(JobKey),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn an_old_job_is_known_again_after_the_clocks_have_drifted_but_a_reused_pid_is_not() {
+        let at = |seconds| BootTime::BOOT + Duration::from_secs(seconds);
+        let job = |started| JobKey { starter: 100, started: at(started) };
+        assert!(job(1030).is_same_run_at(job(1000), at(7 * 86_400)));
+        assert!(!job(1030).is_same_run_at(job(1000), at(1100)));
+    }
 }

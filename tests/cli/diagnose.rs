@@ -49,6 +49,14 @@ fn switching_attribution_off_is_named_as_the_cause_of_device_figures() {
 }
 
 #[test]
+fn wddm_is_named_as_the_cause_of_device_figures() {
+    let report = Node::new("gpu 0 model=wddm").run("-diagnose -json").expect(4).report();
+    let check = report.find("checks", "check", "tracing");
+    assert_has(text(&check["detail"]), "get device figures: under WDDM");
+    assert_has(text(&check["fix"]), "driver model");
+}
+
+#[test]
 fn a_simulation_passes_no_library() {
     let report = Node::new("gpu 0").run("-diagnose -json -simulate").expect(4).report();
     assert_eq!(report.find("checks", "check", "driver")["result"], "warn");

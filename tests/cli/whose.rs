@@ -53,6 +53,23 @@ fn sharers_whose_memory_the_driver_does_not_know_get_the_devices_and_never_zero(
 }
 
 #[test]
+fn under_wddm_even_a_lone_job_has_device_figures_and_under_the_other_models_its_own() {
+    let cases = [
+        (Build::Current, "wddm", json!(["device", 1200])),
+        (Build::R535Early, "wddm", json!(["device", 1200])),
+        (Build::Current, "tcc", json!(["job", 500])),
+        (Build::Current, "mcdm", json!(["job", 500])),
+    ];
+    each(cases, |(build, model, expected)| {
+        let node = Node::with(build, &format!("gpu 0 model={model} unlisted=700"));
+        let mut startd = watched(&node);
+        let job = startd.gpu_job("slot1_1", 0);
+        node.set(&format!("load 0 {} 0.5 500", job.pid));
+        assert_eq!(memory(&mut startd, ["slot1_1"])[0], expected);
+    });
+}
+
+#[test]
 fn jobs_on_compute_instances_of_one_gpu_instance_have_its_usage_as_device_figures() {
     let node = Node::new("gpu 0; mig 0 2 share=2");
     let mut startd = Startd::new(&node);

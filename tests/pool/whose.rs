@@ -1,6 +1,6 @@
 //! Work that does not descend from a job's starter, or that no list shows whole.
 
-use crate::pool::{PATIENCE, Pool, User};
+use crate::pool::{Delivery, PATIENCE, Pool, User};
 use crate::work::*;
 
 /// Stands in for Docker's daemon: as root, it starts a process under the uid of the job that asks.
@@ -69,4 +69,20 @@ fn a_job_has_its_managed_memory_and_none_that_was_left_behind() {
     wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     let script = "gpu 0 0.5 30000 managed=29600; hold 25";
     Work::submit(&pool, script, "", 0.5 * 25.0, 30_000).assert_own_figures(&pool);
+}
+
+#[test]
+fn under_wddm_a_job_has_its_own_gpus_figures_and_none_passes_for_its_own() {
+    let world = "gpu 0 model=wddm unlisted=700\ngpu 1 model=wddm unlisted=700";
+    let pool = ours(world).delivery(Delivery::Ad).start();
+    let works =
+        [(0.8, 9000), (0.2, 1500)].map(|(busy, mib)| (Work::steady(&pool, busy, mib, 30, ""), mib));
+    wait_in_startd(&pool, "slot1_1", r#"GPUsJobAttribution == "device""#);
+    for (work, mib) in works {
+        let outcome = work.outcome(&pool);
+        assert_near(outcome.usage, outcome.true_usage, 0.05);
+        let record = pool.history(work.job);
+        assert_eq!(record.number("GPUsMemoryUsage"), Some(f64::from(mib + 700)));
+        assert_eq!(record.get("GPUsUsage"), "undefined");
+    }
 }

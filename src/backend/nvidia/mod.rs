@@ -13,6 +13,9 @@ pub const VENDOR: u32 = 0x10de;
 pub const HIDING_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES"];
 
+/// Why the jobs on a GPU get device figures.
+pub const UNDER_WDDM: &str = "under WDDM the driver has no memory by process";
+
 pub fn fix(kind: FaultKind) -> &'static str {
     match kind {
         FaultKind::NoLibrary => advice::INSTALL_LIBRARIES,

@@ -129,6 +129,9 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
     } else if let Some((id, why)) = untraceable {
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",
+            Switch::On if why == backend::UNDER_WDDM => {
+                "a GPU with no display may offer another driver model; see nvidia-smi -dm"
+            }
             Switch::On => {
                 "leave out -backend cuda and -simulate, and in a container share the host's pid namespace"
             }

@@ -147,8 +147,9 @@ impl Accounts {
         let mut account = Account::new(job, slot);
         account.found_late =
             self.cards.values().any(|card| card.read_at > Some(job.started + polling::NORMAL));
-        let jobs = &mut self.inherited;
-        if let Some(index) = jobs.iter().position(|(saved, _)| job.is_same_run(saved.key())) {
+        let (jobs, now) = (&mut self.inherited, self.inherited_at);
+        if let Some(index) = jobs.iter().position(|(saved, _)| job.is_same_run_at(saved.key(), now))
+        {
             let (name, totals) = jobs.swap_remove(index);
             account.slot.get_or_insert(name.slot);
             totals.restore_into(&mut account);

@@ -5,7 +5,7 @@ use super::fullness::FullnessReader;
 use super::memory::{MemoryReader, PeakReader};
 use super::processes::{self, Layout, List};
 use super::weights::WeightReader;
-use crate::backend::{Cadence, Calls};
+use crate::backend::{Cadence, Calls, UNDER_WDDM};
 use crate::model::*;
 use crate::tuning::polling;
 use nvml_wrapper::Device;
@@ -23,6 +23,7 @@ pub struct Reader {
     /// The last poll's memory and compute processes.
     previous: Option<(Memory, Probe<Vec<Process>>)>,
     pids: BTreeSet<u32>,
+    is_under_wddm: Option<bool>,
     /// Whether a process came or went in the last poll.
     pub processes_changed: bool,
     relist_due: Cadence,
@@ -36,9 +37,9 @@ impl Reader {
     }
 
     pub fn is_unchanged(&mut self, device: &Device, layout: Layout, calls: &mut Calls) -> bool {
-        self.previous.as_ref().is_some_and(|(memory, compute)| {
-            self.memory.read(device, calls) == Ok(*memory)
-                && processes::list(&[device], List::Compute, layout, calls) == *compute
+        self.previous.clone().is_some_and(|(memory, compute)| {
+            self.memory.read(device, calls) == Ok(memory)
+                && self.compute_list(&[device], layout, calls) == compute
                 && (self.pids.is_empty() || self.activity.is_as_busy_as_before(device, calls))
                 && !self.peaks.have_risen(device, calls)
         })
@@ -57,7 +58,10 @@ impl Reader {
         let device = handles[0];
         let activity = self.activity.read(device, meter, calls);
         let mut memory = self.memory.read(device, calls);
-        let compute = processes::list(handles, List::Compute, layout, calls);
+        if self.is_under_wddm.is_none() && matches!(meter, Meter::Whole) {
+            self.is_under_wddm = processes::is_under_wddm(device, calls);
+        }
+        let compute = self.compute_list(handles, layout, calls);
         let current = memory.clone().ok().map(|memory| (memory, compute.clone()));
         let changed = current.is_none() || current != self.previous;
         let may_have_users = compute.is_err() || memory.as_ref().is_ok_and(is_in_use);
@@ -115,6 +119,20 @@ impl Reader {
                 Meter::Whole => self.peaks.read(device, &self.pids, calls),
                 Meter::Instance(..) => Vec::new(),
             },
+        }
+    }
+
+    /// Under WDDM the list has no memory, and a device's own moves with the desktop. With no list at
+    /// all, nothing there can pass for a job's own.
+    fn compute_list(
+        &self,
+        handles: &[&Device],
+        layout: Layout,
+        calls: &mut Calls,
+    ) -> Probe<Vec<Process>> {
+        match self.is_under_wddm {
+            Some(true) => Err(Fault::new(FaultKind::Unsupported, UNDER_WDDM)),
+            _ => processes::list(handles, List::Compute, layout, calls),
         }
     }
 

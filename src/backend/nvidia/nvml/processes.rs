@@ -1,10 +1,11 @@
 //! The processes on a device, across driver versions.
 
-use super::call::{raw, until_it_fits};
+use super::call::{or_next, raw, until_it_fits};
 use crate::backend::Calls;
 use crate::model::{Probe, Process};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper_sys::bindings::nvmlDriverModel_enum_NVML_DRIVER_WDDM as WDDM;
 
 /// The size of an entry of the `_v3` lists, in 8-byte words.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +30,23 @@ pub enum List {
     Compute,
     Graphics,
     Mps,
+}
+
+/// Whether Windows manages the GPU's memory, and not the driver. `None` if the query has failed.
+pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Option<bool> {
+    macro_rules! ask {
+        ($name:ident) => {{
+            let (mut current, mut pending) = (0, 0);
+            // SAFETY: the handle is live, and both numbers outlive the call.
+            let call =
+                || unsafe { raw!(device, $name(device.handle(), &mut current, &mut pending)) };
+            calls.nvml("nvmlDeviceGetDriverModel", call).map(|()| current)
+        }};
+    }
+    match or_next(ask!(nvmlDeviceGetDriverModel_v2), || ask!(nvmlDeviceGetDriverModel)) {
+        Ok(model) => Some(model == WDDM),
+        Err(fault) => fault.is_limitation().then_some(false),
+    }
 }
 
 /// The processes of all of `handles`. Each MIG compute instance lists only its own.
