@@ -77,7 +77,7 @@ fn under_wddm_a_job_has_its_own_gpus_figures_and_none_passes_for_its_own() {
     let pool = ours(world).delivery(Delivery::Ad).start();
     let works =
         [(0.8, 9000), (0.2, 1500)].map(|(busy, mib)| (Work::steady(&pool, busy, mib, 30, ""), mib));
-    wait_in_startd(&pool, "slot1_1", r#"GPUsJobAttribution == "device""#);
+    wait_in_startd(&pool, "slot1_1", r#"GPUsAttribution == "device" && GPUsAverageUsage > 0"#);
     for (work, mib) in works {
         let outcome = work.outcome(&pool);
         assert_near(outcome.usage, outcome.true_usage, 0.05);
