@@ -38,9 +38,10 @@ pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Option<bool> {
         ($name:ident) => {{
             let (mut current, mut pending) = (0, 0);
             // SAFETY: the handle is live, and both numbers outlive the call.
-            let call =
-                || unsafe { raw!(device, $name(device.handle(), &mut current, &mut pending)) };
-            calls.nvml("nvmlDeviceGetDriverModel", call).map(|()| current)
+            let answer = calls.nvml("nvmlDeviceGetDriverModel", || unsafe {
+                raw!(device, $name(device.handle(), &mut current, &mut pending))
+            });
+            answer.map(|()| current)
         }};
     }
     match or_next(ask!(nvmlDeviceGetDriverModel_v2), || ask!(nvmlDeviceGetDriverModel)) {
