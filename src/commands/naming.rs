@@ -103,11 +103,7 @@ impl Naming {
             }
         }
         for (id, device) in shifted {
-            match report.gpus.iter().find(|gpu| gpu.uuid == *device && gpu.state.is_unhealthy()) {
-                Some(gpu) => report.other_sick_ids.push((id.clone(), gpu.state)),
-                None if !lost.is_empty() => report.shifted_ids.push(id.clone()),
-                None => {}
-            }
+            report.add_lapsed_id(id.clone(), device, !lost.is_empty());
         }
         let shifted = shifted.iter().map(|(id, _)| id.clone()).collect();
         for (ids, why) in

@@ -187,11 +187,7 @@ fn add_stranded_cards(report: &mut Report, supervisor: &Supervisor) {
 /// The startd goes on handing out ids such as `CUDA0` that give no figures any more.
 fn add_lapsed_ordinals(report: &mut Report, ordinals: &Ordinals) {
     for (id, uuid) in ordinals.lapsed() {
-        match report.gpus.iter().find(|gpu| gpu.uuid == *uuid && gpu.state.is_unhealthy()) {
-            Some(gpu) => report.other_sick_ids.push((id, gpu.state)),
-            None if ordinals.has_lost_some() => report.shifted_ids.push(id),
-            None => {}
-        }
+        report.add_lapsed_id(id, uuid, ordinals.has_lost_some());
     }
 }
 

@@ -47,6 +47,16 @@ impl Report {
         known.chain(others.map(|(id, _)| id.clone())).collect()
     }
 
+    /// Notes an id such as `CUDA2` that no longer names the `device` which the startd means by it.
+    /// Jobs are kept from it if that device is sick, or if the cause is a GPU that has gone.
+    pub fn add_lapsed_id(&mut self, id: String, device: &DeviceId, has_lost_a_gpu: bool) {
+        match self.gpus.iter().find(|gpu| gpu.uuid == *device && gpu.state.is_unhealthy()) {
+            Some(gpu) => self.other_sick_ids.push((id, gpu.state)),
+            None if has_lost_a_gpu => self.shifted_ids.push(id),
+            None => {}
+        }
+    }
+
     pub fn compose_reason(&mut self) {
         let faults = self.faults.iter().map(Fault::to_string);
         let reasons: Vec<String> = faults.chain(self.notes.iter().cloned()).collect();
