@@ -99,7 +99,7 @@ pub mod workers {
     pub const CALL_TIMEOUT: Duration = seconds(20);
     pub const INIT_TIMEOUT: Duration = seconds(120);
     /// A card that holds the shared worker for the first time, or is being read when the round has
-    /// taken the second, is isolated. The other cards' rings hold only 10 s.
+    /// taken the second, is isolated. The other cards' rings hold only about 12 s.
     pub const SLOW_CARD: Duration = seconds(2);
     pub const SLOW_ROUND: Duration = seconds(5);
     /// An isolated card rejoins the others after this many readings in a row, each this quick.

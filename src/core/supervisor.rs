@@ -450,7 +450,7 @@ impl Supervisor {
         own: Option<u32>,
         result: Probe<Box<CardReading>>,
     ) -> Option<News> {
-        let others_have_no_worker = self.driver_fault.is_some() && !self.has_driver();
+        let others_have_no_worker = self.cannot_start_shared_worker();
         let worker = self.workers.get_mut(&id)?;
         worker.pending.pop_front();
         let took = now.since(std::mem::replace(&mut worker.card_since, now));

@@ -1,7 +1,7 @@
 //! This node's startd, as an admin's command reaches it: by its address, never by the collector.
 
 use super::cron::setting;
-use super::{items, tool};
+use super::{address_in, items, tool};
 use crate::model::UnixTime;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -40,9 +40,7 @@ impl LocalStartd {
         let file = setting("STARTD_ADDRESS_FILE").unwrap_or_default();
         let text = std::fs::read_to_string(&file)
             .map_err(|error| format!("not running: {file}: {error}"))?;
-        // Without an address the tools would turn to the collector.
-        let address = text.lines().next().filter(|address| address.starts_with('<'));
-        let address = address.ok_or(format!("not running: {file} holds no address"))?;
+        let address = address_in(&text).ok_or(format!("not running: {file} holds no address"))?;
         Ok(Self { address: address.to_owned(), address_file: file.into() })
     }
 

@@ -28,6 +28,11 @@ pub fn address_of(startd: &crate::os::Startd) -> Option<String> {
     (pid == startd.pid && address.starts_with('<')).then_some(address)
 }
 
+/// The address in the text of a daemon's address file. Without one, tools would turn to the collector.
+fn address_in(text: &str) -> Option<&str> {
+    text.lines().next().filter(|address| address.starts_with('<'))
+}
+
 /// The entries of a list in the configuration or in an ad.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ' ', '\t', '"']).filter(|item| !item.is_empty())

@@ -59,6 +59,11 @@ impl Whose {
         matches!(self, Whose::Unknown { .. })
     }
 
+    /// Whether it ended before it could be traced.
+    pub fn ended_untraced(&self) -> bool {
+        matches!(self, Whose::Unknown { why: Untraced::Ended, .. })
+    }
+
     /// For a job that may hold the GPU. To one that does not, only its traced processes count.
     pub fn verdict(&self, job: JobKey, may_hold: bool) -> Verdict {
         let (since, why) = match self {

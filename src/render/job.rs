@@ -82,7 +82,7 @@ fn run_lines(run: &Run) -> Vec<String> {
     };
     let of_all = |usage: Option<f64>| usage.map(|usage| usage / devices);
     let usage = figures.average_usage.unwrap_or_default();
-    let share = Some(run.held_gpus / devices).filter(|share| *share < 1.0);
+    let share = Some(run.share()).filter(|share| *share < 1.0);
     let used = match share {
         Some(_) => format!("{} of its share of {held}", percent(Some(usage / run.held_gpus))),
         None => format!("used {usage:.2}, held {held}"),

@@ -136,7 +136,7 @@ fn low_usage(run: &Run, figures: &Figures) -> Option<Advice> {
         }
         None => figures.average_usage?,
     };
-    let share = (run.held_gpus / run.devices() as f64).min(1.0);
+    let share = run.share();
     (run.knows_its_share && busiest < LOW_USAGE * share).then_some(())?;
     let text = format!(
         "It kept no GPU busy for more than {} of the time. That usually means waiting for data or \
@@ -176,7 +176,7 @@ fn memory_request(run: &Run, runs: &[Run]) -> Option<Advice> {
     // A running job's peak may be still to come.
     let peak = run.figures.memory_mib.filter(|peak| *peak > 0 && run.ending != Ending::Running)?;
     let peak = runs.iter().filter_map(|run| run.own_figures()?.memory_mib).fold(peak, u64::max);
-    let (gigabytes, share) = (gigabytes_for(peak), (run.held_gpus / run.devices() as f64).min(1.0));
+    let (gigabytes, share) = (gigabytes_for(peak), run.share());
     let is_far_below = |mib: f64| (gigabytes << 10) as f64 <= FAR_BELOW * mib;
     let total = run.figures.memory_total_mib;
     let text = match run.minimum_memory_mib {

@@ -108,6 +108,11 @@ impl Run {
         Some(&self.figures).filter(|figures| figures.attribution == Some(Attribution::Job))
     }
 
+    /// The part of each of its GPUs that it held, up to 1.
+    pub fn share(&self) -> f64 {
+        (self.held_gpus / self.devices() as f64).min(1.0)
+    }
+
     /// How many different GPUs it was on, each of which it could keep fully busy.
     pub fn devices(&self) -> usize {
         let listed = self.figures.per_device_usage.as_ref().map(Vec::len);

@@ -221,7 +221,7 @@ impl Device {
             outside_work_before,
             has_unknown_use: has_unseen_work
                 || self.coverage.lacks_processes()
-                || self.users.all().chain(self.users.elusive()).any(Whose::is_unknown)
+                || self.users.listed_or_elusive().any(Whose::is_unknown)
                 || memory.is_some_and(|memory| memory.has_risen),
             memory,
         }
@@ -233,7 +233,7 @@ impl Device {
         let owner = |pid: &u32| self.users.owner(*pid, at).cloned().unwrap_or_else(unknown);
         match (pids, self.users.count()) {
             ([], 0) => vec![unknown()],
-            ([], _) => self.users.all().chain(self.users.elusive()).cloned().collect(),
+            ([], _) => self.users.listed_or_elusive().cloned().collect(),
             _ => pids.iter().map(owner).collect(),
         }
     }

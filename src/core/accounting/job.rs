@@ -108,8 +108,7 @@ impl Account {
     pub fn share_for(&mut self, device: &Device, step: &Step) -> Option<&mut Share> {
         let id = device.id();
         if !self.shares.contains_key(id) {
-            let users = &device.users;
-            let is_on_it = users.all().chain(users.elusive()).any(|it| it.job() == Some(self.key));
+            let is_on_it = device.users.listed_or_elusive().any(|it| it.job() == Some(self.key));
             // A job that has been seen on another GPU is not suspected of using its neighbour's.
             let is_suspect = step.has_unknown_use
                 && self.may_hold(id)

@@ -102,9 +102,7 @@ impl Settlement {
 
     /// Whether there was work by a process that nobody has seen alive.
     pub fn has_unseen_work(&self) -> bool {
-        self.has_unlisted_work()
-            || self
-                .has_work_of(|whose| matches!(whose, Whose::Unknown { why: Untraced::Ended, .. }))
+        self.has_unlisted_work() || self.has_work_of(Whose::ended_untraced)
     }
 
     /// Whether there was work that is traced to no job.

@@ -7,7 +7,7 @@ use super::fullness::OwnFullness;
 use super::memory::Baseline;
 use super::settlement::{Part, Settlement};
 use super::span::Span;
-use crate::model::{BootTime, JobKey, Untraced, Verdict, Whose};
+use crate::model::{BootTime, JobKey, Verdict, Whose};
 use crate::tuning::polling::NOTABLE_PERCENT;
 use crate::tuning::sharing::*;
 use std::collections::VecDeque;
@@ -95,7 +95,7 @@ impl Share {
         }
         let verdict = |whose: &Whose| whose.verdict(job, may_hold);
         let users = &device.users;
-        self.opened |= users.all().chain(users.elusive()).any(|whose| whose.job() == Some(job));
+        self.opened |= users.listed_or_elusive().any(|whose| whose.job() == Some(job));
         let part = step.settlement.as_ref().map(|settlement| settlement.part_of(job, may_hold));
         let has_company = step.holders.iter().any(|holder| *holder != job)
             || part.as_ref().is_some_and(|part| part.has_active_outsider)
@@ -144,8 +144,7 @@ impl Share {
         let is_outsider = |it: &Whose| it.job().is_none() && verdict(it) == Verdict::SomeoneElses;
         let has_unlisted_work = step.settlement.as_ref().is_some_and(Settlement::has_unlisted_work);
         // One that had ended before the job began says nothing of who is there now.
-        let has_ended = |it: &Whose| matches!(it, Whose::Unknown { why: Untraced::Ended, .. });
-        device.users.elusive().any(|it| is_outsider(it) && !has_ended(it))
+        device.users.elusive().any(|it| is_outsider(it) && !it.ended_untraced())
             || step.memory.is_some_and(|memory| {
                 (memory.had_list && device.users.growing.iter().any(is_outsider))
                     || (has_unlisted_work && self.baseline.may_hide_a_process(&memory))

@@ -136,8 +136,8 @@ impl Users {
         for pid in pids.filter(|pid| !self.listed.contains_key(pid)) {
             let known = self.unlisted.entry(pid).or_insert_with(|| {
                 let whose = traced(pid, at, owners);
-                let has_ended = matches!(whose, Whose::Unknown { why: Untraced::Ended, .. });
-                let works_until = if has_ended { at + MOST_LAG } else { BootTime::NEVER };
+                let works_until =
+                    if whose.ended_untraced() { at + MOST_LAG } else { BootTime::NEVER };
                 Unlisted { whose, named_at: at, works_until, is_elusive: true }
             });
             known.named_at = at;
@@ -190,6 +190,11 @@ impl Users {
         self.memory.keys()
     }
 
+    /// All who may be at work now. A user can come more than once.
+    pub fn listed_or_elusive(&self) -> impl Iterator<Item = &Whose> + Clone {
+        self.all().chain(self.elusive())
+    }
+
     pub fn count(&self) -> usize {
         self.memory.len()
     }
@@ -213,7 +218,7 @@ impl Users {
 
     /// Whether telling the users' work apart could change this job's figures.
     pub fn need_telling_apart(&self, job: JobKey) -> bool {
-        let verdicts = self.all().chain(self.elusive()).map(|whose| whose.verdict(job, true));
+        let verdicts = self.listed_or_elusive().map(|whose| whose.verdict(job, true));
         let has = |verdict| verdicts.clone().any(|other| other == verdict);
         has(Verdict::SomeoneElses)
             || (has(Verdict::Unknown) && (has(Verdict::Own) || has(Verdict::OwnIfAlone)))

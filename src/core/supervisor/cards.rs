@@ -8,9 +8,14 @@ impl Supervisor {
         self.driver_fault.is_some() || self.cards.iter().any(|card| card.fault.is_some())
     }
 
+    /// Whether there is no shared worker, and the last one failed.
+    pub(super) fn cannot_start_shared_worker(&self) -> bool {
+        self.driver_fault.is_some() && !self.has_driver()
+    }
+
     /// The cards that go unread only because no new shared worker can start, with their indices.
     pub fn stranded_cards(&self) -> impl Iterator<Item = (usize, &ListedCard)> {
-        let is_stranding = self.driver_fault.is_some() && !self.has_driver();
+        let is_stranding = self.cannot_start_shared_worker();
         self.cards.iter().enumerate().filter(move |(_, card)| is_stranding && !card.isolated)
     }
 

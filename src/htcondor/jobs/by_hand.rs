@@ -7,6 +7,7 @@ use super::job::likely_start;
 use super::lookup::{Answer, Lookup};
 use super::slot_ad::SlotAd;
 use super::slot_jobs::SlotJobs;
+use crate::htcondor::address_in;
 use crate::model::{BootTime, Clock, JobEvent, JobKey};
 use crate::os::{Starter, Tracer, WaitSet};
 use crate::tuning::lookup::{FRUITLESS_GAP, LATEST_FOLDER, LOOK_FOR_STARTERS, RETRY};
@@ -96,8 +97,7 @@ impl ByHand {
         };
         // A startd that has been restarted has a new address.
         let text = self.address_file.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
-        let address = text.as_deref().and_then(|text| text.lines().next());
-        let address = address.filter(|address| address.starts_with('<'));
+        let address = text.as_deref().and_then(address_in);
         lookup.startd_address = address.unwrap_or_default().to_owned();
         let wanted_at = if address.is_some() { now } else { BootTime::NEVER };
         match lookup.advance(wanted_at, now) {
