@@ -140,6 +140,9 @@ fn a_closed_stdout_ends_it_quietly() {
         wait_for("a reading", || node.calls("nvmlDeviceGetSamples") > 0);
         drop(reader);
         let stderr = monitor.finish().expect(0).stderr;
-        assert!(stderr.lines().all(|line| line.contains("status ")), "{stderr}");
+        // On a slow host the first report comes before the driver has started.
+        let is_usual =
+            |line: &str| line.contains("status ") || line.contains("waiting for the driver");
+        assert!(stderr.lines().all(is_usual), "{stderr}");
     });
 }

@@ -9,13 +9,21 @@ fn every_revision_gives_usage_power_and_energy_from_its_counters_across_their_wr
         let keys = format!("model={model} metrics=1.{revision} idle-watts=100 busy-watts=200");
         let node = node(&format!("amd 0 {keys}; load amd0 PID 0.25 1000"));
         let mut monitor = node.json("-interval 500ms");
-        let first = monitor.until(|report| card(report, 0)["usage_source"] == "counter");
+        // A report that comes right after a late one keeps some busy time back for the next.
+        let mut time = f64::NAN;
+        let mut has_all = |report: &Report| {
+            let length =
+                number(&report["time"]) - std::mem::replace(&mut time, number(&report["time"]));
+            number(&card(report, 0)["busy_seconds"]) < 0.9 * length
+        };
+        let first =
+            monitor.until(|report| has_all(report) && card(report, 0)["usage_source"] == "counter");
         node.set(&format!("amd 0 activity={0} ticks={0}", u32::MAX - 50_000));
         let wrapped = now() + 2.5;
-        next(&mut monitor);
+        has_all(&next(&mut monitor));
         let last = monitor.until(|report| {
             assert_ne!(card(report, 0)["usage_source"], "rates");
-            number(&report["last_reading"]) > wrapped
+            has_all(report) && number(&report["last_reading"]) > wrapped
         });
         let gain = |name| number(&card(&last, 0)[name]) - number(&card(&first, 0)[name]);
         let seconds = number(&last["last_reading"]) - number(&first["last_reading"]);
