@@ -8,10 +8,10 @@ use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
 use std::process::{Child, Command};
 use std::ptr::null;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::JobObjects::*;
-use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, GetCurrentProcess};
 
 /// A pipe that has this much unread is taken to have ended.
 const MOST_UNREAD: usize = 32 << 20;
@@ -56,6 +56,15 @@ impl Family {
 
 /// The child gets no Ctrl-C, and no copy of our stdout, which it would keep open if it hung.
 pub(super) fn spawn_apart(command: &mut Command) -> io::Result<Child> {
+    // A new process is suspended until its parent lets it go, and would stay so for ever if we were
+    // killed in between. So we have a family of our own, which each child is born into.
+    static OURS: OnceLock<Option<Family>> = OnceLock::new();
+    OURS.get_or_init(|| {
+        let family = Family::new().ok()?;
+        // SAFETY: the job's handle is open, and the other needs no closing.
+        unsafe { AssignProcessToJobObject(family.0.as_raw_handle(), GetCurrentProcess()) };
+        Some(family)
+    });
     for handle in [io::stdout().as_raw_handle(), io::stderr().as_raw_handle()] {
         // SAFETY: it changes only a flag, and fails for a handle that is not open.
         unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0) };
