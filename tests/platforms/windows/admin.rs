@@ -1,4 +1,4 @@
-//! The modes that an admin runs by hand, with HTCondor's tools on the `PATH`.
+//! The modes that an admin runs by hand.
 
 use crate::condor::{Condor, answer, install_tools};
 use crate::harness::*;
@@ -9,8 +9,7 @@ fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {
     let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc");
     let mut condor = Condor::new(&node);
     let monitor = condor.monitor("");
-    install_tools(&node, "on-path");
-    let say = |question: &str, text: &str| answer(&node, "on-path", question, &format!("{text}\n"));
+    let say = |question: &str, text: &str| condor.answer(question, &format!("{text}\n"));
     fs::write(node.path("condor/log/.startd_address"), "<stand-in>\r\n$CondorVersion$\r\n")
         .unwrap();
     say("condor_version", "$CondorVersion: 25.14.1 2026-11-02 BuildID: 1 $");

@@ -41,11 +41,6 @@ pub fn answer(node: &Windows, folder: &str, question: &str, text: &str) {
 impl<'a> Condor<'a> {
     /// A startd that offers GPU 0 twice, and GPU 1 once.
     pub fn new(node: &'a Windows) -> Self {
-        Self::with_options(node, "")
-    }
-
-    /// Gives the stand-in startd options.
-    pub fn with_options(node: &'a Windows, options: &str) -> Self {
         install_tools(node, "condor/bin");
         for name in ["condor_master", "condor_startd", "condor_starter", "job"] {
             node.install("stand_in.exe", &format!("condor/bin/{name}.exe"));
@@ -55,7 +50,7 @@ impl<'a> Condor<'a> {
         let (output, gpus) = (Monitor::spawn(master), [0, 0, 1].map(short_id).join(", "));
         let mut condor =
             Self { node, output, startd: Process::default(), slots: String::new(), gpus };
-        condor.startd = condor.spawn(&Process::default(), &format!("condor_startd.exe {options}"));
+        condor.startd = condor.spawn(&Process::default(), "condor_startd.exe");
         condor
             .answer("condor_config_val -dump", "CONDOR_VERSION = 25.14.1\nUPDATE_INTERVAL = 300\n");
         condor.advertise("slot1", "SlotType = \"Partitionable\"\n");

@@ -20,6 +20,22 @@ fn no_worker_outlives_a_killed_monitor_not_even_a_hung_one() {
     });
 }
 
+/// A new process is suspended at first, and only its parent can let it go.
+#[test]
+fn no_worker_outlives_a_monitor_that_is_killed_while_it_starts_one() {
+    let node = Windows::new("gpu 0 model=tcc; fault all nvmlInit error:9");
+    let condor = Condor::new(&node);
+    for round in 0..10 {
+        let tries = node.calls("nvmlInit");
+        // So it spends most of its time on starting workers.
+        let monitor = condor.unread_monitor("-retry-min 1ms -retry-max 1ms");
+        wait_for("a few tries", || node.calls("nvmlInit") > tries + 2);
+        sleep(f64::from(round) * 0.004);
+        condor.kill(monitor);
+        wait_for("the workers to end", || node.monitor_processes().is_empty());
+    }
+}
+
 /// Wine never hands over part of a write that is waiting for room, as Windows does. So what keeps
 /// an ad whole there is checked too: that the pipe is never near full.
 #[test]
@@ -54,7 +70,7 @@ fn a_stalled_reader_stops_no_sampling_and_loses_no_busy_seconds() {
     node.set_at(from, &format!("load 0 {NOBODY} 0.5 100"));
     node.set_at(from + 2.0, &format!("end 0 {NOBODY}"));
     condor.until_reading_after(from + 3.0);
-    assert_near(condor.metric("busy_seconds_total", &uuid(0)), 1.0, 0.02);
+    assert_near(condor.metric("busy_seconds_total", &short_id(0)), 1.0, 0.02);
 
     condor.on("follow", monitor);
     let mut seconds = 0.0;
@@ -77,27 +93,32 @@ fn a_closed_stdout_ends_it() {
 }
 
 #[test]
-fn ctrl_break_stops_it_with_a_last_word() {
-    let node = Windows::new("gpu 0 model=tcc");
-    let mut condor = Condor::with_options(&node, "-console");
-    let monitor = condor.monitor("");
-    condor.on("break", monitor);
-    assert_eq!(condor.on("wait", monitor), 0);
-    condor.output.until_ad(|ad| ad.has_status("stopped"));
+fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
+    each(["break", "softkill"], |verb| {
+        let node = Windows::new("gpu 0 model=tcc");
+        let mut condor = Condor::new(&node);
+        condor.tell(&condor.startd, "desktop");
+        let monitor = condor.monitor("");
+        wait_for("its window", || condor.on("window", monitor) != 0);
+        condor.on(verb, monitor);
+        assert_eq!(condor.on("wait", monitor), 0);
+        condor.output.until_ad(|ad| ad.has_status("stopped"));
+    });
 }
 
 #[test]
 fn a_jobs_total_and_peak_survive_a_kill() {
-    let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc ring=6");
+    let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc ring=600");
     let mut condor = Condor::new(&node);
     let first = condor.monitor("");
     let job = condor.job("slot1_1", 1).pid();
-    node.set(&format!("load 1 {job} 0 100; gpu 1 ring=600"));
+    node.set(&format!("load 1 {job} 0 100"));
     condor.output.until_ad(|ad| ad.is_for("slot1_1") && ad.get("GPUsMemoryUsage") == "100");
     let from = soon();
     node.set_at(from, &format!("load 1 {job} 0.5 100"));
     node.set_at(from + 2.0, &format!("load 1 {job} 0 100"));
     condor.until_reading_after(from + 3.0);
+    assert_near(condor.metric("slot_busy_seconds_total", "slot1_1"), 1.0, 0.1);
     // A new peak is saved at once, and the totals with it.
     node.set(&format!("load 1 {job} 0 9000"));
     condor.output.until_ad(|ad| ad.is_for("slot1_1") && ad.get("GPUsMemoryUsage") == "9000");

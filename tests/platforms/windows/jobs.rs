@@ -46,11 +46,11 @@ fn jobs_that_share_a_gpu_get_their_own_figures_and_not_an_outsiders() {
     work(&node, &condor, 0, &loads);
     assert_figures(&condor, "slot1_1", (0.4, 500, true));
     assert_figures(&condor, "slot1_2", (2.0, 8000, true));
-    assert_near(condor.metric("busy_seconds_total", &uuid(0)), 3.6, 0.05);
+    assert_near(condor.metric("busy_seconds_total", &short_id(0)), 3.6, 0.05);
 
     let ad = condor.output.until_ad(|ad| ad.is_for("slot1_2") && ad.number("GPUsUsage") > 0.0);
     let names = ["GPUsJobDelivery", "GPUsMemoryUsage", "GPUsHeldUsage"];
-    assert_eq!(names.map(|name| ad.get(name)), ["ad", "8000", "0.500"]);
+    assert_eq!(names.map(|name| ad.get(name)), ["ad", "8000", "0.5000"]);
     assert_has(ad.get("GPUsAttribution"), "job");
 }
 
@@ -77,9 +77,9 @@ fn an_orphan_on_a_shared_gpu_leaves_its_jobs_with_device_figures() {
     let orphan = condor.spawn(&parent, "job.exe");
     condor.end(&parent);
     work(&node, &condor, 0, &[(&orphan, 0.5, 2000), (&second, 0.25, 500)]);
-    for slot in ["slot1_1", "slot1_2"] {
-        assert_figures(&condor, slot, (3.0, 2500, false));
-    }
+    // The orphan may be either's, but the second job's own process is certainly not the first's.
+    assert_figures(&condor, "slot1_1", (2.0, 2000, false));
+    assert_figures(&condor, "slot1_2", (3.0, 2500, false));
 }
 
 #[test]

@@ -18,9 +18,9 @@ fn none_comes_from_the_working_folder_the_path_or_the_programs_folder() {
             node.install("nvml.dll", &format!("{folder}/{name}"));
         }
     }
-    for backend in ["auto", "cuda"] {
+    for (backend, library) in [("auto", "NVML"), ("cuda", "CUDA")] {
         let report = node.run(&format!("-once -json -backend {backend}")).expect(3).report();
-        assert_has(report.reason(), ".dll");
+        assert_has(report.reason(), &format!("cannot load {library}"));
     }
     assert_eq!(node.calls(""), 0);
 }

@@ -7,11 +7,11 @@ set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
 readonly TARGET=x86_64-pc-windows-gnu
-# The parts of Windows that the programs need. Without services.exe and explorer.exe, Wine starts
-# in a tenth of a second, and leaves no process behind.
+# The parts of Windows that the programs need. Without its services, Wine starts in a tenth
+# of a second.
 readonly SYSTEM=(
-    {advapi32,apisetschema,bcrypt,gdi32,imm32,kernel32,kernelbase,msvcrt,ntdll,psapi,sechost}.dll
-    {ucrtbase,user32,userenv,version,win32u,ws2_32,wtsapi32}.dll {conhost,wineboot}.exe
+    {advapi32,apisetschema,gdi32,imm32,kernel32,kernelbase,msvcrt,ntdll,sechost}.dll
+    {ucrtbase,user32,userenv,version,win32u,ws2_32}.dll
 )
 rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
 folder=$(realpath -m "${CONDOR_TEST_CACHE:-/var/cache/condor-gpu-monitor}/windows-$rust")
@@ -71,6 +71,10 @@ get_wine() (
     printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >random.def
     x86_64-w64-mingw32-gcc -shared -nostdlib -Wl,--entry=0 random.def -o "$dlls/bcryptprimitives.dll"
     rm random.def
+    # Wine runs these for services and a desktop, which nothing here needs. They exit at once.
+    for program in wineboot explorer; do
+        x86_64-w64-mingw32-gcc -nostdlib -Wl,--entry=ExitProcess -lkernel32 -o "$dlls/$program.exe"
+    done
 )
 
 make_all() {

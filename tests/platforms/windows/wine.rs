@@ -13,11 +13,15 @@ pub const NVML: &str = "windows/system32/nvml.dll";
 /// No process has this pid, since Wine's are multiples of 4.
 pub const NOBODY: u32 = 4243;
 
+/// The second key is a display without a screen, for the stand-in's `desktop`.
 const REGISTRY: &str = r#"WINE REGISTRY Version 2
 #arch=win64
 
 [Software\\Microsoft\\Windows\\CurrentVersion]
 "ProgramFilesDir"="C:\\Program Files"
+
+[System\\CurrentControlSet\\Control\\Video\\{00000000-0000-0000-0000-000000000000}\\0000]
+"GraphicsDriver"="null"
 "#;
 
 /// Makes `drive` a drive C: with the driver and the monitor, and `drive/wine` its prefix. Wine will

@@ -1,6 +1,7 @@
 //! A cron job, started as HTCondor does it: its name for a first argument, no stdin, and byte pipes
 //! of 64 KiB. Rust's `Command` can do none of these.
 
+use std::ffi::c_char;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
@@ -48,12 +49,32 @@ unsafe extern "system" {
         waiting: &mut u32,
         left: usize,
     ) -> i32;
+    fn GlobalAddAtomW(text: *const u16) -> u16;
+    fn GetModuleHandleW(name: *const u16) -> RawHandle;
+    fn GetProcAddress(module: RawHandle, name: *const c_char) -> usize;
+    fn CreateRemoteThread(
+        process: RawHandle,
+        security: usize,
+        stack: usize,
+        function: usize,
+        argument: usize,
+        flags: u32,
+        id: usize,
+    ) -> RawHandle;
     // These check their handles, and take nothing else but numbers and references.
     safe fn SetHandleInformation(handle: RawHandle, mask: u32, flags: u32) -> i32;
     safe fn TerminateProcess(process: RawHandle, code: u32) -> i32;
     safe fn WaitForSingleObject(handle: RawHandle, milliseconds: u32) -> u32;
     safe fn GetExitCodeProcess(process: RawHandle, code: &mut u32) -> i32;
-    safe fn GenerateConsoleCtrlEvent(event: u32, group: u32) -> i32;
+}
+
+#[link(name = "user32")]
+unsafe extern "system" {
+    safe fn GetDesktopWindow() -> usize;
+    fn SetPropW(window: usize, name: *const u16, value: usize) -> i32;
+    fn FindWindowExW(parent: usize, after: usize, class: usize, title: usize) -> usize;
+    safe fn GetWindowThreadProcessId(window: usize, pid: &mut u32) -> u32;
+    fn PostMessageW(window: usize, message: u32, first: usize, second: usize) -> i32;
 }
 
 #[track_caller]
@@ -88,6 +109,17 @@ fn relay(pipe: File, mut out: impl Write + Send + 'static) {
     });
 }
 
+/// Wine makes no window until the desktop names a display, as its explorer.exe would have it do.
+/// This one is in the prefix's registry.
+pub fn prepare_desktop() {
+    let [name, display] =
+        ["__wine_display_device_guid", "00000000-0000-0000-0000-000000000000"].map(wide);
+    // SAFETY: both texts end with a NUL, and outlive the calls.
+    check(unsafe {
+        SetPropW(GetDesktopWindow(), name.as_ptr(), GlobalAddAtomW(display.as_ptr()).into())
+    });
+}
+
 pub struct CronJob {
     pub pid: u32,
     process: OwnedHandle,
@@ -97,7 +129,6 @@ pub struct CronJob {
 impl CronJob {
     pub fn start(program: &str, command_line: &str) -> Self {
         const USE_STD_HANDLES: u32 = 0x100;
-        const NEW_PROCESS_GROUP: u32 = 0x200;
         let [(stdout, its_stdout), (stderr, its_stderr)] = [pipe(), pipe()];
         let startup = Startup {
             size: size_of::<Startup>() as u32,
@@ -120,7 +151,7 @@ impl CronJob {
                 0,
                 0,
                 1,
-                NEW_PROCESS_GROUP,
+                0,
                 0,
                 folder.as_ptr(),
                 &startup,
@@ -132,9 +163,36 @@ impl CronJob {
         Self { pid: started.ids[0], process, stdout: Some(stdout) }
     }
 
+    /// Does what a console of Windows does for that key. Those of Wine 8 pass on only Ctrl-C.
+    fn press_ctrl_break(&self) {
+        const CTRL_BREAK: usize = 1;
+        let process = self.process.as_raw_handle();
+        // SAFETY: both names end with a NUL. Every process has that library at the same address,
+        // and the function is made to be a thread's start, with the event for its argument.
+        let thread = unsafe {
+            let library = GetModuleHandleW(wide("kernelbase.dll").as_ptr());
+            let function = GetProcAddress(library, c"CtrlRoutine".as_ptr());
+            check((function != 0).into());
+            CreateRemoteThread(process, 0, 0, function, CTRL_BREAK, 0, 0)
+        };
+        check((!thread.is_null()).into());
+    }
+
+    /// The first of its top-level windows.
+    fn window(&self) -> Option<usize> {
+        // SAFETY: the texts may be null, and Windows checks the windows.
+        let next = |&after: &usize| Some(unsafe { FindWindowExW(0, after, 0, 0) });
+        let windows = std::iter::successors(next(&0), next);
+        windows.take_while(|&window| window != 0).find(|&window| {
+            let mut pid = 0;
+            GetWindowThreadProcessId(window, &mut pid);
+            pid == self.pid
+        })
+    }
+
     /// The commands are listed in process.rs.
     pub fn obey(&mut self, verb: &str, bytes: impl Fn() -> u32) -> u32 {
-        const CTRL_BREAK: u32 = 1;
+        const WM_CLOSE: u32 = 0x10;
         let (process, mut reply) = (self.process.as_raw_handle(), 0);
         match verb {
             "follow" => relay(self.stdout.take().unwrap(), io::stdout()),
@@ -150,7 +208,10 @@ impl CronJob {
             }
             "close" => self.stdout = None,
             "kill" => check(TerminateProcess(process, 0)),
-            "break" => check(GenerateConsoleCtrlEvent(CTRL_BREAK, self.pid)),
+            "break" => self.press_ctrl_break(),
+            "window" => reply = self.window().unwrap_or(0) as u32,
+            // SAFETY: this message has no parameters.
+            "softkill" => check(unsafe { PostMessageW(self.window().unwrap(), WM_CLOSE, 0, 0) }),
             "wait" => {
                 WaitForSingleObject(process, u32::MAX);
                 check(GetExitCodeProcess(process, &mut reply));

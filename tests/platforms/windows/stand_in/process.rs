@@ -6,18 +6,20 @@
 //! | `spawn-as PID PROGRAM ARGUMENT...` | The same, with the pid of a process that has ended | Its pid |
 //! | `at PID COMMAND...` | Passes a command to such a child | The child's |
 //! | `end PID` | Terminates that child alone, and lets go of its pid | 0 |
+//! | `desktop` | Lets later cron jobs have a window | 0 |
 //! | `cron PROGRAM NAME ARGUMENT...` | Starts a cron job | Its pid |
 //! | `follow PID` | Copies a cron job's output to stdout from now on | 0 |
 //! | `read PID BYTES` | Copies only so much | 0 |
 //! | `waiting PID` | | The bytes in its pipe |
 //! | `close PID` | Closes its pipe | 0 |
 //! | `kill PID`, `break PID` | Terminates it, or sends it Ctrl-Break | 0 |
+//! | `window PID` | | Its window, or 0 |
+//! | `softkill PID` | Posts `WM_CLOSE` to that, as `condor_softkill` does | 0 |
 //! | `wait PID` | Waits for it to end | Its exit code |
 
-use crate::cron::CronJob;
+use crate::cron::{self, CronJob};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::os::windows::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
@@ -50,6 +52,10 @@ pub fn obey_stdin() {
                 end(children.remove(&number(1)).unwrap());
                 0
             }
+            "desktop" => {
+                cron::prepare_desktop();
+                0
+            }
             "cron" => {
                 let job = CronJob::start(words[1], &words[2..].join(" "));
                 let pid = job.pid;
@@ -65,13 +71,7 @@ pub fn obey_stdin() {
 }
 
 fn spawn(words: &[&str]) -> Child {
-    const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-    let mut command = Command::new(words[0]);
-    // Ctrl-Break needs a console, which is too costly to give to every process.
-    if words.contains(&"-console") {
-        command.creation_flags(CREATE_NO_WINDOW);
-    }
-    command.args(&words[1..]).stdin(Stdio::piped()).spawn().unwrap()
+    Command::new(words[0]).args(&words[1..]).stdin(Stdio::piped()).spawn().unwrap()
 }
 
 fn end(mut child: Child) {
