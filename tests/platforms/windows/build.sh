@@ -3,6 +3,9 @@
 #
 # Builds the zip into dist/, and lays out in target/tmp/windows what main.rs runs: the unpacked zip,
 # the fake driver, the stand-in and Wine. Has clippy check all three programs for Windows.
+#
+# CARGO_PROFILE_RELEASE_LTO=off with CARGO_PROFILE_RELEASE_OPT_LEVEL=1 and
+# CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 halves the time, for a zip that is not meant to be shipped.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
@@ -28,4 +31,6 @@ mv "$out"/condor-gpu-monitor-* "$out/zip"
 compile tests/fake_driver/lib.rs --crate-type=cdylib --cfg 'build="current"' -o "$out/nvml.dll"
 compile tests/platforms/windows/stand_in/main.rs -o "$out/stand_in.exe"
 ln -s "$tools" "$out/tools"
-cargo clippy --quiet --locked --release --target "$TARGET" --bin condor_gpu_monitor -- -D warnings
+# `cargo clippy` could find the clippy of rustup, which has no standard library for Windows.
+cargo-clippy clippy --quiet --locked --release --target "$TARGET" --bin condor_gpu_monitor \
+    -- -D warnings

@@ -2,7 +2,8 @@
 # Usage: setup.sh
 #
 # Makes a folder with the oldest Rust that we support and its standard library for Windows, MinGW's
-# linker, zip and a small Wine, once, and prints its path. Needs root on Debian 12, and micromamba.
+# linker, zip and a small Wine, once, and prints its path. Needs root on x86-64 Debian 12, and
+# micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 

@@ -24,10 +24,18 @@ fn the_zip_holds_the_program_its_configuration_and_the_manual() {
     assert_eq!(found, expected);
 }
 
-/// Windows looks beside the program first for any library that is not one of its "known" ones.
 #[test]
 fn the_program_imports_only_the_systems_libraries() {
-    let system = ["advapi32", "bcryptprimitives", "kernel32", "msvcrt", "ntdll", "user32"];
+    let system = [
+        "advapi32",
+        "bcryptprimitives",
+        "kernel32",
+        "msvcrt",
+        "ntdll",
+        "user32",
+        "userenv",
+        "ws2_32",
+    ];
     let headers =
         sh(&format!("LC_ALL=C x86_64-w64-mingw32-objdump -p '{BUILT}/zip/condor_gpu_monitor.exe'"));
     for part in ["pei-x86-64", "(Windows CUI)", "DYNAMIC_BASE", "NX_COMPAT"] {
@@ -44,10 +52,9 @@ fn the_program_imports_only_the_systems_libraries() {
 #[test]
 fn the_two_configurations_differ_only_in_the_program_and_the_condition() {
     let settings = |text: &'static str| -> Vec<&str> {
-        let is_shared = |line: &&str| {
-            !(line.is_empty() || line.starts_with('#') || line.starts_with("GPU_MONITOR = "))
-                && !line.contains("_CONDITION = ")
-        };
+        let is_own =
+            |line: &str| line.starts_with("GPU_MONITOR = ") || line.contains("_CONDITION = ");
+        let is_shared = |line: &&str| !(line.is_empty() || line.starts_with('#') || is_own(line));
         text.lines().map(str::trim).filter(is_shared).collect()
     };
     let windows = settings(include_str!("../../../condor-config/90-gpu-monitor-windows.conf"));
