@@ -4,7 +4,7 @@ use super::wait::{WaitSet, lock, wake};
 use super::{check, own};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, Read};
-use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, OwnedHandle, RawHandle};
 use std::os::windows::process::CommandExt;
 use std::process::{Child, Command};
 use std::ptr::null;
@@ -24,11 +24,11 @@ impl Family {
         let family = Self::new()?;
         let child = spawn_apart(command)?;
         // This fails for a tool that has ended already.
-        let _ = family.adopt(&child);
+        let _ = family.adopt(child.as_raw_handle());
         Ok((child, family))
     }
 
-    pub(super) fn new() -> io::Result<Self> {
+    fn new() -> io::Result<Self> {
         // SAFETY: both arguments are optional, and the handle is new.
         let job = unsafe { own(CreateJobObjectW(null(), null())) }?;
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
@@ -43,9 +43,9 @@ impl Family {
         Ok(Self(job))
     }
 
-    pub(super) fn adopt(&self, child: &Child) -> io::Result<()> {
-        // SAFETY: both handles are open.
-        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), child.as_raw_handle()) })
+    fn adopt(&self, process: RawHandle) -> io::Result<()> {
+        // SAFETY: our handle is open, and Windows checks the other.
+        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process) })
     }
 
     pub fn kill(&self) {
@@ -54,17 +54,19 @@ impl Family {
     }
 }
 
-/// The child gets no Ctrl-C, and no copy of our stdout, which it would keep open if it hung.
+/// The child dies with us. It gets no Ctrl-C, and no copy of our stdout, which it would keep open if
+/// it hung.
 pub(super) fn spawn_apart(command: &mut Command) -> io::Result<Child> {
     // A new process is suspended until its parent lets it go, and would stay so for ever if we were
-    // killed in between. So we have a family of our own, which each child is born into.
-    static OURS: OnceLock<Option<Family>> = OnceLock::new();
-    OURS.get_or_init(|| {
-        let family = Family::new().ok()?;
-        // SAFETY: the job's handle is open, and the other needs no closing.
-        unsafe { AssignProcessToJobObject(family.0.as_raw_handle(), GetCurrentProcess()) };
-        Some(family)
-    });
+    // killed in between. So we join a family ourselves, and each child is born into it.
+    static OURS: OnceLock<Family> = OnceLock::new();
+    if OURS.get().is_none() {
+        let family = Family::new()?;
+        // SAFETY: it gives a constant.
+        family.adopt(unsafe { GetCurrentProcess() })?;
+        // To drop it would kill us. Only the main thread starts children, so it is the first.
+        OURS.get_or_init(|| family);
+    }
     for handle in [io::stdout().as_raw_handle(), io::stderr().as_raw_handle()] {
         // SAFETY: it changes only a flag, and fails for a handle that is not open.
         unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0) };

@@ -1,6 +1,6 @@
 //! Worker processes, and the channel between one and the monitor.
 
-use super::children::{Family, Inbox, spawn_apart};
+use super::children::{Inbox, spawn_apart};
 use super::wait::WaitSet;
 use super::{check, libraries, own, signals};
 use crate::model::FOR_EVER;
@@ -23,20 +23,23 @@ const CHANGE: u8 = b'\r';
 pub struct Channel {
     inbox: Inbox,
     outlet: File,
-    /// Only the monitor's end has it, and the worker dies with it.
-    family: Option<Family>,
+    /// Whether a read waits for something to come, as it does at the worker's end.
+    blocks: bool,
 }
 
 impl Channel {
-    /// For the worker's end.
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self { inbox: self.inbox.clone(), outlet: self.outlet.try_clone()?, family: None })
+        Ok(Self {
+            inbox: self.inbox.clone(),
+            outlet: self.outlet.try_clone()?,
+            blocks: self.blocks,
+        })
     }
 }
 
 impl Read for &Channel {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.family.is_none() {
+        if self.blocks {
             let mut set = WaitSet::default();
             self.inbox.wake_in(&mut set);
             set.wait(FOR_EVER);
@@ -57,11 +60,8 @@ impl Write for Channel {
 
 /// Starts a worker with what `complete` adds to its command. Returns the monitor's end of its
 /// channel too, which never blocks.
-///
-/// The worker does nothing until it is told the handle for its replies, and by then it is in its
-/// family. If we end before that, so does its stdin.
 pub fn spawn(complete: impl FnOnce(&mut Command)) -> io::Result<(Child, Channel)> {
-    let (family, (replies, to_replies)) = (Family::new()?, io::pipe()?);
+    let (replies, to_replies) = io::pipe()?;
     let inbox = Inbox::watching(replies, |bytes| {
         if bytes.contains(&CHANGE) {
             signals::note_change();
@@ -71,7 +71,7 @@ pub fn spawn(complete: impl FnOnce(&mut Command)) -> io::Result<(Child, Channel)
     let (requests, mut outlet) = roomy_pipe()?;
     complete(command.stdin(requests));
     let child = spawn_apart(&mut command)?;
-    family.adopt(&child)?;
+    // The first thing that it reads is its handle for the replies.
     let (ours, process, mut theirs) =
         (to_replies.as_raw_handle(), child.as_raw_handle(), null_mut());
     // SAFETY: the handles are open, and `theirs` outlives the call. The copy is the worker's to close.
@@ -87,7 +87,7 @@ pub fn spawn(complete: impl FnOnce(&mut Command)) -> io::Result<(Child, Channel)
         )
     })?;
     outlet.write_all(&theirs.addr().to_le_bytes())?;
-    Ok((child, Channel { inbox, outlet, family: Some(family) }))
+    Ok((child, Channel { inbox, outlet, blocks: false }))
 }
 
 /// A worker is sent at most two requests ahead, so a write to this pipe never blocks.
@@ -113,7 +113,7 @@ pub fn enter() -> io::Result<Channel> {
     requests.read_exact(&mut handle)?;
     // SAFETY: `spawn` has made this handle in our process, for this call alone.
     let outlet = unsafe { own(without_provenance_mut(usize::from_le_bytes(handle))) }?.into();
-    Ok(Channel { inbox: Inbox::watching(requests, |_| {})?, outlet, family: None })
+    Ok(Channel { inbox: Inbox::watching(requests, |_| {})?, outlet, blocks: true })
 }
 
 /// Why the system has refused a process, a thread or a handle.

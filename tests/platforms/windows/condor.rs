@@ -111,13 +111,27 @@ impl<'a> Condor<'a> {
     pub fn starter(&mut self, slot: &str, n: usize) -> Process {
         let started = now() as u64;
         let starter = self.spawn(&self.startd, &format!("condor_starter.exe -f -a {slot} node"));
-        let (pid, gpu) = (starter.pid(), short_id(n));
+        self.advertise_job(slot, n, starter.pid(), started);
+        starter
+    }
+
+    /// Ends the only starter, and starts another in its slot that has its pid.
+    pub fn replace_starter(&mut self, old: &Process, slot: &str, n: usize) -> Process {
+        self.end(old);
+        let program = format!("condor_starter.exe -f -a {slot} node");
+        let starter = self.spawn_as(old.pid(), &self.startd, &program);
+        self.slots.clear();
+        self.advertise_job(slot, n, starter.pid(), now() as u64);
+        starter
+    }
+
+    fn advertise_job(&mut self, slot: &str, n: usize, pid: u32, started: u64) {
+        let gpu = short_id(n);
         let attributes = format!(
             "AssignedGPUs = \"{gpu}\"\nGPUs = 1\nJobId = \"{pid}.0\"\nJobStart = {started}\n\
              RemoteUser = \"ann@pool\"\nSlotType = \"Dynamic\"\nStarterPid = {pid}\n"
         );
         self.advertise(slot, &attributes);
-        starter
     }
 
     pub fn job(&mut self, slot: &str, n: usize) -> Process {

@@ -95,14 +95,20 @@ fn a_closed_stdout_ends_it() {
 #[test]
 fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
     each(["break", "softkill"], |verb| {
-        let node = Windows::new("gpu 0 model=tcc");
+        let node = Windows::new("gpu 0 model=tcc ring=600");
         let mut condor = Condor::new(&node);
         condor.tell(&condor.startd, "desktop");
         let monitor = condor.monitor("");
+        let job = condor.job("slot1_1", 0).pid();
+        node.set(&format!("load 0 {job} 0.5 100"));
+        condor.output.until_ad(|ad| ad.is_for("slot1_1") && ad.number("GPUsUsage") > 0.0);
         wait_for("its window", || condor.on("window", monitor) != 0);
         condor.on(verb, monitor);
         assert_eq!(condor.on("wait", monitor), 0);
-        condor.output.until_ad(|ad| ad.has_status("stopped"));
+        // The job runs on, so what was measured so far must not pass for its whole run.
+        let is_cut_short = |ad: &Ad| ad.is_for("slot1_1") && ad.get("GPUsUsage") == "undefined";
+        assert!(condor.output.until_ad(is_cut_short).update);
+        wait_for("its last status", || condor.output.stdout().contains("\"stopped\""));
     });
 }
 

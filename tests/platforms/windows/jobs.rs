@@ -98,6 +98,33 @@ fn a_job_that_gets_the_pid_of_an_orphans_parent_does_not_get_the_orphan() {
 }
 
 #[test]
+fn a_starter_that_gets_the_last_ones_pid_between_two_polls_is_another_job() {
+    let node = node("tcc");
+    let mut condor = Condor::new(&node);
+    condor.monitor("");
+    let first = condor.starter("slot1_1", 1);
+    let job = condor.spawn(&first, "job.exe");
+    node.set(&format!("load 1 {} 0 9000", job.pid()));
+    condor.output.until_ad(|ad| ad.is_for("slot1_1") && ad.get("GPUsMemoryUsage") == "9000");
+
+    let monitors = node.monitor_processes();
+    monitors.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
+    node.set(&format!("end 1 {}", job.pid()));
+    condor.end(&job);
+    let second = condor.replace_starter(&first, "slot1_1", 1);
+    assert_eq!(second.pid(), first.pid());
+    monitors.iter().for_each(|pid| signal(*pid, libc::SIGCONT));
+
+    // Before the next job has a process that could be traced to its starter.
+    wait_for("the first job's figures to go", || {
+        condor.metric("slot_memory_peak_bytes", "slot1_1") == 0.0
+    });
+    let job = condor.spawn(&second, "job.exe");
+    work(&node, &condor, 1, &[(&job, 0.5, 500)]);
+    assert_figures(&condor, "slot1_1", (2.0, 500, true));
+}
+
+#[test]
 fn under_wddm_a_job_gets_device_figures_that_are_marked_as_such() {
     let node = node("wddm");
     node.set("gpu 1 unlisted=300");
