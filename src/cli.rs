@@ -22,7 +22,8 @@ Exit status:
 /// Report GPU usage, memory, energy and health to HTCondor, per device and per job
 ///
 /// With no options it writes ClassAds for the startd until it is stopped. Put
-/// 90-gpu-monitor.conf in HTCondor's config.d, and run it with -switch.
+/// 90-gpu-monitor.conf in HTCondor's config.d, and run it with -switch. For Windows, which has no
+/// -switch, see windows.md in the manual.
 #[derive(Debug, Parser)]
 #[command(name = "condor_gpu_monitor", bin_name = "condor_gpu_monitor", version, after_help = AFTER_HELP)]
 #[command(args_override_self = true)]

@@ -238,7 +238,7 @@ impl Stream {
     }
 
     fn flush_for_the_last_time(&mut self) {
-        let deadline = os::boot_time() + LAST_STEP;
+        let deadline = os::boot_time() + os::stdout::LAST_FLUSH;
         while self.output.flush(&mut self.runtime.log)
             && !self.output.is_empty()
             && os::boot_time() < deadline

@@ -28,7 +28,7 @@ pub use system::node::{boot_id, has_only_unprivileged_startds, hides_processes, 
 pub use system::programs::{can_run, program_name, split_arguments, tool_command};
 pub use system::signals::Signals;
 pub use system::wait::WaitSet;
-pub use system::{CgroupTracer, LIMITS, User};
+pub use system::{CgroupTracer, HAS_DRIVER_MODELS, LIMITS, User};
 pub use system::{advice, libraries, shared_folder, stdout, successor, terminal, worker};
 pub use tracer::Tracer;
 

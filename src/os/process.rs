@@ -26,7 +26,13 @@ impl Stat {
 
     /// A parent that is younger than its child is a reused pid.
     pub fn is_child_of(&self, parent: &Stat) -> bool {
-        self.parent == parent.pid && parent.started <= self.started
+        self.parent == parent.pid && parent.may_be_older_than(self)
+    }
+
+    /// Where stamps are by the host's clock, a step of it upsets their order if it falls between the
+    /// two starts, and that of `started` if it falls between our first looks at the two.
+    pub fn may_be_older_than(&self, other: &Stat) -> bool {
+        self.stamp <= other.stamp || self.started <= other.started
     }
 }
 
@@ -36,5 +42,24 @@ impl Processes {
         const DEEPEST: usize = 256;
         let parent = |child: &Stat| self.stat(child.parent).filter(|it| child.is_child_of(it));
         std::iter::successors(Some(process), parent).take(DEEPEST).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    fn process(pid: u32, stamp: u64, started: u64) -> Stat {
+        let started = BootTime::BOOT + Duration::from_secs(started);
+        Stat { pid, name: String::new(), parent: 4, session: 0, started, stamp }
+    }
+
+    #[test]
+    fn a_step_of_the_clock_parts_no_child_from_its_parent_but_a_reused_pid_does() {
+        let parent = process(4, 1000, 100);
+        assert!(process(8, 1001, 41).is_child_of(&parent), "stepped forward after its start");
+        assert!(process(8, 941, 101).is_child_of(&parent), "stepped back before its start");
+        assert!(!process(8, 999, 99).is_child_of(&parent));
     }
 }

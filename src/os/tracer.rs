@@ -3,7 +3,7 @@
 use super::process::{STARTD, STARTER, Stat};
 use super::starter::{Starter, starter_of};
 use super::system::stray::{self, Marks};
-use super::system::{Processes, advice};
+use super::system::{self, Processes, advice};
 use crate::model::{BootTime, JobKey, Untraced, Whose};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -141,8 +141,9 @@ impl Tracer {
                 None => unknown(Untraced::Hidden("a starter does not name its slot")),
             };
         }
-        // The startd's own ancestors adopt its jobs' orphans, so they say nothing of a process.
-        let above = self.startds().into_iter().flat_map(|startd| self.proc.lineage(startd));
+        // Where the startd's own ancestors adopt its jobs' orphans, they say nothing of a process.
+        let startds = if system::ADOPTS_ORPHANS { self.startds() } else { Vec::new() };
+        let above = startds.into_iter().flat_map(|startd| self.proc.lineage(startd));
         let above: BTreeSet<u32> = above.map(|ancestor| ancestor.pid).collect();
         let length = lineage.iter().skip(1).take_while(|it| !above.contains(&it.pid)).count();
         let marks = self.marks.take().unwrap_or_else(|| self.running_jobs());

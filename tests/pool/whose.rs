@@ -83,6 +83,7 @@ fn under_wddm_a_job_has_its_own_gpus_figures_and_none_passes_for_its_own() {
         assert_near(outcome.usage, outcome.true_usage, 0.05);
         let record = pool.history(work.job);
         assert_eq!(record.number("GPUsMemoryUsage"), Some(f64::from(mib + 700)));
+        assert!(record.number("GPUsEnergyUsage") > Some(0.0));
         assert_eq!(record.get("GPUsUsage"), "undefined");
     }
 }

@@ -33,6 +33,8 @@ pub const LIMITS: Limits = Limits { no_switch: None, no_delivery_by_file: None, 
 
 /// A pid comes round again only after all the others have been used.
 pub const REUSES_PIDS_AT_ONCE: bool = false;
+pub const ADOPTS_ORPHANS: bool = true;
+pub const HAS_DRIVER_MODELS: bool = false;
 
 /// Runs this very binary, even if an upgrade has replaced the file. The new process leads a
 /// process group of its own, so that a Ctrl-C reaches only the monitor.

@@ -11,6 +11,8 @@ use std::os::fd::AsFd;
 
 /// The most that one write puts into a pipe whole.
 pub const PIPE_BUF: usize = 4096;
+/// How long we wait for the reader as we stop. A pipe has room for all the last ads.
+pub const LAST_FLUSH: std::time::Duration = crate::tuning::restart::LAST_STEP;
 
 fn events(fd: impl AsFd) -> PollFlags {
     let mut fds = [PollFd::new(&fd, PollFlags::OUT)];

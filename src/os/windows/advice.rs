@@ -1,6 +1,6 @@
 //! The words of messages that name this system's tools and places.
 
-pub const APPLY_CONFIGURATION: &str = "condor_restart -startd -peaceful";
+pub const APPLY_CONFIGURATION: &str = "condor_reconfig and taskkill /F /IM condor_gpu_monitor.exe";
 pub const ADD_SHIPPED_FILE: &str = "have HTCondor read this release's 90-gpu-monitor-windows.conf";
 pub const SHIPPED_FILE: &str = "90-gpu-monitor-windows.conf";
 pub const MONITORS_USER: &str = "Local System";
@@ -12,7 +12,7 @@ pub const RAISE_LIMITS: &str =
 pub const HIDDEN_PROCESSES: &str = "this account cannot look at other accounts' processes";
 pub const SHOW_PROCESSES: &str =
     "run this as an administrator; a startd's monitor, which runs as Local System, sees them all";
-pub const UNSEEN_PROCESS: &str = "the driver lists processes that this account cannot look at";
+pub const UNSEEN_PROCESS: &str = "the driver lists processes that cannot be looked at";
 
 pub const INSTALL_LIBRARIES: &str = "install NVIDIA's driver, which puts nvml.dll and nvcuda.dll in System32; the PATH is not searched";
 pub const LOAD_DRIVER: &str = "check in the Device Manager that NVIDIA's driver has started";

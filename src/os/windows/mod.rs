@@ -1,7 +1,7 @@
 //! Windows.
 //!
-//! Its pipes cannot be waited for, so each has a thread that only moves bytes. All else is done on
-//! the main thread, as on Linux.
+//! Its pipes cannot be waited for, so each has a thread that only moves bytes. The monitor's work is
+//! all done on the main thread, as on Linux.
 
 mod absent;
 pub mod advice;
@@ -30,13 +30,17 @@ use std::os::windows::io::{FromRawHandle, OwnedHandle};
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 
 pub const LIMITS: Limits = Limits {
-    no_switch: Some("Windows has no -switch; run condor_restart -startd -peaceful"),
+    no_switch: Some("Windows has no -switch; windows.md in the manual says what to do instead"),
     no_delivery_by_file: Some("jobs get their figures by ad, which is the only way on Windows"),
     no_amd: Some("AMD GPUs are read only on Linux"),
 };
 
 /// A pid is free again as soon as its process has ended.
 pub const REUSES_PIDS_AT_ONCE: bool = true;
+/// A process whose parent has ended gets no other.
+pub const ADOPTS_ORPHANS: bool = false;
+/// Any GPU may be under WDDM, unless its driver says otherwise.
+pub const HAS_DRIVER_MODELS: bool = true;
 
 /// The outcome of a call that returns a `BOOL`.
 fn check(succeeded: i32) -> io::Result<()> {

@@ -9,10 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
+use windows_sys::Win32::Foundation::ERROR_PIPE_NOT_CONNECTED;
 use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_DISK, FILE_TYPE_PIPE, GetFileType};
 
-/// What an empty pipe of the usual size takes at once. A startd's is no smaller.
+/// What an empty pipe of the usual size takes at once. Before HTCondor 25.7 a startd's is no larger.
 pub const PIPE_BUF: usize = 4096;
+/// How long we wait for the reader as we stop. The last ads need several reads, and a startd that is
+/// too busy to read is too busy to kill us.
+pub const LAST_FLUSH: Duration = Duration::from_secs(5);
 /// A reader of stderr that has not taken a line by then has stalled.
 const STDERR_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -121,11 +125,16 @@ fn write_whole(text: &str, unread: &mut usize) -> io::Result<()> {
         *unread = 0;
     }
     *unread += text.len();
-    let length = (kind == FILE_TYPE_DISK).then(|| file.metadata()).transpose()?.map(|it| it.len());
+    let length = (kind == FILE_TYPE_DISK).then(|| Some(file.metadata().ok()?.len())).flatten();
     let result = io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
     // A full disk must not keep the start of an ad.
     if let (Err(_), Some(length)) = (&result, length) {
         let _ = file.set_len(length).and_then(|()| file.seek(io::SeekFrom::End(0)));
     }
-    result
+    match result {
+        Err(error) if error.raw_os_error() == Some(ERROR_PIPE_NOT_CONNECTED as i32) => {
+            Err(io::ErrorKind::BrokenPipe.into())
+        }
+        result => result,
+    }
 }

@@ -113,6 +113,29 @@ fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
 }
 
 #[test]
+fn the_last_ads_wait_for_a_startd_that_is_busy_with_its_shutdown() {
+    let node = Windows::new("gpu 0 model=tcc ring=600");
+    let mut condor = Condor::new(&node);
+    condor.tell(&condor.startd, "desktop");
+    let monitor = condor.unread_monitor("");
+    let job = condor.job("slot1_1", 0).pid();
+    node.set(&format!("load 0 {job} 0.5 100"));
+    wait_for("its work", || condor.metric("slot_busy_seconds_total", "slot1_1") > 2.0);
+    wait_for("a full pipe", || condor.on("waiting", monitor) > PIPE_BUF * 3 / 4);
+    wait_for("its window", || condor.on("window", monitor) != 0);
+    condor.on("softkill", monitor);
+    sleep(0.6);
+    condor.on("follow", monitor);
+    assert_eq!(condor.on("wait", monitor), 0);
+    wait_for("its last status", || condor.output.stdout().contains("\"stopped\""));
+    condor.output.until_ad(|ad| {
+        ad.is_for("slot1_1")
+            && ad.get("GPUsUsage") == "undefined"
+            && ad.number("GPUsAverageUsage") > 0.0
+    });
+}
+
+#[test]
 fn a_jobs_total_and_peak_survive_a_kill() {
     let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc ring=600");
     let mut condor = Condor::new(&node);

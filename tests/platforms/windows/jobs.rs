@@ -83,6 +83,30 @@ fn an_orphan_on_a_shared_gpu_leaves_its_jobs_with_device_figures() {
 }
 
 #[test]
+fn what_an_ancestor_of_the_startd_starts_during_a_job_is_not_that_jobs_own() {
+    let node = node("tcc");
+    let mut condor = Condor::new(&node);
+    condor.monitor("");
+    condor.job("slot1_1", 1);
+    let outsider = condor.spawn(&Process::default(), "job.exe");
+    work(&node, &condor, 1, &[(&outsider, 0.5, 2000)]);
+    assert_figures(&condor, "slot1_1", (2.0, 2000, false));
+}
+
+#[test]
+fn a_gpu_whose_driver_model_is_not_known_gives_device_figures() {
+    each([4, 999], |error| {
+        let node = node("wddm");
+        node.set(&format!("fault 1 nvmlDeviceGetDriverModel error:{error}"));
+        let mut condor = Condor::new(&node);
+        condor.monitor("");
+        let job = condor.job("slot1_1", 1);
+        work(&node, &condor, 1, &[(&job, 0.5, 2000)]);
+        assert_figures(&condor, "slot1_1", (2.0, 2000, false));
+    });
+}
+
+#[test]
 fn a_job_that_gets_the_pid_of_an_orphans_parent_does_not_get_the_orphan() {
     let node = node("tcc");
     let mut condor = Condor::new(&node);

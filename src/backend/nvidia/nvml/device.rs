@@ -23,7 +23,8 @@ pub struct Reader {
     /// The last poll's memory and compute processes.
     previous: Option<(Memory, Probe<Vec<Process>>)>,
     pids: BTreeSet<u32>,
-    is_under_wddm: Option<bool>,
+    /// It is asked until it is known, and never of a MIG instance.
+    is_under_wddm: Option<Probe<bool>>,
     /// Whether a process came or went in the last poll.
     pub processes_changed: bool,
     relist_due: Cadence,
@@ -58,8 +59,8 @@ impl Reader {
         let device = handles[0];
         let activity = self.activity.read(device, meter, calls);
         let mut memory = self.memory.read(device, calls);
-        if self.is_under_wddm.is_none() && matches!(meter, Meter::Whole) {
-            self.is_under_wddm = processes::is_under_wddm(device, calls);
+        if !matches!(self.is_under_wddm, Some(Ok(_))) && matches!(meter, Meter::Whole) {
+            self.is_under_wddm = Some(processes::is_under_wddm(device, calls));
         }
         let compute = self.compute_list(handles, layout, calls);
         let current = memory.clone().ok().map(|memory| (memory, compute.clone()));
@@ -130,9 +131,9 @@ impl Reader {
         layout: Layout,
         calls: &mut Calls,
     ) -> Probe<Vec<Process>> {
-        match self.is_under_wddm {
-            Some(true) => Err(Fault::new(FaultKind::Unsupported, UNDER_WDDM)),
-            _ => processes::list(handles, List::Compute, layout, calls),
+        match self.is_under_wddm.clone().unwrap_or(Ok(false))? {
+            true => Err(Fault::new(FaultKind::Unsupported, UNDER_WDDM)),
+            false => processes::list(handles, List::Compute, layout, calls),
         }
     }
 

@@ -2,7 +2,8 @@
 
 use super::call::{or_next, raw, until_it_fits};
 use crate::backend::Calls;
-use crate::model::{Probe, Process};
+use crate::model::{FaultKind, Probe, Process};
+use crate::os;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::nvmlDriverModel_enum_NVML_DRIVER_WDDM as WDDM;
@@ -32,8 +33,8 @@ pub enum List {
     Mps,
 }
 
-/// Whether Windows manages the GPU's memory, and not the driver. `None` if the query has failed.
-pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Option<bool> {
+/// Whether Windows manages the GPU's memory, and not the driver.
+pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Probe<bool> {
     macro_rules! ask {
         ($name:ident) => {{
             let (mut current, mut pending) = (0, 0);
@@ -45,8 +46,8 @@ pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Option<bool> {
         }};
     }
     match or_next(ask!(nvmlDeviceGetDriverModel_v2), || ask!(nvmlDeviceGetDriverModel)) {
-        Ok(model) => Some(model == WDDM),
-        Err(fault) => fault.is_limitation().then_some(false),
+        Err(fault) if fault.kind == FaultKind::Unsupported || !os::HAS_DRIVER_MODELS => Ok(false),
+        model => model.map(|model| model == WDDM),
     }
 }
 
