@@ -3,9 +3,6 @@
 #
 # Builds the zip into dist/, and lays out in target/tmp/windows what main.rs runs: the unpacked zip,
 # the fake driver, the stand-in and Wine. Has clippy check all three programs for Windows.
-#
-# CARGO_PROFILE_RELEASE_LTO=off with CARGO_PROFILE_RELEASE_OPT_LEVEL=1 and
-# CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 halves the time, for a zip that is not meant to be shipped.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
