@@ -24,7 +24,7 @@ impl JobKey {
     /// The same, but allowing for a system that has a start by the host's clock, which has drifted
     /// from the time since boot until `now`.
     pub fn is_same_run_at(self, saved: Self, now: BootTime) -> bool {
-        let apart = self.started.since(saved.started).max(saved.started.since(self.started));
+        let apart = self.started.apart_from(saved.started);
         let drift = now.since(self.started).mul_f64(MOST_CLOCK_DRIFT);
         self.starter == saved.starter && apart <= LATEST_FOLDER + drift
     }

@@ -21,6 +21,11 @@ impl BootTime {
         self.0.saturating_sub(earlier.0)
     }
 
+    /// The time between the two, whichever is first.
+    pub fn apart_from(self, other: Self) -> Duration {
+        self.0.abs_diff(other.0)
+    }
+
     /// The first instant after this one that lies a whole number of `step`s after `origin`.
     pub fn next_on_grid(self, origin: Self, step: Duration) -> Self {
         if self < origin {

@@ -119,7 +119,7 @@ impl ByHand {
                 let Some(start) = ad.job.start.map(|start| likely_start(start, clock)) else {
                     return false;
                 };
-                let apart = start.since(key.started).max(key.started.since(start));
+                let apart = start.apart_from(key.started);
                 let seems_so = ad.job.slot == job.slot && apart <= LATEST_FOLDER;
                 ad.starter.map_or(seems_so, |starter| starter == key.starter)
             };

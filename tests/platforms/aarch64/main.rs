@@ -10,11 +10,14 @@ mod fake_amd;
 mod harness;
 #[path = "../../support/packages.rs"]
 mod packages;
+#[path = "../scenarios.rs"]
+mod scenarios;
 #[allow(dead_code)]
 #[path = "../../cli/startd.rs"]
 mod startd;
 
 use harness::*;
+use scenarios::*;
 
 /// What build.sh has laid out.
 const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/aarch64");
@@ -34,11 +37,6 @@ fn start(node: &Node, arguments: &str) -> Monitor {
     let mut monitor = Monitor::spawn(command);
     monitor.classads = !arguments.contains("-json");
     monitor
-}
-
-/// A time for a change of load, so far ahead that a busy host has scripted it by then.
-fn soon() -> f64 {
-    now() + 1.0
 }
 
 #[test]
@@ -163,22 +161,7 @@ fn under_a_startd_jobs_that_share_a_gpu_get_their_own_figures() {
 fn a_hung_gpu_costs_only_its_own_figures_and_comes_back() {
     let node = Node::new("gpu 0 ring=600; gpu 1; load 1 PID 0.3 100");
     let mut monitor = start(&node, &format!("{FAST} -json -call-timeout 5s"));
-    monitor.until(|report| report.usage(0) == 0.0 && report.usage(1) == 0.3);
-    let from = soon();
-    node.set_at(from, "load 0 PID 0.6 100; fault 1 * hang");
-    let sick = monitor.until(|report| {
-        report.gpu(1)["state"] == "unresponsive"
-            && report.usage(1).is_nan()
-            && report.usage(0) == 0.6
-    });
-    assert_eq!(sick["status"], "degraded");
-    assert_has(sick.reason(), &short_id(1));
-
-    node.set("fault 1 * off");
-    monitor.until(|report| report["status"] == "ok" && report.usage(1) == 0.3);
-    let end = soon();
-    node.set_at(end, "end 0 PID");
-    monitor.assert_busy(end, &[0], 0.6 * (end - from), 0.02);
+    a_fault_costs_only_its_own_gpu(&node, &mut monitor, std::process::id(), "* hang");
 }
 
 #[test]

@@ -23,23 +23,8 @@ fn costs_only_its_own_gpu(fault: &str, cause: &str) {
         "gpu 0 model=tcc ring=600; gpu 1 model=tcc; load 1 {NOBODY} 0.3 100"
     ));
     let mut monitor = node.json("-call-timeout 4s -retry-min 1s -retry-max 1s");
-    monitor.until(|report| report.usage(0) == 0.0 && report.usage(1) == 0.3);
-    let from = soon();
-    node.set_at(from, &format!("load 0 {NOBODY} 0.6 100; fault 1 {fault}"));
-    let sick = monitor.until(|report| {
-        report.gpu(1)["state"] == "unresponsive"
-            && report.usage(1).is_nan()
-            && report.usage(0) == 0.6
-    });
-    assert_eq!(sick["status"], "degraded");
-    assert_has(sick.reason(), &short_id(1));
+    let sick = a_fault_costs_only_its_own_gpu(&node, &mut monitor, NOBODY, fault);
     assert_has(sick.reason(), cause);
-
-    node.set("fault 1 * off");
-    monitor.until(|report| report["status"] == "ok" && report.usage(1) == 0.3);
-    let end = soon();
-    node.set_at(end, &format!("end 0 {NOBODY}"));
-    monitor.assert_busy(end, &[0], 0.6 * (end - from), 0.02);
 }
 
 #[test]

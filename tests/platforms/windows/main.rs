@@ -12,6 +12,8 @@ mod harness;
 mod packages;
 #[path = "../../support/pool.rs"]
 mod pool;
+#[path = "../scenarios.rs"]
+mod scenarios;
 #[allow(dead_code)]
 #[path = "../../cli/startd.rs"]
 mod startd;

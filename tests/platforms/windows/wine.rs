@@ -1,5 +1,7 @@
 //! A scripted Windows machine, which is a Wine prefix of its own.
 
+pub use crate::scenarios::*;
+
 use crate::fake::World;
 use crate::harness::*;
 use std::os::unix::{fs::symlink, process::CommandExt};
@@ -149,9 +151,4 @@ impl Drop for Windows {
 pub fn interrupt(monitor: &mut Monitor) -> Outcome {
     signal(monitor.pid(), SIGINT);
     monitor.finish().expect(0)
-}
-
-/// A time for a change of load, so far ahead that a busy host has scripted it by then.
-pub fn soon() -> f64 {
-    now() + 1.0
 }
