@@ -20,13 +20,17 @@ pub mod polling {
     /// The time between polls, unless reports come faster. Memory has no high-water mark, so this
     /// is also the shortest spike that is sure to be seen.
     pub const NORMAL: Duration = seconds(1);
-    /// The time between polls of a node on which nothing changes. The worker still checks for
-    /// changes at the normal pace.
+    /// A poll that has not got to a device's memory this long after that is not waited for.
+    pub const LOOK_LATE_BY: Duration = millis(20);
+    /// At rest, devices whose looks fall due within this time are looked at in one waking.
+    pub const LOOK_TOGETHER: Duration = millis(100);
+    /// The time between polls of a card on which nothing changes. The worker still checks for
+    /// changes at the normal pace, unless the node has neither a job nor a GPU process.
     pub const RESTING: Duration = seconds(5);
     /// After a change, polls keep the normal pace for this long, since more changes tend to follow.
     pub const NO_REST_AFTER_CHANGE: Duration = seconds(10);
     /// A move in utilization of this many points is a change, and a job that works this far from
-    /// its average keeps the node from resting. Below it, waiting for a resting poll costs a job's
+    /// its average keeps its card from resting. Below it, waiting for a resting poll costs a job's
     /// record at most a second's work.
     pub const NOTABLE_PERCENT: u32 = 20;
     /// The time between polls of a GPU whose job has just started and has not worked yet, so that
@@ -44,7 +48,7 @@ pub mod polling {
     /// Waking this much later than planned means that the monitor itself was stopped or starved.
     pub const STALL: Duration = seconds(1);
 
-    /// A job is young for this long. A few seconds weigh much in its figures, so the node does not
+    /// A job is young for this long. A few seconds weigh much in its figures, so its card does not
     /// rest, and the state file is saved more often.
     pub const YOUNG_JOB: Duration = seconds(300);
     /// Per-process utilization is a slow call. It is made at every poll where it could change a
@@ -53,19 +57,22 @@ pub mod polling {
     /// Energy is a slow call, made this often.
     pub const ENERGY: Duration = seconds(10);
     /// It is made more often for a card whose newest job is below these ages, so that a record
-    /// lacks less than 2% from five minutes on. A job's compute and bandwidth are read as often.
+    /// lacks less than 2% from five minutes on. Compute and bandwidth cost six times as much,
+    /// and are read as often only for a young job.
     pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
         [(seconds(30), seconds(2)), (seconds(600), seconds(5))];
-    /// ECC counts, row remapping, the recovery action and power limits are slow calls, and change
-    /// rarely.
+    /// ECC counts, row remapping, the recovery action, power limits and the layout of MIG instances
+    /// are slow calls, and change rarely.
     pub const HEALTH: Duration = seconds(30);
     /// Temperature and throttling are read before each report that shows them, and no more
     /// often than this.
     pub const SENSORS: Duration = seconds(2);
     /// The video engines are looked at this often, and only where a job might otherwise seem idle.
     pub const VIDEO: Duration = seconds(3);
-    /// Graphics and MPS processes are listed this often, and whenever memory changes.
-    pub const ALL_PROCESS_LISTS: Duration = seconds(10);
+    /// Processes are listed this often even if nothing suggests that they have changed.
+    pub const ALL_PROCESS_LISTS: Duration = seconds(30);
+    /// The last list is sent again this often, since whose a process is can change.
+    pub const RETRACE: Duration = seconds(10);
 }
 
 /// `-once` and `-diagnose`, where somebody is waiting.

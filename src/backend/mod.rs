@@ -1,15 +1,20 @@
 //! The seam for vendors. A back end keeps no totals, and reads GPUs only in a worker.
 
 pub mod amd;
+mod calls;
+mod looks;
 mod nvidia;
 mod pci;
+pub mod ring;
 mod simulated;
 
+pub use calls::Calls;
+pub use looks::Looks;
 pub use nvidia::{HIDING_VARIABLES, UNDER_WDDM};
 
 use crate::model::*;
 use crate::os;
-use crate::tuning::{polling, workers};
+use crate::tuning::polling;
 use nvidia::{cuda, nvml};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -63,16 +68,13 @@ pub fn fix(fault: &Fault) -> &'static str {
     }
 }
 
-unsafe extern "C" {
-    fn fflush(stream: *mut std::ffi::c_void) -> std::ffi::c_int;
-}
-
 pub trait Driver {
     fn count(&mut self, calls: &mut Calls) -> Probe<u32>;
     fn identify(&mut self, index: u32, calls: &mut Calls) -> Probe<Identity>;
     /// Reads a card that has been identified.
     fn read(&mut self, index: u32, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading>;
-    /// Whether a card's memory, processes and utilization are known to be as at its last reading.
+    /// Whether a card's memory, processes and utilization are known to be as at its last reading,
+    /// and to have been so for a while.
     fn is_unchanged(&mut self, _index: u32, _calls: &mut Calls) -> bool {
         false
     }
@@ -94,7 +96,7 @@ pub fn load(backend: Backend, options: Options, calls: &mut Calls) -> Probe<Box<
             Some(why) => return Err(Fault::new(FaultKind::Unsupported, why)),
             None => Box::new(amd::AmdDriver::load(options, calls)?),
         },
-        Backend::Simulated => Box::new(simulated::Simulated),
+        Backend::Simulated => Box::new(simulated::Simulated::default()),
     })
 }
 
@@ -117,60 +119,12 @@ fn c_text(buffer: &[u8]) -> String {
     one_line(&String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()))
 }
 
-/// Times driver calls, and shows the monitor that a slow driver is not a hung one.
-pub struct Calls {
-    clock: fn() -> BootTime,
-    send: Box<dyn FnMut(&Reply)>,
-    trace: Option<Vec<(String, Duration)>>,
-    /// Time spent in calls since the last reply.
-    silent: Duration,
-    /// The calls made since this was last taken, in order, and how each went.
-    outcomes: Vec<(String, Result<(), FaultKind>)>,
-}
-
-impl Calls {
-    pub fn new(clock: fn() -> BootTime, send: Box<dyn FnMut(&Reply)>, trace: bool) -> Self {
-        let trace = trace.then(Vec::new);
-        Self { clock, send, trace, silent: Duration::ZERO, outcomes: Vec::new() }
-    }
-
-    pub fn now(&self) -> BootTime {
-        (self.clock)()
-    }
-
-    pub fn reply(&mut self, reply: &Reply) {
-        // A worker ends by SIGKILL, which would lose what a driver has printed for `-verbose`.
-        // SAFETY: a null stream means all of C's output streams.
-        unsafe { fflush(std::ptr::null_mut()) };
-        self.silent = Duration::ZERO;
-        (self.send)(reply);
-    }
-
-    pub fn take_trace(&mut self) -> Vec<(String, Duration)> {
-        self.trace.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
-    fn timed<T>(&mut self, name: &str, call: impl FnOnce() -> T) -> T {
-        let start = self.now();
-        let result = call();
-        let took = self.now().since(start);
-        if let Some(trace) = &mut self.trace {
-            trace.push((name.to_owned(), took));
-        }
-        self.silent += took;
-        if self.silent > workers::PROGRESS_AFTER {
-            self.reply(&Reply::Alive);
-        }
-        result
-    }
-}
-
 /// Says when a query that is not made on every poll is due.
 #[derive(Default)]
-struct Cadence(Option<BootTime>);
+pub struct Cadence(Option<BootTime>);
 
 impl Cadence {
-    fn due(&mut self, now: BootTime, period: Duration) -> bool {
+    pub fn due(&mut self, now: BootTime, period: Duration) -> bool {
         // The slack keeps a poll that comes a moment early from costing a whole poll more.
         let slack = period.min(polling::NORMAL) / 2;
         let due = self.0.is_none_or(|last| now.since(last) >= period - slack);

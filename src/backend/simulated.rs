@@ -1,5 +1,6 @@
 //! Built-in GPUs for `-simulate`, with the ids of `condor_gpu_discovery -simulate:1,2`.
 
+use super::ring::RingFollower;
 use super::{Calls, Driver, device_id};
 use crate::model::*;
 use std::time::Duration;
@@ -8,7 +9,8 @@ const MIB: u64 = 1 << 20;
 const RING: u32 = 72;
 const PERIOD_MICROS: u64 = 166_667;
 
-pub struct Simulated;
+#[derive(Default)]
+pub struct Simulated([RingFollower; 2]);
 
 fn uuid(index: u32) -> Probe<DeviceId> {
     let first = 0xa0 + 0x11 * index;
@@ -41,28 +43,25 @@ impl Driver for Simulated {
         let samples = (newest.saturating_sub(u64::from(RING) - 1)..=newest)
             .map(|n| (n * PERIOD_MICROS, percent(index, n * PERIOD_MICROS)))
             .collect();
-        let ring = Some(Ring { capacity: RING, samples });
+        let (ring, _) = self.0[index as usize].read(samples, RING, at..=at);
         let no_processes = Fault::new(FaultKind::Unsupported, "simulated GPUs run no processes");
         let busy = f64::from(percent(index, micros));
+        let memory = Memory::new((768 >> index) * MIB, 1024 * MIB, Source::Simulated);
+        let activity = Activity { at, ring: Some(ring), rate: None };
         let device = DeviceReading {
-            ids: vec![uuid(index)?],
-            activity: Ok(Activity { ring, rate: None }),
-            memory: Ok(Memory::new((768 >> index) * MIB, 1024 * MIB, Source::Simulated)),
-            processes: Some(Err(no_processes)),
-            weights: None,
-            video: None,
-            peaks: Vec::new(),
             fullness: slow.fullness.map(|_| Fullness {
                 compute: Some(0.8 * busy),
                 bandwidth: Some(0.4 * busy),
                 covers: Duration::from_micros(PERIOD_MICROS),
+                at,
             }),
+            ..DeviceReading::new(uuid(index)?, Ok(activity), Look::new(at, Ok(memory), Err(no_processes)))
         };
         let milliwatts = Some(50_000 + 2_000 * percent(index, micros));
         Ok(CardReading {
             at,
             devices: vec![device],
-            power: Some(Power { milliwatts, millijoules: None }),
+            power: Some(Power { at, milliwatts, millijoules: None }),
             sensors: slow.sensors.then(|| Sensors {
                 celsius: Some(30 + percent(index, micros) / 2),
                 throttling: Some(Vec::new()),

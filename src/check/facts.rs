@@ -16,15 +16,14 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
     // The loads are no jobs, so there is no attribution to lack.
     let missing = reported().flat_map(|gpu| &gpu.missing).filter(|it| it.0 != "attribution");
     let weights = monitor.readings(uuid).filter_map(|(_, device)| device.weights.as_ref());
-    let faults = weights.filter_map(|weights| Some(weights.as_ref().err()?.to_string()));
+    let faults = weights.filter_map(|weights| Some(weights.percents.as_ref().err()?.to_string()));
     let remarks: Vec<String> = missing.map(|(_, why)| why.clone()).chain(faults).collect();
     let rings: Vec<&Ring> = monitor
         .readings(uuid)
         .filter_map(|(_, device)| device.activity.as_ref().ok()?.ring.as_ref())
         .collect();
     let samples = rings.iter().flat_map(|ring| &ring.samples);
-    let stamps: BTreeSet<u64> = samples.map(|sample| sample.0).filter(|stamp| *stamp > 0).collect();
-    let gaps = stamps.iter().zip(stamps.iter().skip(1)).map(|(a, b)| Duration::from_micros(b - a));
+    let stamp = rings.iter().map(|ring| ring.newest_timestamp).rfind(|stamp| *stamp > 0);
     let figures = Figures { reports: &monitor.reports, uuid };
     let context = trial.phases.first().and_then(|idle| figures.last(idle, |gpu| gpu.memory_mib));
     let memory = trial.gpu.memory_mib.zip(context);
@@ -37,8 +36,8 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         ("Why the monitor lacked a figure", listed(remarks.iter()).or(Some("-".into()))),
         ("Memory when free, and with one context", memory.map(|(a, b)| format!("{a}, {b} MiB"))),
         ("Sample ring", rings.last().map(|ring| format!("{} entries", ring.capacity))),
-        ("Sample period", spread(gaps.collect())),
-        ("Timestamps count from", stamps.last().map(|stamp| epoch(*stamp))),
+        ("Sample period", spread(samples.map(|it| it.length()).collect())),
+        ("Timestamps count from", stamp.map(epoch)),
         ("The monitor, with -verbose and on all GPUs", is_complete.then(|| cost(trial)).flatten()),
     ];
     let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();

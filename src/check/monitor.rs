@@ -137,9 +137,9 @@ impl Monitor {
 
     /// Each list of the device's processes that the driver gave, with its time.
     pub fn lists(&self, uuid: &DeviceId) -> impl Iterator<Item = (BootTime, BTreeSet<u32>)> {
-        self.readings(uuid).filter_map(|(card, device)| {
-            let list = device.processes.as_ref()?.as_ref().ok()?;
-            Some((card.at, list.iter().map(|process| process.pid).collect()))
+        self.readings(uuid).flat_map(|(_, device)| device.looks()).filter_map(|look| {
+            let list = look.processes.as_ref()?.as_ref().ok()?;
+            Some((look.at, list.iter().map(|process| process.pid).collect()))
         })
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{CardReading, DeviceId, Identity};
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufWriter, Write};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -172,7 +172,7 @@ impl Core {
         match event {
             Event::Tick => self.tick(now, &mut publish),
             Event::Reply { worker, reply, owners } => {
-                let is_reading = matches!(reply, Reply::Card(_));
+                let is_reading = matches!(reply, Reply::Card(_) | Reply::Unchanged);
                 self.reply(now, worker, reply, &owners);
                 if is_reading && self.supervisors.of_worker(worker).has_finished_round(worker) {
                     self.round_finished = true;
@@ -208,7 +208,7 @@ impl Core {
                 let slow = |card: Option<&DeviceId>| {
                     self.accounts.slow_calls(card, now, self.settings.list_users)
                 };
-                self.supervisors.poll(now, false, &|card| {
+                self.supervisors.poll(now, Poll::Normal, &|card| {
                     Some(SlowCalls { energy: Duration::ZERO, ..slow(card) })
                 });
                 self.schedule.end(now);
@@ -299,17 +299,20 @@ impl Core {
         let periods = half_rings.map(|half| half.max(polling::FASTEST));
         Needs {
             period: periods.fold(self.schedule.longest_period(), Duration::min),
-            // The rings must outlast a resting poll and another card's hang as well.
-            may_rest: self.settings.may_rest
-                && self.supervisors.iter().all(Supervisor::has_one_worker)
-                && clocks().all(|clock| clock.has_ring_of(2 * polling::RESTING))
-                && !self.accounts.has_changing_job(now),
+            may_rest: self.allows_rest()
+                && self.accounts.cards.values().all(|card| self.accounts.may_rest(card, now)),
+            is_idle: self.settings.tracing == Tracing::On && self.accounts.is_idle(),
             quick: self.accounts.awaits_first_work(now, None),
         }
     }
 
+    fn allows_rest(&self) -> bool {
+        self.settings.may_rest && self.supervisors.iter().all(Supervisor::has_one_worker)
+    }
+
     fn poll(&mut self, now: BootTime, poll: Poll) {
         self.accounts.match_held_gpus();
+        let allows_rest = self.allows_rest();
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
             let mut slow = self.accounts.slow_calls(card, now, self.settings.list_users);
@@ -317,8 +320,14 @@ impl Core {
             if self.settings.shows_sensors && self.settings.interval > polling::ENERGY {
                 slow.fullness = slow.fullness.or(Some(polling::ENERGY));
             }
-            // What would fall due between two resting polls is read at the first.
-            if poll == Poll::Resting {
+            let card = card.and_then(|card| self.accounts.cards.get(card));
+            let resting = card.filter(|card| allows_rest && self.accounts.may_rest(card, now));
+            if let Some(read_at) = resting.and_then(|card| card.read_at) {
+                // A card rests even while others keep the node from it.
+                if !poll.is_resting() && !self.schedule.reports_before_next_poll() {
+                    slow.rests_until = read_at + polling::RESTING - polling::NORMAL / 2;
+                }
+                // What would fall due between two of its readings is read at the first.
                 let sooner =
                     |period: Duration| period.saturating_sub(polling::RESTING) + polling::NORMAL;
                 (slow.energy, slow.fullness) = (sooner(slow.energy), slow.fullness.map(sooner));
@@ -331,7 +340,7 @@ impl Core {
             }
             wanted.then_some(slow)
         };
-        self.supervisors.poll(now, poll == Poll::Resting, &plan);
+        self.supervisors.poll(now, poll, &plan);
     }
 
     fn reply(&mut self, now: BootTime, id: WorkerId, reply: Reply, owners: &BTreeMap<u32, Whose>) {

@@ -14,6 +14,8 @@ pub struct Needs {
     pub period: Duration,
     /// Whether nothing would be lost or late if polls were `RESTING` apart.
     pub may_rest: bool,
+    /// Whether the node has no job and no GPU process, so that a peak would be nobody's.
+    pub is_idle: bool,
     /// Whether some GPU's job has just started, and has not worked yet.
     pub quick: bool,
 }
@@ -23,8 +25,16 @@ pub enum Poll {
     Normal,
     /// The next poll is some seconds off.
     Resting,
+    /// The same, and nothing is watched meanwhile.
+    Idle,
     /// An extra poll between two normal ones, of the cards whose jobs have just started.
     Quick,
+}
+
+impl Poll {
+    pub fn is_resting(self) -> bool {
+        matches!(self, Poll::Resting | Poll::Idle)
+    }
 }
 
 pub struct Schedule {
@@ -58,7 +68,7 @@ impl Schedule {
     }
 
     pub fn is_resting(&self) -> bool {
-        self.last_poll.1 == Poll::Resting
+        self.last_poll.1.is_resting()
     }
 
     pub fn note_change(&mut self, now: BootTime) {
@@ -70,9 +80,13 @@ impl Schedule {
         // Only then does a resting poll fall just before each report.
         let fits_interval = self.interval.as_nanos().is_multiple_of(RESTING.as_nanos());
         let rest = needs.may_rest && fits_interval && now >= self.no_rest_until;
-        let (poll, period) = if now >= self.next_poll || (self.is_resting() && !rest) {
-            let (poll, step) =
-                if rest { (Poll::Resting, RESTING) } else { (Poll::Normal, needs.period) };
+        let (poll, step) = match (rest, needs.is_idle) {
+            (true, true) => (Poll::Idle, RESTING),
+            (true, false) => (Poll::Resting, RESTING),
+            (false, _) => (Poll::Normal, needs.period),
+        };
+        let must_wake = self.is_resting() && ![self.last_poll.1, Poll::Idle].contains(&poll);
+        let (poll, period) = if now >= self.next_poll || must_wake {
             self.next_poll = now.next_on_grid(self.first_poll, step);
             (poll, needs.period)
         } else if now >= self.next_quick_poll(needs) {

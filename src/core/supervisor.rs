@@ -9,6 +9,7 @@
 mod cards;
 
 use super::backoff::{Backoff, Limits};
+use super::schedule::Poll;
 use super::{Action, Driver};
 use crate::model::*;
 use crate::tuning::{polling, workers::*};
@@ -197,13 +198,13 @@ impl Supervisor {
     }
 
     /// Asks every idle worker for those of its cards that `plan` has an answer for.
-    pub fn poll(&mut self, now: BootTime, resting: bool, plan: Plan) {
+    pub fn poll(&mut self, now: BootTime, poll: Poll, plan: Plan) {
         for id in self.workers.keys().copied().collect::<Vec<_>>() {
-            self.ask(id, now, resting, plan);
+            self.ask(id, now, poll, plan);
         }
     }
 
-    fn ask(&mut self, id: WorkerId, now: BootTime, resting: bool, plan: Plan) {
+    fn ask(&mut self, id: WorkerId, now: BootTime, poll: Poll, plan: Plan) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         if !worker.ready || worker.pending.len() > usize::from(worker.checking) {
             return;
@@ -212,6 +213,7 @@ impl Supervisor {
         let has_no_card = own().next().is_none();
         let cards: Vec<(u32, SlowCalls)> =
             own().filter_map(|(index, card)| Some((index, plan(card.uuid.as_ref())?))).collect();
+        let watched = own().map(|(index, _)| index).filter(|_| poll != Poll::Idle).collect();
         worker.has_read |= has_no_card;
         if cards.is_empty() {
             return;
@@ -220,7 +222,7 @@ impl Supervisor {
             (worker.round_since, worker.card_since, worker.heard) = (now, now, now);
         }
         worker.pending.extend(cards.iter().map(|(index, _)| index));
-        self.actions.push(Action::Ask(id, Request { cards, resting }));
+        self.actions.push(Action::Ask(id, Request { cards, watched, resting: poll.is_resting() }));
     }
 
     /// Enforces deadlines and starts what is due. Returns when to call again at the latest.
@@ -370,8 +372,14 @@ impl Supervisor {
                 if std::mem::replace(&mut worker.checking, index.is_some()) {
                     worker.pending.pop_front();
                 }
+                if worker.pending.is_empty() {
+                    (worker.round_since, worker.card_since) = (now, now);
+                }
                 index.into_iter().for_each(|index| worker.pending.push_front(index));
-                (worker.round_since, worker.card_since) = (now, now);
+            }
+            Reply::Unchanged => {
+                worker.pending.pop_front();
+                worker.card_since = now;
             }
             Reply::HardwareError(uuid, event) => return Some(News::HardwareError(uuid, event)),
             Reply::Ready(Ok(0)) => {
@@ -438,7 +446,7 @@ impl Supervisor {
                 worker.role = Role::Shared;
             }
         }
-        self.ask(id, now, false, &|_| {
+        self.ask(id, now, Poll::Normal, &|_| {
             Some(SlowCalls { energy: polling::ENERGY, ..SlowCalls::default() })
         });
     }

@@ -1,6 +1,7 @@
 //! One supervisor for each of the node's drivers, so that a driver that fails costs only its own
 //! cards.
 
+use super::schedule::Poll;
 use super::supervisor::{Plan, Supervisor};
 use super::{Action, Settings};
 use crate::model::{BootTime, DriverId, WorkerId};
@@ -48,8 +49,8 @@ impl Supervisors {
         self.first().paused
     }
 
-    pub fn poll(&mut self, now: BootTime, resting: bool, plan: Plan) {
-        self.iter_mut().for_each(|supervisor| supervisor.poll(now, resting, plan));
+    pub fn poll(&mut self, now: BootTime, poll: Poll, plan: Plan) {
+        self.iter_mut().for_each(|supervisor| supervisor.poll(now, poll, plan));
     }
 
     /// Returns when to call again at the latest.

@@ -59,6 +59,8 @@ impl Record {
         let zeros_stand = settled && job.run.is_whole;
         let average_usage =
             job.average_usage.filter(|usage| zeros_stand || *usage >= ROUNDS_TO_ZERO);
+        // A MIG instance can give these without a usage.
+        let is_telling = |part: &f64| average_usage.is_some() || *part >= ROUNDS_TO_ZERO;
         let info = job.run.info.as_ref();
         Self {
             average_usage,
@@ -69,8 +71,8 @@ impl Record {
             energy_joules: job.energy_joules.filter(|joules| zeros_stand || *joules >= 1.0),
             per_device: average_usage.and_then(|_| job.per_device_usage.clone()),
             timeline: average_usage.and_then(|_| job.timeline_usage.clone()),
-            compute: average_usage.and(job.compute_usage),
-            bandwidth: average_usage.and(job.bandwidth_usage),
+            compute: job.compute_usage.filter(is_telling),
+            bandwidth: job.bandwidth_usage.filter(is_telling),
             memory_total_mib: job.memory_total_mib,
             whole_gpus: info.and_then(|info| info.whole_gpus),
             job_start: info.and_then(|info| info.start),

@@ -1,6 +1,6 @@
 //! What the monitor and its workers say to each other, one JSON value a line.
 
-use super::{CardReading, DeviceId, Probe};
+use super::{BootTime, CardReading, DeviceId, DeviceReading, Probe};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -11,8 +11,10 @@ pub type WorkerId = u64;
 pub struct Request {
     /// The cards to read, in order, by the driver's index. A card is one physical GPU.
     pub cards: Vec<(u32, SlowCalls)>,
-    /// Whether the next poll is some seconds off. Until then the worker checks these cards each
-    /// second, and signals the monitor if their memory, processes or utilization change.
+    /// The cards whose memory the worker reads each second, however late or slow the polls are.
+    pub watched: Vec<u32>,
+    /// Whether the next poll is some seconds off. Until then the worker also checks their
+    /// utilization, and signals the monitor if anything changes.
     pub resting: bool,
 }
 
@@ -26,6 +28,8 @@ pub struct SlowCalls {
     pub fullness: Option<Duration>,
     /// Whether a report that shows the sensors comes after this poll.
     pub sensors: bool,
+    /// Until then the card is to be read only if something on it has changed lately.
+    pub rests_until: BootTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,11 +73,13 @@ pub enum Reply {
     Found(Identity),
     /// This device has had a hardware error. Sent at once, since a reading may fail or hang.
     HardwareError(DeviceId, HardwareEvent),
-    /// Between polls the worker is now checking this card for changes, or has finished.
+    /// Unasked, the worker is now checking this card for changes, or has finished.
     Checking(Option<u32>),
     /// A slow reading is still making progress.
     Alive,
     Card(Probe<Box<CardReading>>),
+    /// In place of a reading that a resting card does not need.
+    Unchanged,
     /// This worker should be replaced, for the given reason.
     NeedsReplacing(String),
     Ordinals(Probe<Vec<Identity>>),
@@ -86,8 +92,9 @@ impl Reply {
             Reply::Card(Ok(reading)) => &reading.devices[..],
             _ => &[],
         };
-        let lists = devices.iter().filter_map(|device| device.processes.as_ref()?.as_ref().ok());
-        let weights = devices.iter().filter_map(|device| device.weights.as_ref()?.as_ref().ok());
+        let lists = devices.iter().flat_map(DeviceReading::looks);
+        let lists = lists.filter_map(|look| look.processes.as_ref()?.as_ref().ok());
+        let weights = devices.iter().filter_map(|device| device.weights.as_ref()?.percents.as_ref().ok());
         lists.flatten().map(|process| process.pid).chain(weights.flatten().map(|(pid, _)| *pid))
     }
 }

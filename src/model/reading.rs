@@ -1,4 +1,4 @@
-//! What a driver said, before any checking or arithmetic.
+//! What a driver said, and for which time, before any checking.
 
 use super::{BootTime, DeviceId, FaultKind, Probe};
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CardReading {
+    /// When its last call ended. Calls can take seconds, so each part has a time of its own.
     pub at: BootTime,
     /// The whole GPU, or its parts: MIG instances, partitions or dies.
     pub devices: Vec<DeviceReading>,
@@ -33,13 +34,13 @@ pub struct DeviceReading {
     /// Its UUID, then those of any other MIG compute instances that share its hardware.
     pub ids: Vec<DeviceId>,
     pub activity: Probe<Activity>,
-    pub memory: Probe<Memory>,
-    /// `None` if unchanged since this worker's last poll.
+    pub look: Look,
+    /// The looks since the last reading that found a change, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_looks: Vec<Look>,
+    /// `None` if not read.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub processes: Option<Probe<Vec<Process>>>,
-    /// Each pid's utilization in percent since the last time; `None` if not read.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub weights: Option<Probe<Vec<(u32, u32)>>>,
+    pub weights: Option<Weights>,
     /// Present if the video encoder or decoder is at work, which does not count as utilization.
     /// It has the pids that use them, if the driver has said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,6 +54,56 @@ pub struct DeviceReading {
     pub fullness: Option<Fullness>,
 }
 
+impl DeviceReading {
+    /// One with nothing but these.
+    pub fn new(id: DeviceId, activity: Probe<Activity>, look: Look) -> Self {
+        let (earlier_looks, weights, video, peaks, fullness) = Default::default();
+        Self { ids: vec![id], activity, look, earlier_looks, weights, video, peaks, fullness }
+    }
+
+    /// All its looks, oldest first.
+    pub fn looks(&self) -> impl Iterator<Item = &Look> {
+        self.earlier_looks.iter().chain([&self.look])
+    }
+}
+
+/// A device's memory at one instant, and its processes just after.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Look {
+    pub at: BootTime,
+    /// Whether the device had gone unwatched, so that any change may be some seconds old.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_gap: bool,
+    pub memory: Probe<Memory>,
+    /// How many of those bytes had been freed again once the processes were listed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub freed: u64,
+    /// `None` if they are as this worker last said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub processes: Option<Probe<Vec<Process>>>,
+}
+
+impl Look {
+    pub fn new(at: BootTime, memory: Probe<Memory>, processes: Probe<Vec<Process>>) -> Self {
+        Self { processes: Some(processes), ..Self::of_memory(at, memory) }
+    }
+
+    pub fn of_memory(at: BootTime, memory: Probe<Memory>) -> Self {
+        Self { at, follows_gap: false, memory, freed: 0, processes: None }
+    }
+}
+
+/// Per-process utilization over a stretch of time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Weights {
+    pub from: BootTime,
+    pub to: BootTime,
+    pub percents: Probe<Percents>,
+}
+
+/// Pids, each with its utilization.
+pub type Percents = Vec<(u32, u32)>;
+
 /// How much of a device was at work, in percent. Its usage says only whether any of it was.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Fullness {
@@ -60,12 +111,15 @@ pub struct Fullness {
     pub compute: Option<f64>,
     /// The share of its memory's bandwidth that was used.
     pub bandwidth: Option<f64>,
-    /// Both are means over this long before the reading.
+    /// Both are means over this long, up to `at`.
     pub covers: Duration,
+    pub at: BootTime,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Activity {
+    /// When the newest sample ends, or the stretch of the rate.
+    pub at: BootTime,
     pub ring: Option<Ring>,
     /// Present where there is no ring, or it has gone silent.
     pub rate: Option<Rate>,
@@ -74,12 +128,32 @@ pub struct Activity {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ring {
     pub capacity: u32,
-    /// The entries that this worker has not sent before, as found.
+    /// Those that this worker has not sent before, oldest first.
     pub samples: Vec<Sample>,
+    /// A worker's first reading has the whole ring, of which an earlier worker may have sent most.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first: bool,
+    /// By the driver's clock, in microseconds of unknown epoch. 0 if there is no sample.
+    pub newest_timestamp: u64,
 }
 
-/// A timestamp in microseconds of unknown epoch, and the percent busy since the sample before.
-pub type Sample = (u64, u32);
+/// A length in microseconds, and the percent of it in which the device was busy.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample(u32, u32);
+
+impl Sample {
+    pub fn new(length: Duration, percent: u32) -> Self {
+        Self(length.as_micros().try_into().unwrap_or(u32::MAX), percent)
+    }
+
+    pub fn length(self) -> Duration {
+        Duration::from_micros(self.0.into())
+    }
+
+    pub fn percent(self) -> u32 {
+        self.1
+    }
+}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rate {
@@ -119,6 +193,7 @@ pub struct Process {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Power {
+    pub at: BootTime,
     pub milliwatts: Option<u32>,
     /// The driver's running total.
     pub millijoules: Option<u64>,

@@ -82,6 +82,11 @@ pub struct JobCgroups<'a> {
     pub slots: Vec<(JobKey, &'a str)>,
 }
 
+/// Whether there is such a process, even if it is hidden.
+pub fn process_exists(pid: u32) -> bool {
+    system::Processes::system().exists(pid)
+}
+
 /// Prints the output of a mode that then exits. A reader that has gone is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {

@@ -10,6 +10,7 @@ use crate::tuning::{polling, workers};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
+use std::time::Duration;
 
 pub fn serve(task: &str) -> Result<()> {
     let channel = os::worker::enter()?;
@@ -75,7 +76,14 @@ fn answer(
     for (round, line) in BufReader::new(channel).lines().enumerate() {
         let request: Request = serde_json::from_str(&line?)?;
         let mut processes_changed = false;
+        calls.cards_to_watch = request.watched.iter().copied().collect();
         for &(index, slow) in &request.cards {
+            let rests = |calls: &Calls| calls.now() < slow.rests_until;
+            // The check itself can be slow.
+            if rests(calls) && driver.is_unchanged(index, calls) && rests(calls) {
+                calls.reply(&Reply::Unchanged);
+                continue;
+            }
             let mut read = || {
                 if !identified.contains(&index) {
                     let identity = driver.identify(index, calls)?;
@@ -101,27 +109,32 @@ fn answer(
                 calls.reply(&Reply::NeedsReplacing(why.to_owned()));
             }
         }
-        await_request(channel, &request, &mut *driver, calls);
+        await_request(channel, request.resting, &mut *driver, calls);
     }
     Ok(())
 }
 
-/// Returns when the next request has come. While the monitor rests, checks the cards meanwhile.
-fn await_request(channel: &Channel, last: &Request, driver: &mut dyn Driver, calls: &mut Calls) {
-    let mut checking = last.resting;
+/// Returns when the next request has come, and watches the cards meanwhile.
+fn await_request(channel: &Channel, is_resting: bool, driver: &mut dyn Driver, calls: &mut Calls) {
+    let mut is_poll_coming = !is_resting;
     loop {
         // A blocking read would also wake each time that the monitor reads what we wrote.
         let mut set = WaitSet::default();
         wake_on_message(channel, &mut set);
-        if set.wait(if checking { polling::NORMAL } else { FOR_EVER }) {
+        let patience = if is_poll_coming { polling::LOOK_LATE_BY } else { Duration::ZERO };
+        if set.wait((calls.next_look() + patience).since(calls.now())) {
             return;
         }
-        checking = last.cards.iter().all(|&(index, _)| {
-            calls.reply(&Reply::Checking(Some(index)));
-            driver.is_unchanged(index, calls)
-        });
-        calls.reply(&Reply::Checking(None));
-        if !checking {
+        if is_poll_coming {
+            calls.look_where_late();
+            continue;
+        }
+        for index in calls.cards_due_by(calls.now() + polling::LOOK_TOGETHER) {
+            calls.now_checking(Some(index));
+            is_poll_coming |= !driver.is_unchanged(index, calls);
+        }
+        calls.now_checking(None);
+        if is_poll_coming {
             signal_change(channel);
         }
     }

@@ -59,7 +59,7 @@ impl Card {
         let mut devices = self.read_users(slow, processes, files, calls);
         let pids = pids_of(&devices);
         let empty_bytes = match &devices[..] {
-            [DeviceReading { memory: Ok(memory), .. }] if pids.is_empty() => Some(memory.used),
+            [device] if pids.is_empty() => device.look.memory.as_ref().ok().map(|it| it.used),
             _ => None,
         };
         let empty_bytes = empty_bytes.filter(|bytes| *bytes <= EMPTY_BYTES);
@@ -78,10 +78,10 @@ impl Card {
             State::Unknown(fault) => vec![Err(fault.clone()); devices.len()],
         };
         let is_idle = rates.iter().all(|rate| rate.as_ref().is_ok_and(|it| it.percent == 0.0));
-        for (device, rate) in devices.iter_mut().zip(rates) {
-            device.activity = rate.map(|rate| Activity { ring: None, rate: Some(rate) });
-        }
         let at = calls.now();
+        for (device, rate) in devices.iter_mut().zip(rates) {
+            device.activity = rate.map(|rate| Activity { at, ring: None, rate: Some(rate) });
+        }
         let mut reading = CardReading { at, devices, processes_changed, ..CardReading::default() };
         match state {
             State::Awake => {
@@ -90,10 +90,10 @@ impl Card {
             }
             State::LeftAlone => {}
             // Its last power must not pass for its present one.
-            State::Unknown(_) => reading.power = Some(Power::default()),
+            State::Unknown(_) => reading.power = Some(Power { at, ..Power::default() }),
             // Only a working firmware can suspend, and no job would come to wake a sick card.
             State::Suspended => {
-                reading.power = Some(Power::default());
+                reading.power = Some(Power { at, ..Power::default() });
                 reading.health = Some(Health { has_failed_query: true, ..Health::default() });
                 self.dies.iter_mut().for_each(|die| die.silent_since = None);
                 self.health = HealthReader::default();
@@ -114,17 +114,12 @@ impl Card {
             || Err(Fault::new(FaultKind::Unsupported, "the driver has no busy time by process"));
         let mut devices = Vec::new();
         for die in &mut self.dies {
-            let users = die.users(processes, files, calls);
+            let (users, at) = (die.users(processes, files, calls), calls.now());
             devices.extend(die.nodes.iter().zip(users).map(|(node, (list, memory))| {
+                let look = Look::new(at, memory, list);
                 DeviceReading {
-                    ids: vec![node.id().clone()],
-                    activity: Ok(Activity::default()),
-                    memory,
-                    processes: Some(list),
-                    weights: slow.weights.map(|_| no_weights()),
-                    video: None,
-                    peaks: Vec::new(),
-                    fullness: None,
+                    weights: slow.weights.map(|_| Weights { from: at, to: at, percents: no_weights() }),
+                    ..DeviceReading::new(node.id().clone(), Ok(Activity::default()), look)
                 }
             }));
         }
@@ -183,7 +178,7 @@ impl Card {
 fn pids_of(devices: &[DeviceReading]) -> BTreeSet<(DeviceId, u32)> {
     let mut pids = BTreeSet::new();
     for device in devices {
-        let list = device.processes.iter().flatten().flatten();
+        let list = device.look.processes.iter().flatten().flatten();
         pids.extend(list.map(|process| (device.ids[0].clone(), process.pid)));
     }
     pids

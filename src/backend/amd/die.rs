@@ -185,6 +185,7 @@ impl Die {
         let energy = energy.filter(|energy| *energy > 0 && self.has_counters());
         Power {
             milliwatts: of_table.or_else(of_sensor).and_then(thousandths),
+            at: calls.now(),
             millijoules: energy.map(|energy| ((u128::from(energy) * 1000) >> 16) as u64),
         }
     }

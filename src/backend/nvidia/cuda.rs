@@ -113,16 +113,8 @@ impl Driver for CudaDriver {
             memory => memory,
         };
         let lacks = |what| Fault::new(FaultKind::Unsupported, format!("CUDA has no {what}"));
-        let device = DeviceReading {
-            ids: vec![card.uuid.clone()],
-            activity: Err(lacks("utilization query")),
-            memory,
-            processes: Some(Err(lacks("process list"))),
-            weights: None,
-            video: None,
-            peaks: Vec::new(),
-            fullness: None,
-        };
+        let look = Look::new(calls.now(), memory, Err(lacks("process list")));
+        let device = DeviceReading::new(card.uuid.clone(), Err(lacks("utilization query")), look);
         Ok(CardReading { at: calls.now(), devices: vec![device], ..CardReading::default() })
     }
 }

@@ -1,13 +1,10 @@
 //! Turns a device's samples and rates into busy time.
 //!
-//! Two rules keep every figure possible. A sample counts once, known by its timestamp. And the
-//! time credited never outruns the host by more than one sample, whatever the timestamps
-//! say; they are never compared with the host's clock.
+//! The time credited never outruns the host by more than one sample, whatever a driver says.
 
 use super::span::{Span, Timeline};
-use crate::model::{Activity, BootTime, Ring, Source};
+use crate::model::{Activity, BootTime, Ring, Sample, Source};
 use crate::tuning::samples::*;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 pub struct BusyClock {
@@ -15,8 +12,8 @@ pub struct BusyClock {
     covered: BootTime,
     /// `None` while nothing has been measured.
     pub source: Option<Source>,
-    /// The timestamps counted lately, oldest first.
-    seen: VecDeque<u64>,
+    /// The timestamp of the last sample. It only tells where a new worker's samples begin.
+    newest_timestamp: u64,
     /// The time between two samples.
     pub period: Duration,
     capacity: u32,
@@ -25,7 +22,7 @@ pub struct BusyClock {
 impl BusyClock {
     /// History from before `since` is not ours to bill.
     pub fn new(since: BootTime) -> Self {
-        Self { covered: since, source: None, seen: VecDeque::new(), period: USUAL_GAP, capacity: 0 }
+        Self { covered: since, source: None, newest_timestamp: 0, period: USUAL_GAP, capacity: 0 }
     }
 
     /// How much time the ring holds at the least, if there is a ring.
@@ -38,12 +35,10 @@ impl BusyClock {
         self.source == Some(Source::Ring) && self.ring_length() >= Some(length)
     }
 
-    /// The time that this reading adds. Its newest sample is taken to end at `at`.
-    pub fn advance(&mut self, at: BootTime, activity: &Activity) -> Timeline {
-        // Samples do not keep step with polls, so they may run one period ahead of the host.
-        let lead = if self.seen.is_empty() { Duration::ZERO } else { self.period };
-        let fresh = activity.ring.as_ref().map(|ring| self.fresh(ring)).unwrap_or_default();
-        let mut timeline = place(at, &fresh, (at + lead).since(self.covered));
+    /// The time that this reading adds.
+    pub fn advance(&mut self, activity: &Activity) -> Timeline {
+        let at = activity.at;
+        let mut timeline = activity.ring.as_ref().map(|ring| self.lay(at, ring)).unwrap_or_default();
         let mut source = Source::Ring;
         if let Some(rate) = activity.rate.filter(|_| timeline.total().known.is_zero()) {
             let busy = fraction(rate.percent, MOST_RATE_PERCENT);
@@ -61,29 +56,20 @@ impl BusyClock {
         timeline
     }
 
-    /// The samples not counted before, in order, each with the time that it stands for.
-    fn fresh(&mut self, ring: &Ring) -> Vec<(Duration, Option<f64>)> {
+    fn lay(&mut self, at: BootTime, ring: &Ring) -> Timeline {
         self.capacity = ring.capacity;
-        let mut samples = ring.samples.clone();
-        samples.sort_unstable();
-        let mut newest = self.seen.iter().copied().max();
-        let mut fresh = Vec::new();
-        for (stamp, percent) in samples {
-            if stamp == 0 || self.seen.contains(&stamp) {
-                continue;
-            }
-            let gap = newest.and_then(|newest| stamp.checked_sub(newest));
-            if let Some(gap) = gap.map(Duration::from_micros).filter(|gap| *gap <= WIDEST_GAP) {
-                self.period = gap;
-            }
-            fresh.push((self.period, fraction(percent.into(), MOST_SAMPLE_PERCENT)));
-            newest = newest.max(Some(stamp));
-            self.seen.push_back(stamp);
-        }
-        // Twice the ring, as a new worker sends all of it again.
-        let keep = 2 * ring.samples.len().max(ring.capacity as usize);
-        self.seen.drain(..self.seen.len().saturating_sub(keep));
-        fresh
+        self.period = ring.samples.last().map_or(self.period, |sample| sample.length());
+        let before = std::mem::replace(&mut self.newest_timestamp, ring.newest_timestamp);
+        // Samples do not keep step with polls, so they may run one period ahead of the host.
+        let most = (at + self.period).since(self.covered);
+        // Two workers' timestamps are within microseconds, unless the host's clock has stepped.
+        let by_timestamps = Some(Duration::from_micros(ring.newest_timestamp.abs_diff(before)));
+        let room = match ring.is_first {
+            true => by_timestamps.filter(|time| *time <= most).unwrap_or(at.since(self.covered)),
+            false => most,
+        };
+        let busy = |it: &Sample| (it.length(), fraction(it.percent().into(), MOST_SAMPLE_PERCENT));
+        place(at, &ring.samples.iter().map(busy).collect::<Vec<_>>(), room)
     }
 }
 

@@ -15,10 +15,12 @@ use crate::tuning::sharing::*;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-/// What one reading of a device means for its jobs.
+/// What one reading of a device, or one look between two, means for its jobs.
 pub struct Step {
+    /// When its memory and processes were read.
     pub at: BootTime,
-    /// The time since the reading before.
+    /// Where the device's samples so far end, and how much later that is than at the step before.
+    pub sampled_at: BootTime,
     pub elapsed: Duration,
     /// How much time this reading has measured.
     pub measured: Duration,
@@ -55,10 +57,11 @@ pub struct Device {
     evidence: Evidence,
     /// Earlier stretches of `Coverage::Measured`.
     pub measured_before: VecDeque<(BootTime, BootTime)>,
+    /// Where the samples of the last reading end.
     pub read_at: Option<BootTime>,
     pub memory: DeviceMemory,
     /// Why the last reading lacks a usage.
-    usage_fault: Option<Fault>,
+    pub usage_fault: Option<Fault>,
     unseen_work_at: Option<BootTime>,
     outside_work_at: Option<BootTime>,
     /// When a job last had the device to itself.
@@ -138,67 +141,55 @@ impl Device {
         self.memory.last.map_or(1.0, |memory| memory.total.max(1) as f64)
     }
 
+    /// Takes a look that was made between two readings.
+    pub fn read_look(&mut self, look: Look, owners: &Owners, holders: BTreeSet<JobKey>) -> Step {
+        let sampled_at = self.read_at.unwrap_or(look.at);
+        self.take_look(look, (sampled_at, Span::default()), &[], owners, holders).0
+    }
+
     pub fn read(
         &mut self,
-        at: BootTime,
         reading: DeviceReading,
         owners: &Owners,
-        mut holders: BTreeSet<JobKey>,
+        holders: BTreeSet<JobKey>,
         list_users: bool,
     ) -> Step {
-        let elapsed = self.read_at.replace(at).map_or(Duration::ZERO, |last| at.since(last));
         self.ids = reading.ids;
-        let timeline = match &reading.activity {
-            Ok(activity) => self.busy.advance(at, activity),
-            Err(_) => Timeline::default(),
+        let (timeline, sampled_at) = match &reading.activity {
+            Ok(activity) => (self.busy.advance(activity), activity.at),
+            Err(_) => (Timeline::default(), reading.look.at),
         };
         self.usage_fault = reading.activity.err();
-        let span = timeline.total();
         let to_report = timeline.after(self.reports_from);
         self.interval.span += to_report;
         self.unreported += to_report.busy;
         reading.fullness.into_iter().for_each(|fullness| self.interval.fullness.add(fullness));
 
-        let mut departed = None;
-        if let Some(list) = reading.processes {
-            departed = self.users.relist(at, list.as_deref().unwrap_or_default(), owners);
-            self.evidence.list_fault = list.err();
-        }
-        let working =
-            reading.weights.iter().flatten().flatten().filter(|(_, percent)| *percent > 0);
-        self.users.note_working(at, working.map(|(pid, _)| *pid), owners);
-        self.update_coverage(at, elapsed, span);
-        // The work and memory since the restart may be those of a process which has gone meanwhile.
-        let pids_before = std::mem::take(&mut self.pids_before_restart);
-        let left_unseen = pids_before.iter().any(|pid| self.users.owner(*pid, at).is_none());
-        let departed = departed.or(left_unseen.then(Departure::default));
-        let listed = Some(&self.users).filter(|_| !self.coverage.lacks_processes());
-        let memory = self.memory.read(at, reading.memory, listed, departed);
-        self.interval.peak_bytes = self.interval.peak_bytes.max(memory.map(|memory| memory.used));
-
-        // A job that has ended is no holder, though its last process may still be listed.
-        let is_new = |job: &JobKey| owners.values().any(|whose| whose.job() == Some(*job));
-        holders.extend(self.users.all().filter_map(Whose::job).filter(is_new));
+        let percents = reading.weights.as_ref().map(|weights| weights.percents.as_deref());
+        let named = percents.and_then(Result::ok).unwrap_or_default();
+        let sampled = (sampled_at, timeline.total());
+        let (step, left_unseen) = self.take_look(reading.look, sampled, named, owners, holders);
+        let (at, holders) = (step.at, &step.holders);
         // With no weights, memory is the only sign that another holder works where no list shows it.
-        let has_no_weights = matches!(&reading.weights, Some(Err(it)) if it.is_limitation());
+        let has_no_weights = matches!(percents, Some(Err(it)) if it.is_limitation());
         if has_no_weights && holders.len() > 1 && self.memory.has_more_than_its_processes() {
             self.sharing.hidden_user_until = at + REMEMBER_PROCESSES;
         }
         let situation = Situation {
             at,
             users: &self.users,
-            holders: &holders,
-            weights: reading.weights,
-            weights_will_come: list_users || self.needs_weights(&holders, at),
+            holders,
+            weights_will_come: list_users || self.needs_weights(holders, at),
             lacks_processes: self.coverage.lacks_processes() || left_unseen,
-            just_vacated: self.users.count() == 0 && at < self.users.changed_at + self.busy.period,
+            just_vacated: self.users.count() == 0
+                && sampled_at < self.users.changed_at + self.busy.period,
         };
-        let settlement = self.sharing.settle(timeline, situation);
+        let samples = (timeline, sampled_at, self.busy.period);
+        let settlement = self.sharing.settle(samples, reading.weights, situation);
         let has_unseen_work = settlement.as_ref().is_some_and(Settlement::has_unseen_work);
-        let outside_work_before = self.outside_work_at;
         // Samples trail the host, so a lone job's work can show just after its end.
         let had_lone_job =
-            self.lone_job_at.is_some_and(|then| at.since(then) <= elapsed + MOST_LAG);
+            self.lone_job_at.is_some_and(|then| at.since(then) <= step.elapsed + MOST_LAG);
         if !had_lone_job && settlement.as_ref().is_some_and(Settlement::has_outside_work) {
             self.outside_work_at = Some(at);
         }
@@ -210,21 +201,67 @@ impl Device {
         }
         let peak = |(pid, bytes)| Some((self.users.owner(pid, at)?.clone(), bytes));
         Step {
-            at,
-            elapsed,
-            measured: span.known,
             peaks: reading.peaks.into_iter().filter_map(peak).collect(),
             video_users: reading.video.map(|pids| self.video_users(&pids, at)).unwrap_or_default(),
             fullness: reading.fullness,
             settlement,
+            has_unknown_use: step.has_unknown_use || has_unseen_work,
+            ..step
+        }
+    }
+
+    /// Takes a look, with the samples and the weights that came with it. Also says whether a process
+    /// has left while no monitor ran. The work and memory since then may be that one's.
+    fn take_look(
+        &mut self,
+        look: Look,
+        (sampled_at, span): (BootTime, Span),
+        weights: &[(u32, u32)],
+        owners: &Owners,
+        mut holders: BTreeSet<JobKey>,
+    ) -> (Step, bool) {
+        let at = look.at;
+        let elapsed = sampled_at.since(self.read_at.replace(sampled_at).unwrap_or(sampled_at));
+        let mut departed = None;
+        if let Some(list) = look.processes {
+            departed = self.users.relist(at, list.as_deref().unwrap_or_default(), owners);
+            self.evidence.list_fault = list.err();
+        }
+        let working = weights.iter().filter(|(_, percent)| *percent > 0);
+        self.users.note_working(at, working.map(|(pid, _)| *pid), owners);
+        self.sharing.note_users(&self.users);
+        self.update_coverage((at, sampled_at), elapsed, span);
+        let pids_before = std::mem::take(&mut self.pids_before_restart);
+        let left_unseen = pids_before.iter().any(|pid| self.users.owner(*pid, at).is_none());
+        let departed = departed.or(left_unseen.then(Departure::default));
+        // Memory that was freed before the list came is nobody's, unless only one can have had it.
+        let has_one_user = self.users.count() == 1 && self.users.changed_at < at;
+        let freed = if has_one_user && departed.is_none() { 0 } else { look.freed };
+        let memory = look.memory.map(|it| Memory { used: it.used.saturating_sub(freed), ..it });
+        let listed = Some(&self.users).filter(|_| !self.coverage.lacks_processes());
+        let memory = self.memory.read((at, look.follows_gap), memory, listed, departed);
+        self.interval.peak_bytes = self.interval.peak_bytes.max(memory.map(|memory| memory.used));
+
+        // A job that has ended is no holder, though its last process may still be listed.
+        let is_new = |job: &JobKey| owners.values().any(|whose| whose.job() == Some(*job));
+        holders.extend(self.users.all().filter_map(Whose::job).filter(is_new));
+        let step = Step {
+            at,
+            sampled_at,
+            elapsed,
+            measured: span.known,
+            peaks: Vec::new(),
+            video_users: Vec::new(),
+            fullness: None,
+            settlement: None,
             holders,
-            outside_work_before,
-            has_unknown_use: has_unseen_work
-                || self.coverage.lacks_processes()
+            outside_work_before: self.outside_work_at,
+            has_unknown_use: self.coverage.lacks_processes()
                 || self.users.listed_or_elusive().any(Whose::is_unknown)
                 || memory.is_some_and(|memory| memory.has_risen),
             memory,
-        }
+        };
+        (step, left_unseen)
     }
 
     /// Unless the driver has named them, it may be anybody.
@@ -238,7 +275,7 @@ impl Device {
         }
     }
 
-    fn update_coverage(&mut self, at: BootTime, elapsed: Duration, span: Span) {
+    fn update_coverage(&mut self, (at, sampled_at): (BootTime, BootTime), elapsed: Duration, span: Span) {
         let unbroken_since = match self.coverage {
             Coverage::Measured { since } if elapsed <= span.known + SHORTEST_UNREAD => Some(since),
             _ => None,
@@ -246,11 +283,11 @@ impl Device {
         let next = match self.evidence.weigh(at, &self.users, span) {
             Some(why) => Coverage::Untraceable(why),
             None if self.usage_fault.is_some() => Coverage::Interrupted,
-            None => Coverage::Measured { since: unbroken_since.unwrap_or(at - span.known) },
+            None => Coverage::Measured { since: unbroken_since.unwrap_or(sampled_at - span.known) },
         };
         let before = std::mem::replace(&mut self.coverage, next);
         if let (Coverage::Measured { since }, true) = (&before, before != self.coverage) {
-            self.measured_before.push_back((*since, at - elapsed));
+            self.measured_before.push_back((*since, sampled_at - elapsed));
             if self.measured_before.len() > STRETCHES_KEPT {
                 self.measured_before.pop_front();
             }

@@ -34,7 +34,8 @@ impl Meter {
         }
     }
 
-    pub fn read(&mut self, at: BootTime, power: Power, limit_watts: Option<f64>) {
+    pub fn read(&mut self, power: Power, limit_watts: Option<f64>) {
+        let at = power.at;
         let most_watts = limit_watts.map_or(MOST_WATTS, |limit| 2.0 * limit);
         let watts = power.milliwatts.map(|mw| f64::from(mw) / 1e3);
         let watts = watts.filter(|watts| *watts > 0.0 && *watts <= most_watts);

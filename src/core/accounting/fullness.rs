@@ -44,19 +44,21 @@ pub struct OwnFullness {
 
 impl OwnFullness {
     /// Takes a reading, of a job that has been alone since `alone_from` and has done `work` in all.
-    pub fn read(&mut self, at: BootTime, reading: Fullness, alone_from: BootTime, work: Duration) {
+    pub fn read(&mut self, reading: Fullness, alone_from: BootTime, work: Duration) {
         let new_work = work.saturating_sub(std::mem::replace(&mut self.work_before, work));
-        if at - reading.covers >= alone_from.max(self.doubted_at) {
+        if reading.at - reading.covers >= alone_from.max(self.doubted_at) {
             self.totals.add(reading);
             self.work += new_work;
         }
     }
 
     /// The mean compute and bandwidth, where they stand for enough of a run with this `total`.
-    pub fn means(&self, total: Span) -> [Option<f64>; 2] {
+    /// Where the device gives no usage, that says nothing of the run, and its `age` does.
+    pub fn means(&self, total: Span, age: Duration) -> [Option<f64>; 2] {
+        let run = if total.known.is_zero() { age } else { total.known };
         let has_its_work = self.work >= total.busy.mul_f64(LEAST_ALONE);
         [self.totals.compute, self.totals.bandwidth].map(|span| {
-            let has_its_time = span.known >= total.known.mul_f64(LEAST_ALONE);
+            let has_its_time = span.known >= run.mul_f64(LEAST_ALONE);
             span.fraction().filter(|_| has_its_work && has_its_time)
         })
     }

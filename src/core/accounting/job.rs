@@ -119,11 +119,10 @@ impl Account {
             let mut share = Share::new(self.key, step);
             // Any earlier use that could have been the job's would have begun this share.
             if is_on_it || !self.found_late {
-                let settled =
-                    step.settlement.as_ref().map(|settled| settled.timeline.total().known);
-                let still_to_add = settled.unwrap_or_else(|| device.sharing.waiting());
+                let settled = step.settlement.as_ref().map(|it| it.timeline.total().known);
+                let still_to_add = settled.unwrap_or_default() + device.sharing.waiting();
                 for (from, to) in device.measured_stretches() {
-                    share.add_absence(self.key, from, to.min(step.at - still_to_add));
+                    share.add_absence(self.key, from, to.min(step.sampled_at - still_to_add));
                 }
             }
             self.shares.insert(id.clone(), share);
@@ -158,6 +157,7 @@ impl Account {
         let all_idle = self.shares.values().map(|share| share.idle).min();
         let one_idle = self.held.iter().filter_map(|id| Some(self.shares.get(id)?.idle)).max();
 
+        let age = now.since(self.key.started);
         let fullest = shares.iter().max_by_key(|share| share.peak());
         let held_gpus = self.held_in_order();
         let unheld =
@@ -175,8 +175,8 @@ impl Account {
                 .map(|held| held.iter().map(average_on).collect()),
             held_gpus,
             timeline_usage: average.map(|_| self.timeline(&shares, now)),
-            compute_usage: sum(&|share| share.fullness.means(share.total)[0]),
-            bandwidth_usage: sum(&|share| share.fullness.means(share.total)[1]),
+            compute_usage: sum(&|share| share.fullness.means(share.total, age)[0]),
+            bandwidth_usage: sum(&|share| share.fullness.means(share.total, age)[1]),
             memory_total_mib: fullest.and_then(|share| share.total_mib),
             attribution: if own { Attribution::Job } else { Attribution::Device },
             average_usage: average,

@@ -32,7 +32,8 @@ pub struct MemoryStep {
     /// What is listed for no process now, and what was at the reading before.
     unlisted: u64,
     unlisted_before: Option<u64>,
-    /// How much of the earlier figure belonged to none of the listed processes.
+    /// How much of the earlier figure belonged to none of the listed processes. Unknown if more
+    /// has appeared while nobody looked.
     unowned_before: Option<u64>,
     /// Up to this much is unlisted on any device.
     noise: u64,
@@ -61,7 +62,7 @@ impl DeviceMemory {
     /// `users` is `None` if the reading has no list of processes.
     pub fn read(
         &mut self,
-        at: BootTime,
+        (at, follows_gap): (BootTime, bool),
         memory: Probe<Memory>,
         users: Option<&Users>,
         departed: Option<Departure>,
@@ -100,7 +101,7 @@ impl DeviceMemory {
             had_list: self.step.is_some_and(|step| step.has_list),
             unlisted,
             unlisted_before,
-            unowned_before,
+            unowned_before: unowned_before.filter(|_| !(follows_gap && has_risen)),
             noise: MEMORY_NOISE + MEMORY_NOISE_PER_PROCESS * processes,
             most_reserved: memory.most_reserved,
             has_risen,

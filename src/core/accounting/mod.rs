@@ -12,6 +12,7 @@ mod energy;
 mod fullness;
 mod interval;
 mod job;
+mod join;
 mod memory;
 mod saved;
 mod settlement;
@@ -199,19 +200,20 @@ impl Accounts {
         let mut before = std::mem::take(&mut card.devices);
         before.retain(|device| device.read_at.is_some());
         let mut elapsed = Duration::ZERO;
-        for device_reading in reading.devices.drain(..) {
+        for mut device_reading in reading.devices.drain(..) {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
             });
-            let holders = holders(&self.jobs, &device);
-            let step = device.read(at, device_reading, owners, holders, settings.list_users);
-            elapsed = elapsed.max(step.elapsed);
-            bill_jobs(&mut self.jobs, &mut device, &step, settings.recent);
-            weigh_energy(&mut card.energy, &device, &step);
-            if settings.list_users {
-                device.list_users(&step, |job| self.jobs.get(&job)?.slot.clone());
+            for look in std::mem::take(&mut device_reading.earlier_looks) {
+                let step = device.read_look(look, owners, holders(&self.jobs, &device));
+                bill_jobs(&mut self.jobs, &mut device, &step, settings);
             }
+            let holders = holders(&self.jobs, &device);
+            let step = device.read(device_reading, owners, holders, settings.list_users);
+            elapsed = elapsed.max(step.elapsed);
+            bill_jobs(&mut self.jobs, &mut device, &step, settings);
+            weigh_energy(&mut card.energy, &device, &step);
             card.devices.push(device);
         }
         before
@@ -225,7 +227,7 @@ impl Accounts {
         }
         if let Some(power) = reading.power {
             let [_, default_limit] = card.health.limits();
-            card.energy.read(at, power, default_limit);
+            card.energy.read(power, default_limit);
         }
         let all_weighed = card.devices.iter().all(|device| device.sharing.waiting().is_zero());
         for (job, joules) in card.energy.split(at, all_weighed) {
@@ -255,14 +257,26 @@ impl Accounts {
         reports
     }
 
-    /// Whether some job's record would be off if it were a resting poll late.
-    pub fn has_changing_job(&self, now: BootTime) -> bool {
-        // Work can pass from one job to another with no change that the worker could notice.
-        self.devices().any(|device| self.needs_weights(device, now))
-            || self.jobs.values().filter(|job| job.is_gpu_job()).any(|job| {
-                now.since(job.key.started) < polling::YOUNG_JOB
-                    || job.shares.values().any(Share::is_drifting)
-            })
+    /// Whether nothing would be lost, and no job's record off, if the card were read a rest late.
+    pub fn may_rest(&self, card: &Card, now: BootTime) -> bool {
+        let is_changing = |job: &Account| {
+            now.since(job.key.started) < polling::YOUNG_JOB
+                || job.shares.values().any(Share::is_drifting)
+        };
+        card.devices.iter().all(|device| {
+            let is_on_it = |job: &&Account| job.uses(device.id()) || job.may_hold(device.id());
+            // The ring must outlast a rest and another card's hang as well.
+            device.busy.has_ring_of(2 * polling::RESTING)
+                // Work can pass from one job to another with no change that the worker could notice.
+                && !self.needs_weights(device, now)
+                && !self.jobs.values().filter(|job| job.is_gpu_job()).filter(is_on_it).any(is_changing)
+        })
+    }
+
+    /// Whether there is no job, which might use any GPU, and no sign of a GPU process.
+    pub fn is_idle(&self) -> bool {
+        let is_empty = |it: &Device| it.users.count() == 0 && !it.memory.may_hide_a_process();
+        self.jobs.is_empty() && self.devices().all(is_empty)
     }
 
     fn needs_weights(&self, device: &Device, now: BootTime) -> bool {
@@ -305,8 +319,9 @@ impl Accounts {
         };
         let energy = by_age.map_or(polling::ENERGY, |(_, period)| *period);
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
-        let fullness = devices.iter().any(has_one_job).then_some(energy);
-        SlowCalls { energy, weights, fullness, sensors: false }
+        let fullness = if age < polling::YOUNG_JOB { energy } else { polling::ENERGY };
+        let fullness = devices.iter().any(has_one_job).then_some(fullness);
+        SlowCalls { energy, weights, fullness, ..SlowCalls::default() }
     }
 }
 
@@ -319,7 +334,7 @@ fn bill_jobs(
     jobs: &mut BTreeMap<JobKey, Account>,
     device: &mut Device,
     step: &Step,
-    recent: Duration,
+    settings: &Settings,
 ) {
     let may_hold = |account: &&Account| account.may_hold(device.id());
     let rivals: Vec<JobKey> = jobs.values().filter(may_hold).map(|account| account.key).collect();
@@ -327,7 +342,7 @@ fn bill_jobs(
     for account in jobs.values_mut().filter(|account| account.key.started < step.at) {
         let (job, may_hold) = (account.key, account.may_hold(device.id()));
         let Some(share) = account.share_for(device, step) else { continue };
-        share.read(job, may_hold, (device, step), recent);
+        share.read(job, may_hold, (device, step), settings.recent);
         let is_alone = share.alone.is_at(step.at);
         if share.opened {
             account.first_process.get_or_insert(step.at);
@@ -336,6 +351,9 @@ fn bill_jobs(
             device.users.adopt_strays(job, &rivals, step.at);
             device.lone_job_at = Some(step.at);
         }
+    }
+    if settings.list_users {
+        device.list_users(step, |job| jobs.get(&job)?.slot.clone());
     }
 }
 

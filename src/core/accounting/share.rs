@@ -91,7 +91,7 @@ impl Share {
         recent: Duration,
     ) {
         if !step.measured.is_zero() {
-            self.extend(step.at, step.measured);
+            self.extend(step.sampled_at, step.measured);
         }
         let verdict = |whose: &Whose| whose.verdict(job, may_hold);
         let users = &device.users;
@@ -121,12 +121,20 @@ impl Share {
                 part.span.busy += part.spread_on_others;
                 part.unknown += part.spread_on_others;
             }
-            self.course.add(step.at.since(job.started), part.span);
+            let end = step.settlement.as_ref().and_then(|it| it.timeline.end());
+            self.course.add(end.unwrap_or(step.sampled_at).since(job.started), part.span);
             self.add(part, step.at, recent);
+        }
+        // With no usage to show who works, anybody else who may be there is in the way.
+        if device.usage_fault.is_some()
+            && (device.coverage.lacks_processes()
+                || users.listed_or_elusive().any(|whose| verdict(whose) != Verdict::Own))
+        {
+            self.fullness.doubted_at = step.at;
         }
         if let Some(reading) = step.fullness {
             let alone_from = self.alone.from.max(job.started);
-            self.fullness.read(step.at, reading, alone_from, self.total.busy);
+            self.fullness.read(reading, alone_from, self.total.busy);
         }
         self.total_mib = device.total_mib().or(self.total_mib);
         // Encoding and decoding do not count as usage, but a job that does them is not idle.

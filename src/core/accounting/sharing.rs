@@ -4,18 +4,16 @@
 //! read only where they could change a job's figures. Without them a lone user gets all the time.
 
 use super::busy::fraction;
+use super::join::Join;
 use super::settlement::{Parts, Settlement, unlisted};
 use super::span::{Span, Timeline};
 use super::users::Users;
-use crate::model::{BootTime, JobKey, Probe, Untraced, Whose};
+use crate::model::{BootTime, JobKey, Percents, Untraced, Weights, Whose};
 use crate::tuning::samples::{MOST_LAG, MOST_SAMPLE_PERCENT};
 use crate::tuning::sharing::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
-
-/// Each pid's utilization in percent.
-pub type Weights = Vec<(u32, u32)>;
 
 /// What `Sharing::settle` needs to know of a reading besides its busy time.
 pub struct Situation<'a> {
@@ -23,9 +21,7 @@ pub struct Situation<'a> {
     pub users: &'a Users,
     /// The running jobs that hold the device or have been on it.
     pub holders: &'a BTreeSet<JobKey>,
-    /// `None` if they were not read.
-    pub weights: Option<Probe<Weights>>,
-    /// Whether the next poll will read them.
+    /// Whether the next poll will read the weights.
     pub weights_will_come: bool,
     /// Whether the list of processes is missing, or known to hide some.
     pub lacks_processes: bool,
@@ -42,12 +38,15 @@ impl Situation<'_> {
 
 #[derive(Default)]
 pub struct Sharing {
-    /// The time that has not been shared out yet.
+    join: Join,
+    /// The time that has been through that, and has not been shared out yet.
     waiting: Timeline,
     /// Every process that was listed in that time.
     present: BTreeMap<u32, Whose>,
     /// The most users that were there at once.
     most_at_once: usize,
+    /// The same two since the reading before, which is where time that is held back begins.
+    lately: (BTreeMap<u32, Whose>, usize),
     /// How many unusable sets of weights have come for that time.
     bad_weights: u32,
     /// The part of the recent work that weights have explained. `None` until they have named any.
@@ -60,26 +59,43 @@ pub struct Sharing {
 
 impl Sharing {
     pub fn waiting(&self) -> Duration {
-        self.waiting.total().known
+        self.waiting.total().known + self.join.held()
     }
 
-    /// Takes one reading's busy time, and shares out all that is waiting if that can be done yet.
-    pub fn settle(&mut self, timeline: Timeline, situation: Situation) -> Option<Settlement> {
-        let users = situation.users;
-        let listed = || users.listed().map(|(pid, whose)| (pid, whose.clone()));
+    /// Takes the users that a look has found.
+    pub fn note_users(&mut self, users: &Users) {
         // Users who were kept only for their last samples make way for a newcomer.
         if self.most_at_once == 0 && users.count() > 0 {
             self.present.clear();
         }
-        self.present.extend(listed());
-        self.most_at_once = self.most_at_once.max(users.count());
+        let (lately, most_lately) = &mut self.lately;
+        for (present, most) in [(&mut self.present, &mut self.most_at_once), (lately, most_lately)] {
+            present.extend(users.listed().map(|(pid, whose)| (pid, whose.clone())));
+            *most = users.count().max(*most);
+        }
+    }
+
+    /// Takes one reading's samples and weights, as `Join` does. Shares out all that is waiting if
+    /// that can be done yet.
+    pub fn settle(
+        &mut self,
+        samples: (Timeline, BootTime, Duration),
+        weights: Option<Weights>,
+        situation: Situation,
+    ) -> Option<Settlement> {
+        let users = situation.users;
+        let listed = users.listed().map(|(pid, whose)| (pid, whose.clone())).collect();
+        let lately = std::mem::replace(&mut self.lately, (listed, users.count()));
+        let (timeline, weights) = self.join.take(samples, weights)?;
         self.waiting.append(timeline);
 
-        let parts = self.share(&situation)?;
+        let parts = self.share(weights.as_ref(), &situation)?;
+        let is_all = self.join.held().is_zero();
+        let (present, most_at_once) = if is_all { self.lately.clone() } else { lately };
         if !situation.just_vacated {
-            self.present = listed().collect();
+            self.present = present;
         }
-        (self.most_at_once, self.bad_weights) = (users.count(), 0);
+        (self.most_at_once, self.bad_weights) = (most_at_once, 0);
         let (timeline, spread) = (take(&mut self.waiting), take(&mut self.spread));
         let settlement = Settlement { timeline, parts, spread };
         // A hidden user is still there for as long as some work may be its own.
@@ -90,7 +106,7 @@ impl Sharing {
     }
 
     /// `None` if the time has to wait for weights.
-    fn share(&mut self, situation: &Situation) -> Option<Parts> {
+    fn share(&mut self, weights: Option<&Weights>, situation: &Situation) -> Option<Parts> {
         let Span { known, busy } = self.waiting.total();
         let equally = |users: BTreeSet<Whose>| {
             let each = busy / users.len().max(1) as u32;
@@ -103,9 +119,9 @@ impl Sharing {
             return Some(Parts::Own(BTreeMap::new()));
         }
         let present: BTreeSet<Whose> = self.present.values().cloned().collect();
-        if let Some(weights) = &situation.weights {
-            let usable = weights.as_ref().ok().filter(|_| !situation.users.proxied);
-            match usable.and_then(|weights| self.work_by_weight(weights, situation)) {
+        if let Some(Weights { to, percents, .. }) = weights {
+            let usable = percents.as_ref().ok().filter(|_| !situation.users.proxied);
+            match usable.and_then(|percents| self.work_by_weight(percents, *to, situation.users)) {
                 // The work has stopped, so the next weights would be those of other work.
                 Some(work) if work.is_empty() && self.bad_weights > 0 => self.bad_weights += 1,
                 // Empty weights may say only that the driver has no sample yet.
@@ -141,15 +157,16 @@ impl Sharing {
     /// The work that the weights put down to each user, or `None` if they cannot be trusted.
     fn work_by_weight(
         &self,
-        weights: &Weights,
-        situation: &Situation,
+        weights: &Percents,
+        at: BootTime,
+        users: &Users,
     ) -> Option<BTreeMap<Whose, Duration>> {
         let Span { known, busy } = self.waiting.total();
         let (mut work, mut not_listed) = (BTreeMap::new(), Vec::new());
         for &(pid, percent) in weights.iter().filter(|(_, percent)| *percent > 0) {
             let time =
                 fraction(percent.into(), MOST_SAMPLE_PERCENT).map(|part| known.mul_f64(part));
-            match (self.present.get(&pid), situation.users.owner(pid, situation.at)) {
+            match (self.present.get(&pid), users.owner(pid, at)) {
                 (Some(whose), _) => *work.entry(whose.clone()).or_default() += time?,
                 (None, Some(whose)) => not_listed.push((whose, time.unwrap_or(known))),
                 (None, None) => {}

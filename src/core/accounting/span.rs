@@ -57,6 +57,15 @@ impl Timeline {
         self.0.append(&mut other.0);
     }
 
+    /// Takes out the samples that have ended by `instant`.
+    pub fn take_until(&mut self, instant: BootTime) -> Self {
+        Self(self.0.extract_if(.., |(end, _)| *end <= instant).collect())
+    }
+
+    pub fn end(&self) -> Option<BootTime> {
+        self.0.iter().map(|(end, _)| *end).max()
+    }
+
     pub fn total(&self) -> Span {
         let mut total = Span::default();
         self.0.iter().for_each(|(_, span)| total += *span);

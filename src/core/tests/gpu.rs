@@ -1,6 +1,7 @@
 //! A simulated GPU: what truly happens on it, and what its driver keeps of that.
 
 use super::seconds;
+use crate::backend::ring::Stamped;
 use crate::model::*;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -25,9 +26,11 @@ pub enum Call {
     Stalls,
 }
 
+type RingSpoiler = Box<dyn FnOnce(&mut Vec<Stamped>)>;
+type Delay = Box<dyn FnMut(&str) -> f64>;
+
 pub struct Entry {
-    pub number: u64,
-    pub sample: Sample,
+    pub sample: Stamped,
     /// Each pid's busy seconds in this sample.
     work: BTreeMap<u32, f64>,
 }
@@ -51,7 +54,13 @@ pub struct Gpu {
     pub read_at: Vec<f64>,
 
     pub calls: Call,
+    /// Says how many seconds a call of some name takes, where that is worth mentioning.
+    pub delay: Option<Delay>,
+    /// How often each call has been made.
+    pub call_counts: BTreeMap<&'static str, u32>,
     pub xid: Option<u64>,
+    /// Spoils what the next call finds in the ring.
+    pub spoil_ring: Option<RingSpoiler>,
     pub ring_fails: bool,
     pub ring_is_silent: bool,
     pub list_fails: bool,
@@ -61,6 +70,8 @@ pub struct Gpu {
     pub capacity: usize,
     /// The driver's clock at the last sample, in microseconds.
     pub stamp: u64,
+    /// How many seconds the host's clock has been stepped.
+    pub host_step: f64,
     /// The last sample, even if the ring did not get it.
     pub percent: u32,
     period: Duration,
@@ -115,8 +126,7 @@ impl Gpu {
         self.into_sample = Duration::ZERO;
         self.stamp += self.period.as_micros() as u64;
         if !self.ring_is_silent {
-            let number = self.newest() + 1;
-            self.ring.push_back(Entry { number, sample: (self.stamp, self.percent), work });
+            self.ring.push_back(Entry { sample: (self.stamp, self.percent), work });
             self.ring.drain(..self.ring.len().saturating_sub(self.capacity));
         }
     }
@@ -125,19 +135,18 @@ impl Gpu {
         (100.0 * busy / self.period.as_secs_f64()).round() as u32
     }
 
-    pub fn newest(&self) -> u64 {
-        self.ring.back().map_or(0, |entry| entry.number)
+    /// Counts a call, and says how long it takes.
+    pub fn begin_call(&mut self, name: &'static str) -> Duration {
+        *self.call_counts.entry(name).or_default() += 1;
+        seconds(self.delay.as_mut().map_or(0.0, |delay| delay(name)))
     }
 
-    pub fn entries_after(&self, number: u64) -> impl ExactSizeIterator<Item = &Entry> {
-        self.ring.range(self.ring.len().saturating_sub((self.newest() - number) as usize)..)
-    }
-
-    /// Each pid's utilization over the entries after this one, those that have ended included.
-    pub fn weights_after(&self, number: u64) -> Vec<(u32, u32)> {
-        let count = self.entries_after(number).len() as f64;
+    /// Each pid's utilization over the entries with these timestamps, ended ones included.
+    pub fn weights(&self, is_wanted: impl Fn(u64) -> bool) -> Percents {
+        let entries = self.ring.iter().filter(|entry| is_wanted(entry.sample.0));
+        let count = entries.clone().count() as f64;
         let mut work: BTreeMap<u32, f64> = BTreeMap::new();
-        for (pid, busy) in self.entries_after(number).flat_map(|entry| &entry.work) {
+        for (pid, busy) in entries.flat_map(|entry| &entry.work) {
             *work.entry(*pid).or_default() += busy / count;
         }
         work.remove(&UNLISTED);

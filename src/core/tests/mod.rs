@@ -3,6 +3,7 @@
 mod gpu;
 mod mixes;
 mod node;
+mod reader;
 mod worker;
 
 mod details;
@@ -13,6 +14,7 @@ mod replay;
 mod samples;
 mod schedule;
 mod sharing;
+mod slowness;
 mod streams;
 mod supervision;
 mod unlisted;

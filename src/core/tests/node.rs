@@ -257,11 +257,11 @@ impl Node {
     }
 
     fn next_event(&self) -> BootTime {
-        self.workers.values().map(|worker| worker.due).fold(self.monitor_wakes_at(), BootTime::min)
+        self.workers.values().map(Worker::due).fold(self.monitor_wakes_at(), BootTime::min)
     }
 
     fn run_workers(&mut self) {
-        for (&id, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.due <= self.now) {
+        for (&id, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.due() <= self.now) {
             for said in worker.work(self.now, &mut self.gpus, self.driver_start) {
                 match said {
                     Said::Reply(reply) => self.replies.push((id, reply)),
@@ -320,7 +320,7 @@ impl Node {
                 self.workers.get_mut(&id).unwrap().ask(now, &request);
                 self.polls.push((self.time(), request));
             }
-            Action::Kill(id) => match self.workers.remove(&id).unwrap().hung && self.unkillable {
+            Action::Kill(id) => match self.workers.remove(&id).unwrap().is_hung() && self.unkillable {
                 true => self.stuck.push(id),
                 false => self.tell(Event::WorkerGone(id)),
             },

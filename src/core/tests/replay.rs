@@ -10,6 +10,7 @@ mod recording;
 #[allow(dead_code)]
 #[path = "../../check/truth.rs"]
 mod truth;
+mod version_1;
 
 use super::node::settings;
 use super::seconds;
@@ -19,6 +20,7 @@ use recording::{Line, VERSION};
 use std::collections::BTreeMap;
 use std::fs;
 use truth::{MEMORY_ERROR, Phase};
+use version_1::Upgrade;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/recordings");
 
@@ -30,12 +32,14 @@ struct Recorded {
 }
 
 fn parse(text: &str) -> Result<Recorded, String> {
+    let mut upgrade = Upgrade::default();
     let mut lines = (1..).zip(text.lines()).map(|(number, line)| {
-        serde_json::from_str(line).map_err(|error| format!("line {number}: {error}"))
+        let line = serde_json::from_str(line).and_then(|line| upgrade.line(line));
+        line.and_then(serde_json::from_value).map_err(|error| format!("line {number}: {error}"))
     });
     let Some(Line::Recording { version: VERSION, card, device, .. }) = lines.next().transpose()?
     else {
-        return Err(format!("it is no recording of version {VERSION}"));
+        return Err(format!("it is no recording of a version up to {VERSION}"));
     };
     let (mut phases, mut readings) = (Vec::new(), Vec::<CardReading>::new());
     // A worker leaves out a list that has not changed, but here the processes change hands.
@@ -46,8 +50,8 @@ fn parse(text: &str) -> Result<Recorded, String> {
             Line::Reading(mut reading) => {
                 for device in &mut reading.devices {
                     let list = lists.entry(device.ids.clone()).or_insert(None);
-                    *list = device.processes.take().or(list.take());
-                    device.processes.clone_from(list);
+                    *list = device.look.processes.take().or(list.take());
+                    device.look.processes.clone_from(list);
                 }
                 readings.push(reading);
             }
@@ -184,7 +188,7 @@ fn readings_that_belie_the_loads_fail_the_replay() {
     // Nine loads in six phases have a usage, and the six that are not in a baseline have memory.
     assert_eq!(compare(&recorded).len(), 15);
     for device in recorded.readings.iter_mut().flat_map(|reading| &mut reading.devices) {
-        let weights = device.weights.iter_mut().flatten().flatten();
+        let weights = device.weights.iter_mut().flat_map(|it| &mut it.percents).flatten();
         weights.for_each(|(_, percent)| *percent = 100 - *percent);
     }
     let wrong = wrong_figures(&recorded);

@@ -2,8 +2,9 @@
 
 use super::gpu::{Gpu, SAMPLE};
 use super::node::{Node, OUTSIDER, settings};
-use super::worker::rate;
+use super::reader::rate;
 use super::{assert_near, seconds, seeded};
+use crate::backend::ring::Stamped;
 use crate::core::{Event, Settings};
 use crate::model::*;
 use proptest::prelude::*;
@@ -20,7 +21,7 @@ enum Incident {
     Repeat,
     /// A new worker sends the whole ring again.
     NewWorker,
-    Insert(Sample),
+    Insert(Stamped),
     Rate(f64),
 }
 
@@ -76,16 +77,17 @@ fn apply(node: &mut Node, incident: &Incident) {
         _ => {}
     }
     node.gpus[0].ring_is_silent = matches!(incident, Incident::Rate(_));
+    let spoiling = incident.clone();
+    node.gpus[0].spoil_ring = Some(Box::new(move |samples| match spoiling {
+        Incident::Shuffle(seed) => fastrand::Rng::with_seed(seed).shuffle(samples),
+        Incident::Repeat => samples.extend(samples.clone()),
+        Incident::Insert(sample) => samples.insert(samples.len() / 2, sample),
+        _ => {}
+    }));
     let mut once = Some(incident.clone());
     node.spoil_readings(move |reading| {
-        let activity = reading.devices[0].activity.as_mut().unwrap();
-        let samples = &mut activity.ring.as_mut().unwrap().samples;
-        match once.take() {
-            Some(Incident::Shuffle(seed)) => fastrand::Rng::with_seed(seed).shuffle(samples),
-            Some(Incident::Repeat) => samples.extend(samples.clone()),
-            Some(Incident::Insert(sample)) => samples.insert(samples.len() / 2, sample),
-            Some(Incident::Rate(percent)) => activity.rate = Some(rate(percent)),
-            _ => {}
+        if let Some(Incident::Rate(percent)) = once.take() {
+            reading.devices[0].activity.as_mut().unwrap().rate = Some(rate(percent));
         }
     });
     node.run(1.0);

@@ -70,7 +70,7 @@ fn a_change_ends_the_rest_for_ten_seconds() {
     let changes: [&[Load]; 4] = [
         &[(OUTSIDER, 50, 101)],
         &[(OUTSIDER, 70, 100)],
-        &[(OUTSIDER, 50, 100), (OUTSIDER + 1, 0, 0)],
+        &[(OUTSIDER + 1, 50, 100)],
         &[],
     ];
     for loads in changes {
@@ -92,27 +92,36 @@ fn a_small_move_in_usage_does_not_end_the_rest() {
 }
 
 #[test]
-fn there_is_no_rest_for_a_watcher_an_odd_interval_or_a_short_ring() {
+fn there_is_no_rest_for_a_watcher_or_a_short_ring() {
     let watched = Node::with(1, Settings { may_rest: false, ..settings() });
-    let odd = Node::with(1, Settings { interval: seconds(7.0), ..settings() });
     let mut short = Node::new(1);
     short.gpus[0].capacity = 40;
-    for mut node in [watched, odd, short] {
+    for mut node in [watched, short] {
         node.run(60.0);
         assert_pace(&node, 0, 0.5, 1.0);
     }
 }
 
 #[test]
-fn a_gpu_job_ends_the_rest_for_as_long_as_it_is_young() {
+fn a_card_is_read_just_before_each_report_of_an_odd_interval() {
+    let mut node = Node::with(1, Settings { interval: seconds(7.0), ..settings() });
+    node.run(100.0);
+    for (_, report) in &node.reports {
+        assert_near(report.last_reading.map(UnixTime::seconds), report.time.seconds(), 0.11);
+    }
+}
+
+#[test]
+fn a_gpu_job_ends_the_rest_of_its_own_card_for_as_long_as_it_is_young() {
     let mut node = Node::new(2);
     node.run(31.0);
     node.start_job(1, &[0]);
     node.work(300.0, &[(1, 50, 100)]);
-    assert_near(readings(&node, 1, 30.9)[0], 31.0, 0.01);
-    assert_pace(&node, 1, 31.5, 1.0);
+    assert_near(readings(&node, 0, 30.9)[0], 31.0, 0.01);
+    assert_pace(&node, 0, 31.5, 1.0);
+    assert_pace(&node, 1, 31.5, 5.0);
     node.run(60.0);
-    assert_pace(&node, 1, 335.0, 5.0);
+    assert_pace(&node, 0, 335.0, 5.0);
 }
 
 #[test]
@@ -136,7 +145,8 @@ fn cpu_jobs_do_not_end_the_rest() {
         node.run(1.1);
         assert!(node.end_job(job).is_none());
     }
-    assert_pace(&node, 0, 15.0, 5.0);
+    // The first job has a poll of its own, which tells the worker to watch.
+    assert_pace(&node, 0, 20.1, 5.0);
 }
 
 #[test]
@@ -145,9 +155,9 @@ fn quick_polls_are_for_the_card_of_a_new_job_and_last_five_seconds() {
     node.start_job(1, &[1]);
     node.run(5.0);
     assert_pace(&node, 1, 3.1, 0.25);
+    assert_pace(&node, 0, 3.1, 1.0);
     node.run(20.0);
     assert_pace(&node, 1, 8.3, 1.0);
-    assert_pace(&node, 0, 3.1, 1.0);
 }
 
 #[test]
@@ -185,9 +195,10 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
         weights: weights.map(seconds),
         ..SlowCalls::default()
     };
-    for (age, energy) in [(29.0, 2.0), (32.0, 5.0), (599.0, 5.0), (610.0, 10.0)] {
-        node.run_until(3.0 + age);
-        let alone = SlowCalls { fullness: Some(seconds(energy)), ..slow(energy, None) };
+    let ages = [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 10.0), (610, 10.0, 10.0)];
+    for (age, energy, fullness) in ages {
+        node.run_until(3.0 + f64::from(age));
+        let alone = SlowCalls { fullness: Some(seconds(fullness)), ..slow(energy, None) };
         let wanted = [(0, slow(energy, Some(0.0))), (1, alone), (2, slow(10.0, None))];
         assert_eq!(node.polls.last().unwrap().1.cards, wanted, "at {age} s");
     }

@@ -24,7 +24,7 @@ fn node_with_undescribed_job() -> Node {
 
 fn spoil_weights(node: &mut Node, weights: Probe<Vec<(u32, u32)>>) {
     node.spoil_readings(move |reading| {
-        reading.devices[0].weights.iter_mut().for_each(|read| *read = weights.clone());
+        reading.devices[0].weights.iter_mut().for_each(|read| read.percents = weights.clone());
     });
 }
 
@@ -46,7 +46,7 @@ proptest! {
         let mut node = node_with_jobs(3);
         // Drivers also report processes that are long gone, and with any value.
         node.spoil_readings(|reading| {
-            if let Some(Ok(weights)) = &mut reading.devices[0].weights {
+            if let Some(Weights { percents: Ok(weights), .. }) = &mut reading.devices[0].weights {
                 weights.extend([(999, 50), (998, 1000)]);
             }
         });
@@ -85,7 +85,7 @@ fn work_whose_weights_were_garbage_is_neither_held_back_nor_given_to_the_next_to
     for seconds in [10.0, 11.0] {
         let mut node = node_with_jobs(2);
         node.spoil_readings(|reading| {
-            let weights = reading.devices[0].weights.iter_mut().flatten().flatten();
+            let weights = reading.devices[0].weights.iter_mut().flat_map(|it| &mut it.percents).flatten();
             weights.filter(|it| it.0 == 1 && it.1 > 0).for_each(|it| it.1 += 1000);
         });
         node.work(seconds, &[(1, 90, 100), (2, 0, 100)]);
@@ -302,15 +302,15 @@ fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
         let second = elapsed(reading.at) as u32;
         let instance = |n: u32| {
             let process = |pid| Process { pid, bytes: Some(MIB), proxied: false };
+            let (at, memory) = (reading.at, Memory::new(2 * MIB, 1 << 34, Source::MemoryV2));
+            let look = Look::new(at, Ok(memory), Ok(vec![process(2 * n), process(2 * n + 1)]));
+            let activity = Activity { at, ring: None, rate: Some(super::reader::rate(50.0)) };
+            let id = format!("MIG-0000000{n}").try_into().unwrap();
+            let percents = Ok(vec![(2 * n, 25), (2 * n + 1, 25)]);
+            let weights = Weights { from: at - super::seconds(2.0), to: at, percents };
             DeviceReading {
-                fullness: None,
-                ids: vec![format!("MIG-0000000{n}").try_into().unwrap()],
-                activity: Ok(Activity { ring: None, rate: Some(super::worker::rate(50.0)) }),
-                memory: Ok(Memory::new(2 * MIB, 1 << 34, Source::MemoryV2)),
-                processes: Some(Ok(vec![process(2 * n), process(2 * n + 1)])),
-                weights: (second % 2 == n % 2).then(|| Ok(vec![(2 * n, 25), (2 * n + 1, 25)])),
-                video: None,
-                peaks: Vec::new(),
+                weights: (second % 2 == n % 2).then_some(weights),
+                ..DeviceReading::new(id, Ok(activity), look)
             }
         };
         reading.devices = vec![instance(1), instance(2)];

@@ -8,7 +8,7 @@ use crate::model::*;
 /// Makes every weight read as low as has been seen, and then lets `more` change them.
 fn spoil_weights(node: &mut Node, mut more: impl FnMut(&mut Vec<(u32, u32)>) + 'static) {
     node.spoil_readings(move |reading| {
-        if let Some(Ok(weights)) = &mut reading.devices[0].weights {
+        if let Some(Weights { percents: Ok(weights), .. }) = &mut reading.devices[0].weights {
             weights.iter_mut().for_each(|(_, percent)| *percent = *percent * 77 / 100);
             more(weights);
         }
@@ -145,7 +145,7 @@ fn the_drivers_reserve_is_not_taken_off_a_figure_that_no_longer_has_it() {
     let (mut node, mut readings) = (Node::new(1), 0);
     node.spoil_readings(move |reading| {
         readings += 1;
-        if let (..=20, Ok(memory)) = (readings, &mut reading.devices[0].memory) {
+        if let (..=20, Ok(memory)) = (readings, &mut reading.devices[0].look.memory) {
             (memory.used, memory.source) = (memory.used + 500 * MIB, Source::MemoryV1);
         }
     });

@@ -1,12 +1,21 @@
-//! A simulated worker, which makes the same calls at the same times as one that hosts NVML.
+//! A simulated worker, which makes the same calls in the same order as one that hosts NVML.
+//!
+//! Each call can take time, in which the GPUs go on. So the worker is a future, and the node
+//! resumes it when that time has come.
 
 use super::gpu::{Call, Gpu, failure, uuid};
+use super::reader::Reader;
 use crate::model::*;
-use crate::tuning::{polling, samples};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER, NORMAL};
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-/// The time from a request to its answers.
+/// The time from a request to its first call.
 pub const LATENCY: Duration = Duration::from_millis(2);
 const STALL_RETRY: Duration = Duration::from_millis(100);
 
@@ -16,238 +25,243 @@ pub enum Said {
     Crashed,
 }
 
+/// What a worker and the node have in common. The GPUs are lent to it while it runs.
+#[derive(Default)]
+struct Shared {
+    now: BootTime,
+    gpus: Vec<Gpu>,
+    driver_start: Call,
+    requests: VecDeque<Request>,
+    said: Vec<Said>,
+    due: BootTime,
+    awaits_request: bool,
+    hung: bool,
+}
+
 pub struct Worker {
-    /// When it next does something.
-    pub due: BootTime,
-    pub hung: bool,
-    is_lister: bool,
-    started: bool,
-    interval: Duration,
-    asked: VecDeque<(u32, SlowCalls)>,
-    /// The cards to check between resting polls.
-    to_check: Vec<u32>,
-    readers: BTreeMap<u32, Reader>,
+    shared: Rc<RefCell<Shared>>,
+    life: Pin<Box<dyn Future<Output = ()>>>,
 }
 
 impl Worker {
     pub fn new(now: BootTime, is_lister: bool, interval: Duration) -> Self {
-        let (hung, started, asked, to_check, readers) = Default::default();
-        Self {
-            due: now + 25 * LATENCY,
-            hung,
-            is_lister,
-            started,
-            interval,
-            asked,
-            to_check,
-            readers,
-        }
+        let shared = Rc::new(RefCell::new(Shared { due: now + 25 * LATENCY, ..Shared::default() }));
+        let (readers, watched, checking) = Default::default();
+        let host = Host { shared: shared.clone(), interval, readers, watched, checking };
+        Self { shared, life: Box::pin(host.live(is_lister)) }
+    }
+
+    /// When it next does something.
+    pub fn due(&self) -> BootTime {
+        self.shared.borrow().due
+    }
+
+    pub fn is_hung(&self) -> bool {
+        self.shared.borrow().hung
     }
 
     pub fn ask(&mut self, now: BootTime, request: &Request) {
-        self.asked.extend(&request.cards);
-        self.to_check =
-            request.cards.iter().map(|card| card.0).filter(|_| request.resting).collect();
-        self.due = if self.hung { BootTime::NEVER } else { now + LATENCY };
+        let mut shared = self.shared.borrow_mut();
+        shared.requests.push_back(request.clone());
+        if shared.awaits_request {
+            shared.due = now + LATENCY;
+        }
     }
 
     /// Does what is due. `start` is what becomes of loading the driver.
-    pub fn work(&mut self, now: BootTime, gpus: &mut [Gpu], start: Call) -> Vec<Said> {
-        let mut said = Vec::new();
-        let outcome = match (self.started, self.asked.is_empty()) {
-            (false, _) => self.start(gpus.len(), start, &mut said),
-            (true, false) => self.answer(now, gpus, &mut said),
-            (true, true) => self.check(gpus, &mut said),
-        };
-        self.hung = outcome == Call::Hangs;
-        said.extend((outcome == Call::Crashes).then_some(Said::Crashed));
-        self.due = match outcome {
-            Call::Stalls => now + STALL_RETRY,
-            Call::Works if !self.to_check.is_empty() => now + polling::NORMAL,
-            _ => BootTime::NEVER,
-        };
-        said
-    }
-
-    fn start(&mut self, count: usize, call: Call, said: &mut Vec<Said>) -> Call {
-        let count = match call {
-            Call::Works => Ok(count),
-            Call::Fails => Err(failure()),
-            _ => return call,
-        };
-        self.started = true;
-        said.push(Said::Reply(match self.is_lister {
-            true => Reply::Ordinals(count.map(|count| (0..count).map(identity).collect())),
-            false => Reply::Ready(count.map(|count| count as u32)),
-        }));
-        call
-    }
-
-    fn answer(&mut self, now: BootTime, gpus: &mut [Gpu], said: &mut Vec<Said>) -> Call {
-        let mut processes_changed = false;
-        while let Some(&(index, slow)) = self.asked.front() {
-            let gpu = &mut gpus[index as usize];
-            let reader = self.readers.entry(index).or_insert_with(|| {
-                said.push(Said::Reply(Reply::Found(identity(index as usize))));
-                Reader::default()
-            });
-            said.extend(take_xid(gpu, index));
-            let reading = match gpu.calls {
-                Call::Works => Ok(reader.read(now, (index as usize, gpu), slow, self.interval)),
-                Call::Fails => Err(failure()),
-                call => return call,
-            };
-            processes_changed |= reading.as_ref().is_ok_and(|reading| reading.processes_changed);
-            said.push(Said::Reply(Reply::Card(reading.map(Box::new))));
-            self.asked.pop_front();
-        }
-        said.extend(processes_changed.then_some(Said::Change));
-        Call::Works
-    }
-
-    fn check(&mut self, gpus: &mut [Gpu], said: &mut Vec<Said>) -> Call {
-        let mut unchanged = true;
-        for index in &self.to_check {
-            let gpu = &mut gpus[*index as usize];
-            said.push(Said::Reply(Reply::Checking(Some(*index))));
-            said.extend(take_xid(gpu, *index));
-            unchanged = match gpu.calls {
-                Call::Works => self.readers[index].is_unchanged(gpu),
-                Call::Fails => false,
-                call => return call,
-            };
-            if !unchanged {
-                break;
-            }
-        }
-        said.push(Said::Reply(Reply::Checking(None)));
-        if !unchanged {
-            self.to_check.clear();
-            said.push(Said::Change);
-        }
-        Call::Works
+    pub fn work(&mut self, now: BootTime, gpus: &mut Vec<Gpu>, start: Call) -> Vec<Said> {
+        let mut shared = self.shared.borrow_mut();
+        (shared.now, shared.driver_start, shared.gpus) = (now, start, std::mem::take(gpus));
+        drop(shared);
+        let _ = self.life.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let mut shared = self.shared.borrow_mut();
+        *gpus = std::mem::take(&mut shared.gpus);
+        std::mem::take(&mut shared.said)
     }
 }
 
-fn take_xid(gpu: &mut Gpu, index: u32) -> Option<Said> {
-    let event = HardwareEvent::Xid(gpu.xid.take()?);
-    Some(Said::Reply(Reply::HardwareError(uuid(index as usize), event)))
+/// The worker from the inside.
+pub struct Host {
+    shared: Rc<RefCell<Shared>>,
+    pub interval: Duration,
+    readers: BTreeMap<u32, Reader>,
+    watched: Vec<u32>,
+    checking: Option<u32>,
+}
+
+impl Host {
+    pub fn now(&self) -> BootTime {
+        self.shared.borrow().now
+    }
+
+    pub fn gpu(&self, index: u32) -> RefMut<'_, Gpu> {
+        RefMut::map(self.shared.borrow_mut(), |shared| &mut shared.gpus[index as usize])
+    }
+
+    pub fn process_exists(&self, pid: u32) -> bool {
+        self.shared.borrow().gpus.iter().flat_map(|gpu| &gpu.loads).any(|load| load.0 == pid)
+    }
+
+    fn say(&self, said: Said) {
+        self.shared.borrow_mut().said.push(said);
+    }
+
+    async fn sleep_until(&self, time: BootTime) {
+        self.shared.borrow_mut().due = time;
+        let mut has_slept = false;
+        poll_fn(|_| match std::mem::replace(&mut has_slept, true) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await
+    }
+
+    /// Returns once a call does, and says whether it has worked.
+    async fn outcome(&self, fate: impl Fn(&Shared) -> Call) -> bool {
+        loop {
+            let fate = fate(&self.shared.borrow());
+            match fate {
+                Call::Works | Call::Fails => return fate == Call::Works,
+                Call::Stalls => self.sleep_until(self.now() + STALL_RETRY).await,
+                Call::Hangs | Call::Crashes => {
+                    self.shared.borrow_mut().hung = fate == Call::Hangs;
+                    if fate == Call::Crashes {
+                        self.say(Said::Crashed);
+                    }
+                    self.sleep_until(BootTime::NEVER).await
+                }
+            }
+        }
+    }
+
+    /// Makes a call on a GPU, whose state after it is the answer. Memory keeps its pace meanwhile.
+    pub async fn call(&mut self, index: u32, name: &'static str) -> bool {
+        Box::pin(self.look_where_late()).await;
+        let delay = self.gpu(index).begin_call(name);
+        if !delay.is_zero() {
+            self.sleep_until(self.now() + delay).await;
+        }
+        self.outcome(|shared| shared.gpus[index as usize].calls).await
+    }
+
+    pub fn reader(&mut self, index: u32) -> &mut Reader {
+        self.readers.get_mut(&index).unwrap()
+    }
+
+    fn looks_due(&self) -> impl Iterator<Item = (BootTime, u32)> {
+        let due = |index: &u32| {
+            let reader = self.readers.get(index).filter(|reader| !reader.is_looking)?;
+            Some((reader.looks.last_at()? + NORMAL, *index))
+        };
+        self.watched.iter().filter_map(due)
+    }
+
+    async fn look_where_late(&mut self) {
+        let mut late: Vec<_> =
+            self.looks_due().filter(|(due, _)| *due + LOOK_LATE_BY <= self.now()).collect();
+        late.sort();
+        let (watched, was_checking) = (std::mem::take(&mut self.watched), self.checking);
+        let mut begun = Vec::new();
+        for (_, index) in late {
+            self.now_checking(Some(index));
+            begun.extend(self.begin_look(index, false).await.err().map(|look| (index, look)));
+        }
+        for (index, look) in begun {
+            self.now_checking(Some(index));
+            self.finish_look(index, look, false).await;
+        }
+        self.now_checking(was_checking);
+        self.watched = watched;
+    }
+
+    fn now_checking(&mut self, card: Option<u32>) {
+        if std::mem::replace(&mut self.checking, card) != card {
+            self.say(Said::Reply(Reply::Checking(card)));
+        }
+    }
+
+    async fn live(mut self, is_lister: bool) {
+        let works = self.outcome(|shared| shared.driver_start).await;
+        let count = works.then(|| self.shared.borrow().gpus.len()).ok_or_else(failure);
+        self.say(Said::Reply(match is_lister {
+            true => Reply::Ordinals(count.map(|count| (0..count).map(identity).collect())),
+            false => Reply::Ready(count.map(|count| count as u32)),
+        }));
+        let mut is_resting = false;
+        loop {
+            let request = self.await_request(is_resting).await;
+            (self.watched, is_resting) = (request.watched, request.resting);
+            let mut processes_changed = false;
+            for (index, slow) in request.cards {
+                let reply = self.answer(index, slow).await;
+                processes_changed |= matches!(&reply, Reply::Card(Ok(it)) if it.processes_changed);
+                self.say(Said::Reply(reply));
+            }
+            if processes_changed {
+                self.say(Said::Change);
+            }
+        }
+    }
+
+    async fn answer(&mut self, index: u32, slow: SlowCalls) -> Reply {
+        let rests = |host: &Self| host.readers.contains_key(&index) && host.now() < slow.rests_until;
+        if rests(self) && self.check(index).await && rests(self) {
+            return Reply::Unchanged;
+        }
+        if !self.readers.contains_key(&index) {
+            self.say(Said::Reply(Reply::Found(identity(index as usize))));
+            self.readers.insert(index, Reader::default());
+        }
+        self.forward_xid(index);
+        match self.call(index, "events").await && self.call(index, "uuid").await {
+            true => Reply::Card(Ok(Box::new(self.read(index, slow).await))),
+            false => Reply::Card(Err(failure())),
+        }
+    }
+
+    async fn check(&mut self, index: u32) -> bool {
+        self.forward_xid(index);
+        self.call(index, "events").await;
+        self.is_unchanged(index).await
+    }
+
+    fn forward_xid(&self, index: u32) {
+        let xid = self.gpu(index).xid.take();
+        if let Some(event) = xid.map(HardwareEvent::Xid) {
+            self.say(Said::Reply(Reply::HardwareError(uuid(index as usize), event)));
+        }
+    }
+
+    async fn await_request(&mut self, is_resting: bool) -> Request {
+        let mut is_poll_coming = !is_resting;
+        loop {
+            let patience = if is_poll_coming { LOOK_LATE_BY } else { Duration::ZERO };
+            let due = self.looks_due().map(|(due, _)| due + patience).min();
+            if self.shared.borrow().requests.is_empty() {
+                self.shared.borrow_mut().awaits_request = true;
+                self.sleep_until(due.unwrap_or(BootTime::NEVER)).await;
+                self.shared.borrow_mut().awaits_request = false;
+            }
+            if let Some(request) = self.shared.borrow_mut().requests.pop_front() {
+                return request;
+            }
+            if is_poll_coming {
+                self.look_where_late().await;
+                continue;
+            }
+            let soon = self.now() + LOOK_TOGETHER;
+            for (_, index) in self.looks_due().filter(|(due, _)| *due <= soon).collect::<Vec<_>>() {
+                self.now_checking(Some(index));
+                is_poll_coming |= !self.check(index).await;
+            }
+            self.now_checking(None);
+            if is_poll_coming {
+                self.say(Said::Change);
+            }
+        }
+    }
 }
 
 fn identity(index: usize) -> Identity {
     Identity { uuid: uuid(index), name: "simulated".to_owned() }
-}
-
-/// What a worker remembers of one card.
-#[derive(Default)]
-struct Reader {
-    previous: Option<(Memory, Probe<Vec<Process>>)>,
-    pids: BTreeSet<u32>,
-    percent: u32,
-    /// The last entries of the ring that were sent as samples, and as weights.
-    sent: u64,
-    weighed: u64,
-    last_news: Option<BootTime>,
-    ring_failed: bool,
-    listed_at: Option<BootTime>,
-    weights_at: Option<BootTime>,
-    energy_at: Option<BootTime>,
-    fullness_at: Option<BootTime>,
-    /// The GPU's active seconds at that time.
-    active_seconds: f64,
-}
-
-fn is_due(last: &mut Option<BootTime>, now: BootTime, period: Duration) -> bool {
-    let due = last.is_none_or(|last| now.since(last) >= period - period.min(polling::NORMAL) / 2);
-    if due {
-        *last = Some(now);
-    }
-    due
-}
-
-impl Reader {
-    fn is_unchanged(&self, gpu: &Gpu) -> bool {
-        self.previous == Some((gpu.memory(), gpu.processes()))
-            && (self.pids.is_empty()
-                || gpu.percent.abs_diff(self.percent) < polling::NOTABLE_PERCENT)
-    }
-
-    fn read(
-        &mut self,
-        at: BootTime,
-        (index, gpu): (usize, &mut Gpu),
-        slow: SlowCalls,
-        interval: Duration,
-    ) -> CardReading {
-        gpu.read_at.push(super::node::elapsed(at));
-        let current = Some((gpu.memory(), gpu.processes()));
-        let relist = is_due(&mut self.listed_at, at, polling::ALL_PROCESS_LISTS);
-        let processes = (relist || current != self.previous).then(|| gpu.processes());
-        self.previous = current;
-        let before = self.pids.clone();
-        if let Some(Ok(list)) = &processes {
-            self.pids = list.iter().map(|process| process.pid).collect();
-        }
-        let processes_changed = self.pids != before;
-        let weigh = slow.weights.is_some_and(|p| is_due(&mut self.weights_at, at, p.min(interval)))
-            || (processes_changed && self.pids.union(&before).count() > 1);
-        let weights = weigh
-            .then(|| Ok(gpu.weights_after(std::mem::replace(&mut self.weighed, gpu.newest()))));
-        if slow.weights.is_none() {
-            self.weighed = gpu.newest();
-        }
-        let energy_due = is_due(&mut self.energy_at, at, slow.energy.min(interval));
-        let power = (energy_due || processes_changed).then(|| Power {
-            milliwatts: Some((gpu.watts() * 1e3) as u32),
-            millijoules: Some((gpu.joules * 1e3) as u64),
-        });
-        let (activity, memory) = (self.activity(at, gpu), Ok(gpu.memory()));
-        let device = DeviceReading {
-            ids: vec![uuid(index)],
-            activity,
-            memory,
-            processes,
-            weights,
-            video: None,
-            peaks: Vec::new(),
-            fullness: slow.fullness.and_then(|period| self.fullness(at, gpu, period)),
-        };
-        CardReading {
-            at,
-            devices: vec![device],
-            power,
-            processes_changed,
-            ..CardReading::default()
-        }
-    }
-
-    fn fullness(&mut self, at: BootTime, gpu: &Gpu, period: Duration) -> Option<Fullness> {
-        let last = self.fullness_at;
-        is_due(&mut self.fullness_at, at, period).then_some(())?;
-        let active =
-            gpu.active_seconds - std::mem::replace(&mut self.active_seconds, gpu.active_seconds);
-        let covers = at.since(last?);
-        let percent = 100.0 * active / covers.as_secs_f64();
-        Some(Fullness { compute: Some(percent), bandwidth: Some(percent / 2.0), covers })
-    }
-
-    fn activity(&mut self, at: BootTime, gpu: &Gpu) -> Probe<Activity> {
-        let ring = (!gpu.ring_fails).then(|| {
-            let new = gpu.entries_after(std::mem::replace(&mut self.sent, gpu.newest()));
-            Ring { capacity: gpu.capacity as u32, samples: new.map(|entry| entry.sample).collect() }
-        });
-        if let Some(Ring { samples, .. }) = ring.as_ref().filter(|ring| !ring.samples.is_empty()) {
-            let sum: u32 = samples.iter().map(|&(_, percent)| percent.min(100)).sum();
-            (self.percent, self.last_news) = (sum / samples.len() as u32, Some(at));
-        }
-        let first_failure =
-            !std::mem::replace(&mut self.ring_failed, gpu.ring_fails) && gpu.ring_fails;
-        let silent = at.since(*self.last_news.get_or_insert(at)) >= samples::SILENCE;
-        let rate = (silent && !first_failure && gpu.has_rate).then(|| rate(gpu.percent.into()));
-        if ring.is_none() && rate.is_none() { Err(failure()) } else { Ok(Activity { ring, rate }) }
-    }
-}
-
-pub fn rate(percent: f64) -> Rate {
-    Rate { percent, covers: samples::RATE_COVERS, source: Source::Rates }
 }

@@ -112,12 +112,14 @@ impl Finder {
         next_question.min(self.next_look()).min(for_lookup)
     }
 
-    /// Nothing wakes us when a slot's ad reaches the disk, or when a job's program starts.
+    /// Nothing wakes us when a slot's ad reaches the disk, or when a job's program starts. And an
+    /// idle node's GPUs are not watched, so its first job must be found even if its folder is not.
     fn next_look(&self) -> BootTime {
         let is_new =
             |job: &Job| job.awaits_program && matches!(job.stage, Stage::Undescribed { .. });
+        let is_urgent = self.jobs.is_empty() || self.jobs.values().any(is_new);
         self.looked_at
-            + if self.jobs.values().any(is_new) { polling::NORMAL } else { 2 * polling::RESTING }
+            + if is_urgent { polling::NORMAL } else { 2 * polling::RESTING }
     }
 
     fn ask_times(&self) -> impl Iterator<Item = BootTime> {

@@ -3,6 +3,7 @@
 use super::call::{raw, until_it_fits};
 use super::gpm::GpmReader;
 use crate::backend::Calls;
+use crate::backend::ring::{RingFollower, Stamped};
 use crate::model::*;
 use crate::tuning::{
     polling,
@@ -16,19 +17,17 @@ use nvml_wrapper_sys::bindings as sys;
 const BUSY: sys::nvmlSamplingType_t = sys::nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES;
 
 #[derive(Clone, Copy)]
-pub enum Meter<'a> {
+pub enum Meter {
     Whole,
-    /// The parent card, and the GPU instance's id if known.
-    Instance(&'a Device<'static>, Option<u32>),
+    /// The GPU instance's id, if it is known.
+    Instance(Option<u32>),
 }
 
 #[derive(Default)]
 pub struct ActivityReader {
     capacity: u32,
-    /// The ring as last read, sorted.
-    previous: Vec<Sample>,
+    ring: RingFollower,
     last_news: Option<BootTime>,
-    pub newest_timestamp: u64,
     /// The mean of the samples that the last reading added.
     last_percent: u32,
     failing: bool,
@@ -36,14 +35,14 @@ pub struct ActivityReader {
 }
 
 impl ActivityReader {
-    pub fn read(&mut self, device: &Device, meter: Meter, calls: &mut Calls) -> Probe<Activity> {
-        if let Meter::Instance(parent, id) = meter {
-            return Ok(Activity { ring: None, rate: self.gpm.instance_rate(parent, id, calls)? });
+    pub fn read(&mut self, device: &Device<'static>, meter: Meter, calls: &mut Calls) -> Probe<Activity> {
+        if let Meter::Instance(id) = meter {
+            return self.gpm.instance_activity(device, id, calls);
         }
-        let ring = self.ring(device, calls);
+        let ring = self.read_ring(device, calls);
         let now = calls.now();
         let last_news = self.last_news.get_or_insert(now);
-        if ring.as_ref().is_ok_and(|ring| !ring.samples.is_empty()) {
+        if ring.as_ref().is_ok_and(|(ring, _)| !ring.samples.is_empty()) {
             *last_news = now;
         }
         // A ring that fails for a moment keeps its samples, which are better than a rate.
@@ -51,7 +50,7 @@ impl ActivityReader {
         let no_ring = ring.as_ref().is_err_and(Fault::is_limitation);
         let never_worked = ring.is_err() && self.capacity == 0;
         if !no_ring && !never_worked && (first_failure || now.since(*last_news) < SILENCE) {
-            return ring.map(|ring| Activity { ring: Some(ring), rate: None });
+            return ring.map(|(ring, at)| Activity { at, ring: Some(ring), rate: None });
         }
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
         let rate = rate.map(|rate| Rate {
@@ -61,8 +60,13 @@ impl ActivityReader {
         });
         match (ring, rate) {
             (Err(ring), Err(rate)) => Err(if no_ring { rate } else { ring }),
-            (ring, rate) => Ok(Activity { ring: ring.ok(), rate: rate.ok() }),
+            (ring, rate) => Ok(Activity { at: calls.now(), ring: ring.ok().map(|(ring, _)| ring), rate: rate.ok() }),
         }
+    }
+
+    /// `None` if the last reading did not get the ring.
+    pub fn ring(&self) -> Option<&RingFollower> {
+        Some(&self.ring).filter(|_| self.capacity > 0 && !self.failing)
     }
 
     /// Whether the utilization is near that of the last reading. A device that gives no rate is
@@ -74,7 +78,7 @@ impl ActivityReader {
 
     /// Reads the whole ring. Asking only for what is newer than the last timestamp would go
     /// blind after the driver's clock steps back.
-    fn ring(&mut self, device: &Device, calls: &mut Calls) -> Probe<Ring> {
+    fn read_ring(&mut self, device: &Device, calls: &mut Calls) -> Probe<(Ring, BootTime)> {
         if self.capacity == 0 {
             let mut count = 0;
             calls.nvml_or_none("nvmlDeviceGetSamples", || {
@@ -86,19 +90,12 @@ impl ActivityReader {
         let found = calls.nvml_or_none("nvmlDeviceGetSamples", || {
             until_it_fits(&mut room, |count| samples(device, BUSY, count, true))
         })?;
-        let mut samples = Vec::new();
-        if let Some(mut found) = found {
-            self.capacity = self.capacity.max(found.len() as u32);
-            found.sort_unstable();
-            samples.extend(found.iter().filter(|s| self.previous.binary_search(s).is_err()));
-            if let Some(&(timestamp, _)) = samples.last() {
-                let sum: u32 = samples.iter().map(|&(_, percent)| percent.min(100)).sum();
-                (self.newest_timestamp, self.last_percent) =
-                    (timestamp, sum / samples.len() as u32);
-            }
-            self.previous = found;
-        }
-        Ok(Ring { capacity: self.capacity, samples })
+        let found = found.unwrap_or_default();
+        self.capacity = self.capacity.max(found.len() as u32);
+        let (ring, at) = self.ring.read(found, self.capacity, calls.last_call());
+        let sum: u32 = ring.samples.iter().map(|sample| sample.percent().min(100)).sum();
+        self.last_percent = sum.checked_div(ring.samples.len() as u32).unwrap_or(self.last_percent);
+        Ok((ring, at))
     }
 
     /// Whether the video encoder or decoder is at work. A call that fails says that it is not.
@@ -120,7 +117,7 @@ pub fn samples(
     which: sys::nvmlSamplingType_t,
     count: &mut u32,
     fetch: bool,
-) -> Result<Vec<Sample>, NvmlError> {
+) -> Result<Vec<Stamped>, NvmlError> {
     let empty = sys::nvmlSample_t { timeStamp: 0, sampleValue: sys::nvmlValue_t { ullVal: 0 } };
     let mut buffer = vec![empty; *count as usize];
     let pointer = if fetch { buffer.as_mut_ptr() } else { std::ptr::null_mut() };

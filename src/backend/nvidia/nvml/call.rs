@@ -3,6 +3,7 @@
 use crate::backend::Calls;
 use crate::backend::nvidia::cuda::call::cannot_load;
 use crate::model::{Fault, FaultKind, Probe};
+use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
 /// Calls a raw NVML function of the library that `$device` came from, or fails if the symbol is
@@ -93,4 +94,10 @@ pub fn or_next<T>(first: Probe<T>, next: impl FnOnce() -> Probe<T>) -> Probe<T> 
             if is_telling(&later) && !is_telling(&fault) { later } else { fault }
         })
     })
+}
+
+/// A handle is only a number, and nothing closes it, but the wrapper does not let it be copied.
+pub fn copy_of(device: &Device<'static>) -> Device<'static> {
+    // SAFETY: this library has given the handle.
+    unsafe { Device::new(device.handle(), device.nvml()) }
 }

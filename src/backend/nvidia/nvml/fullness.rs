@@ -3,6 +3,7 @@
 use super::activity::samples;
 use super::call::until_it_fits;
 use super::gpm::GpmReader;
+use crate::backend::ring::RingFollower;
 use crate::backend::{Cadence, Calls};
 use crate::model::{BootTime, Fullness};
 use nvml_wrapper::Device;
@@ -14,9 +15,9 @@ pub struct FullnessReader {
     due: Cadence,
     gpm: GpmReader,
     lacks_gpm: bool,
-    /// When the memory controller was last read, and the newest timestamp in its ring.
+    /// When the memory controller was last read, and its ring.
     controller_read_at: Option<BootTime>,
-    newest: u64,
+    ring: RingFollower,
     /// A rate covers a second at most, so without a ring it is read at every poll.
     lacks_ring: bool,
 }
@@ -38,16 +39,16 @@ impl FullnessReader {
         }
         if !self.lacks_gpm {
             match self.gpm.sample(card, None, calls) {
-                Ok(covers) => {
+                Ok(()) => {
                     (self.controller_read_at, self.lacks_ring) = (None, false);
-                    return self.gpm.fullness(covers?, calls);
+                    return self.gpm.fullness(calls);
                 }
                 Err(fault) => self.lacks_gpm = fault.is_limitation(),
             }
         }
         let (bandwidth, now) = (self.controller_percent(card, calls), calls.now());
         let covers = now.since(self.controller_read_at.replace(now)?);
-        Some(Fullness { compute: None, bandwidth, covers })
+        Some(Fullness { compute: None, bandwidth, covers, at: now })
     }
 
     /// The part of the time in which memory was being read or written.
@@ -55,10 +56,9 @@ impl FullnessReader {
         let fetch = || until_it_fits(&mut 128, |count| samples(card, MEMORY, count, true));
         let ring = calls.nvml("nvmlDeviceGetSamples", fetch);
         self.lacks_ring = ring.is_err();
-        let ring = ring.unwrap_or_default();
-        let new = ring.iter().filter(|&&(stamp, percent)| stamp > self.newest && percent <= 100);
-        let (count, sum) = new.fold((0, 0), |(count, sum), sample| (count + 1, sum + sample.1));
-        self.newest = ring.iter().map(|sample| sample.0).max().unwrap_or(self.newest);
+        let (ring, _) = self.ring.read(ring.unwrap_or_default(), 0, calls.last_call());
+        let new = ring.samples.iter().map(|sample| sample.percent()).filter(|it| *it <= 100);
+        let (count, sum) = new.fold((0, 0), |(count, sum), percent| (count + 1, sum + percent));
         if count > 0 {
             return Some(f64::from(sum) / f64::from(count));
         }

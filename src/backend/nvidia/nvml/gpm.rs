@@ -22,68 +22,76 @@ const GPM_GAP: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
 pub struct GpmReader {
-    newest: Option<(GpmSample, BootTime)>,
-    before: Option<GpmSample>,
+    /// Two samples take turns. Taking one of a MIG instance costs the driver 50 times as much if it
+    /// has not been used for that instance before.
+    older: Option<GpmSample>,
+    newer: Option<GpmSample>,
+    /// When the newer one was taken, and the length of the stretch that the last try has added.
+    taken_at: Option<BootTime>,
+    covers: Option<Duration>,
 }
 
 impl GpmReader {
-    /// Takes a sample of a card, or of one of its GPU instances. Returns the length of the stretch
-    /// that it ends, if there was one before it.
+    /// Takes a sample of a card, or of one of its GPU instances.
     pub fn sample(
         &mut self,
         card: &Device<'static>,
         instance: Option<u32>,
         calls: &mut Calls,
-    ) -> Probe<Option<Duration>> {
-        if self.newest.as_ref().is_some_and(|(_, at)| calls.now().since(*at) < GPM_GAP) {
-            return Ok(None);
+    ) -> Probe<()> {
+        self.covers = None;
+        if self.taken_at.is_some_and(|at| calls.now().since(at) < GPM_GAP) {
+            return Ok(());
         }
-        let older = self.newest.take();
-        self.before = None;
+        let then = self.taken_at.take();
+        std::mem::swap(&mut self.older, &mut self.newer);
         let name = if instance.is_some() { "nvmlGpmMigSampleGet" } else { "nvmlGpmSampleGet" };
-        let newer = calls.nvml(name, || GpmSample::take(card, instance))?;
-        let (_, now) = self.newest.insert((newer, calls.now()));
-        let Some((older, then)) = older else { return Ok(None) };
-        self.before = Some(older);
-        Ok(Some(now.since(then)))
+        calls.nvml(name, || {
+            let sample = self.newer.take().map_or_else(|| GpmSample::new(card), Ok)?;
+            self.newer.insert(sample).take(card, instance)
+        })?;
+        let now = *self.taken_at.insert(calls.now());
+        self.covers = then.map(|then| now.since(then));
+        Ok(())
     }
 
     /// A GPU instance's usage since the last time.
-    pub fn instance_rate(
+    pub fn instance_activity(
         &mut self,
         parent: &Device<'static>,
         id: Option<u32>,
         calls: &mut Calls,
-    ) -> Probe<Option<Rate>> {
+    ) -> Probe<Activity> {
         let unsupported = |text: &str| Fault::new(FaultKind::Unsupported, text);
         let id = id.ok_or_else(|| unsupported("the driver does not name this GPU instance"))?;
-        let covers = self.sample(parent, Some(id), calls).map_err(|fault| match fault.kind {
+        self.sample(parent, Some(id), calls).map_err(|fault| match fault.kind {
             FaultKind::Unsupported => unsupported("MIG usage needs GPM, on Hopper or later"),
             _ => fault,
         })?;
-        let (Some(covers), Some((older, newer))) = (covers, self.stretch()) else {
-            return Ok(None);
+        let at = calls.now();
+        let (Some(covers), Some((older, newer))) = (self.covers, self.stretch()) else {
+            return Ok(Activity { at, ring: None, rate: None });
         };
-        let percent = calls
-            .nvml("nvmlGpmMetricsGet", || older.percent_until(newer, [GRAPHICS])?.remove(0))?;
-        if !percent.is_finite() {
-            return Err(Fault::new(FaultKind::Other, "nvmlGpmMetricsGet: not a number"));
-        }
-        Ok(Some(Rate { percent, covers, source: Source::Gpm }))
+        let query = || older.percent_until(newer, [GRAPHICS]);
+        let percent = calls.nvml("nvmlGpmMetricsGet", query)?.remove(0).ok();
+        let percent = percent.filter(|percent| percent.is_finite()).ok_or_else(|| {
+            unsupported("the driver gives no graphics activity for this MIG instance")
+        })?;
+        Ok(Activity { at, ring: None, rate: Some(Rate { percent, covers, source: Source::Gpm }) })
     }
 
     /// The two ends of the stretch that was last read.
     fn stretch(&self) -> Option<(&GpmSample, &GpmSample)> {
-        Some((self.before.as_ref()?, &self.newest.as_ref()?.0))
+        self.covers.and(self.older.as_ref().zip(self.newer.as_ref()))
     }
 
-    /// How full the device was in that stretch, whose length is `covers`.
-    pub fn fullness(&self, covers: Duration, calls: &mut Calls) -> Option<Fullness> {
-        let (older, newer) = self.stretch()?;
+    /// How full the device was in that stretch.
+    pub fn fullness(&self, calls: &mut Calls) -> Option<Fullness> {
+        let ((older, newer), covers, at) = (self.stretch()?, self.covers?, self.taken_at?);
         let query = || older.percent_until(newer, [MULTIPROCESSORS, BANDWIDTH]);
         let metrics = calls.nvml("nvmlGpmMetricsGet", query).ok()?;
         let mut values = metrics.into_iter().map(|it| it.ok().filter(|value| value.is_finite()));
-        Some(Fullness { compute: values.next()?, bandwidth: values.next()?, covers })
+        Some(Fullness { compute: values.next()?, bandwidth: values.next()?, covers, at })
     }
 
     /// Whether a video engine worked in the stretch that was last read.
@@ -108,19 +116,21 @@ impl GpmSample {
         self.nvml
     }
 
-    fn take(parent: &Device<'static>, instance: Option<u32>) -> Result<Self, NvmlError> {
+    fn new(card: &Device<'static>) -> Result<Self, NvmlError> {
         let mut sample = std::ptr::null_mut();
         // SAFETY: `sample` outlives the call.
-        unsafe { raw!(parent, nvmlGpmSampleAlloc(&mut sample)) }?;
-        let owned = Self { nvml: parent.nvml(), sample };
-        // SAFETY: the handle is live, and the sample was just allocated.
+        unsafe { raw!(card, nvmlGpmSampleAlloc(&mut sample)) }?;
+        Ok(Self { nvml: card.nvml(), sample })
+    }
+
+    fn take(&mut self, card: &Device, instance: Option<u32>) -> Result<(), NvmlError> {
+        // SAFETY: the handle is live, and the sample is allocated.
         unsafe {
             match instance {
-                Some(id) => raw!(parent, nvmlGpmMigSampleGet(parent.handle(), id, sample)),
-                None => raw!(parent, nvmlGpmSampleGet(parent.handle(), sample)),
+                Some(id) => raw!(card, nvmlGpmMigSampleGet(card.handle(), id, self.sample)),
+                None => raw!(card, nvmlGpmSampleGet(card.handle(), self.sample)),
             }
-        }?;
-        Ok(owned)
+        }
     }
 
     /// Each metric's percentage between the two samples.

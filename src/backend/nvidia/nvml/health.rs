@@ -19,10 +19,9 @@ pub fn power(card: &Device, with_counter: bool, calls: &mut Calls) -> Power {
     let counter = |calls: &mut Calls| {
         calls.nvml("nvmlDeviceGetTotalEnergyConsumption", || card.total_energy_consumption()).ok()
     };
-    Power {
-        milliwatts: calls.nvml("nvmlDeviceGetPowerUsage", || card.power_usage()).ok(),
-        millijoules: with_counter.then(|| counter(calls)).flatten(),
-    }
+    let milliwatts = calls.nvml("nvmlDeviceGetPowerUsage", || card.power_usage()).ok();
+    let millijoules = with_counter.then(|| counter(calls)).flatten();
+    Power { at: calls.now(), milliwatts, millijoules }
 }
 
 pub struct HealthReader {

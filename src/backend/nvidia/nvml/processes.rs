@@ -53,7 +53,7 @@ pub fn is_under_wddm(device: &Device, calls: &mut Calls) -> Probe<bool> {
 
 /// The processes of all of `handles`. Each MIG compute instance lists only its own.
 pub fn list(
-    handles: &[&Device],
+    handles: &[Device],
     list: List,
     layout: Layout,
     calls: &mut Calls,

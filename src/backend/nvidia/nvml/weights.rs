@@ -2,11 +2,13 @@
 
 use super::call::{or_next, raw, until_it_fits};
 use crate::backend::Calls;
-use crate::model::Probe;
+use crate::backend::ring::{Mark, RingFollower};
+use crate::model::{BootTime, Probe};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as sys;
 use std::mem::zeroed;
+use std::ops::RangeInclusive;
 
 pub struct Weight {
     pub pid: u32,
@@ -17,50 +19,51 @@ pub struct Weight {
 
 #[derive(Default)]
 pub struct WeightReader {
-    /// The driver's timestamp up to which weights have been read.
-    cursor: u64,
-    /// Whether the last reading found none although the device had worked.
-    missed: bool,
+    /// Up to here weights have been read, or were not needed.
+    until: Option<Mark>,
+    /// Without a ring to say which timestamp that is, the newest that a weight has had stands in.
+    newest_timestamp: u64,
 }
 
 impl WeightReader {
-    /// The weights since the last time. `newest` is the timestamp of the device's last sample.
+    /// The weights since the last time, and which time they cover.
     pub fn read(
         &mut self,
         device: &Device,
         is_busy: bool,
-        newest: u64,
+        ring: Option<&RingFollower>,
         calls: &mut Calls,
-    ) -> Probe<Vec<Weight>> {
+    ) -> (RangeInclusive<BootTime>, Probe<Vec<Weight>>) {
         type Fetch = fn(&Device, u64, &mut u32) -> Result<Vec<Weight>, NvmlError>;
+        let (from, since) = match ring {
+            Some(ring) => ring.after(self.until),
+            None => (self.until.map_or(BootTime::BOOT, |mark| mark.at), self.newest_timestamp),
+        };
         let mut ask = |name: &str, fetch: Fetch| {
-            // The driver wants room for at least 100 entries.
-            let call = || until_it_fits(&mut 128, |count| fetch(device, self.cursor, count));
+            // Drivers want room for 72 or 100 entries.
+            let call = || until_it_fits(&mut 128, |count| fetch(device, since, count));
             calls.nvml_or_none(name, call).map(Option::unwrap_or_default)
         };
         let older = ask("nvmlDeviceGetProcessUtilization", older_call);
         let mut newer = || ask("nvmlDeviceGetProcessesUtilizationInfo", newer_call);
         let found = match older {
             // A call that has stopped working may just find nothing.
-            Ok(none) if none.is_empty() && is_busy => newer().unwrap_or(none),
-            older => or_next(older, newer)?,
+            Ok(none) if none.is_empty() && is_busy => Ok(newer().unwrap_or(none)),
+            older => or_next(older, newer),
         };
-        let missed_before = std::mem::replace(&mut self.missed, found.is_empty() && is_busy);
-        match found.iter().map(|weight| weight.timestamp).max() {
-            Some(last) => self.cursor = last,
-            // The driver's clock may have stepped back.
-            None if self.missed && missed_before => self.cursor = 0,
-            None if !is_busy => self.skip_to(newest),
-            None => {}
+        let to = calls.now();
+        let newest = found.iter().flatten().map(|weight| weight.timestamp).max();
+        // Work that has no weights yet is asked for again. The driver's clock may have stepped back.
+        if newest.is_some() || !is_busy {
+            self.skip_to(to, ring);
         }
-        Ok(found)
+        self.newest_timestamp = newest.unwrap_or(if is_busy { 0 } else { self.newest_timestamp });
+        (from..=to, found)
     }
 
-    /// Leaves the time up to a sample's timestamp out of the next reading. 0 means no sample.
-    pub fn skip_to(&mut self, timestamp: u64) {
-        if timestamp > 0 {
-            self.cursor = timestamp;
-        }
+    /// Leaves the time up to `at` out of the next reading.
+    pub fn skip_to(&mut self, at: BootTime, ring: Option<&RingFollower>) {
+        self.until = Some(ring.unwrap_or(&RingFollower::default()).mark(at));
     }
 }
 

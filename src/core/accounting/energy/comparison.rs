@@ -44,10 +44,10 @@ impl Comparison {
         };
         // Only a whole GPU has a ring. MIG instances have a rate each, and their sum stands in.
         let samples = activities.iter().flat_map(|it| &it.ring).flat_map(|ring| &ring.samples);
-        let valid = samples.filter(|(stamp, percent)| *stamp > 0 && *percent <= 100);
+        let valid = samples.map(|sample| sample.percent()).filter(|percent| *percent <= 100);
         let rates = activities.iter().map(|activity| Some(activity.rate?.percent));
         let rate = rates.sum::<Option<f64>>().filter(|_| !activities.is_empty());
-        for percent in valid.map(|(_, percent)| f64::from(*percent)).chain(rate) {
+        for percent in valid.map(f64::from).chain(rate) {
             self.range = self.range.map(|(low, high)| (low.min(percent), high.max(percent)));
             self.percent = Some(percent);
         }

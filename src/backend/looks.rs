@@ -1,0 +1,124 @@
+//! A device's memory and processes from look to look, and when the processes are worth listing.
+//!
+//! Reading memory locks only its own GPU. A list locks all of the node's, which running jobs need
+//! too, so the last one stands until there is a sign that it is out of date.
+
+use super::Cadence;
+use crate::model::{BootTime, Look, Memory, Probe, Process};
+use crate::tuning::polling::{ALL_PROCESS_LISTS, NORMAL, NO_REST_AFTER_CHANGE, RETRACE};
+use crate::tuning::sharing::CONTEXT_LISTED_WITHIN;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// While the monitor asks for no reading, no more looks are kept for it than this.
+const MOST_KEPT: usize = 32;
+
+#[derive(Default)]
+pub struct Looks {
+    /// The last look, always with its processes.
+    last: Option<Look>,
+    /// The looks that have found a change since the last reading.
+    changes: Vec<Look>,
+    changed_at: BootTime,
+    /// When the graphics and MPS lists were last read, what they had, and the compute pids then.
+    others: (BootTime, Vec<Process>, BTreeSet<u32>),
+    /// The memory that the lists last left over, and when that last moved.
+    unlisted: (Option<u64>, BootTime),
+    retrace_due: Cadence,
+}
+
+impl Looks {
+    pub fn last_at(&self) -> Option<BootTime> {
+        self.last.as_ref().map(|look| look.at)
+    }
+
+    /// Whether the last list may be out of date, now that memory has been read.
+    pub fn needs_list(
+        &self,
+        at: BootTime,
+        memory: &Probe<Memory>,
+        exists: impl Fn(u32) -> bool,
+    ) -> bool {
+        let Some(Look { memory: Ok(was), processes: Some(Ok(list)), .. }) = &self.last else {
+            return true;
+        };
+        memory.as_ref() != Ok(was)
+            // One process can take over from another with just as much memory.
+            || !list.iter().all(|process| exists(process.pid))
+            // A new process can have its memory before it is listed.
+            || at.since(self.unlisted.1) < CONTEXT_LISTED_WITHIN
+            || at.since(self.others.0) >= ALL_PROCESS_LISTS
+    }
+
+    /// Whether this compute list leaves a change in memory unexplained. A process may then be in
+    /// another list, or have ended since memory was read.
+    pub fn is_unexplained(&self, memory: &Probe<Memory>, compute: &[Process]) -> bool {
+        let unlisted = unlisted(memory, compute);
+        unlisted.is_none() || unlisted != self.unlisted.0 || !self.others.1.is_empty()
+    }
+
+    /// Whether the graphics and MPS lists are due, although memory gives no reason to read them.
+    pub fn are_others_due(&self, at: BootTime, compute: &[Process]) -> bool {
+        at.since(self.others.0) >= ALL_PROCESS_LISTS || pids(compute) != self.others.2
+    }
+
+    /// Takes the graphics and MPS lists that go with a compute list.
+    pub fn add_others(&mut self, at: BootTime, others: Vec<Process>, compute: &[Process]) {
+        self.others = (at, others, pids(compute));
+    }
+
+    /// Takes a look that has the compute list or none, and returns it with all its processes.
+    pub fn add(&mut self, mut look: Look) -> Look {
+        if let Some(Ok(list)) = &mut look.processes {
+            list.extend(&self.others.1);
+            let unlisted = unlisted(&look.memory, list);
+            if unlisted != self.unlisted.0 {
+                self.unlisted = (unlisted, look.at);
+            }
+        }
+        let last = self.last.take();
+        look.follows_gap = last.as_ref().is_some_and(|last| look.at > last.at + NORMAL * 3 / 2);
+        look.processes = look.processes.or_else(|| last.as_ref()?.processes.clone());
+        if last.is_none_or(|last| last.memory != look.memory || last.processes != look.processes) {
+            self.note_change(look.at);
+            if self.changes.len() == MOST_KEPT {
+                let used = |look: &Look| look.memory.as_ref().map_or(0, |memory| memory.used);
+                let lowest = (0..MOST_KEPT).min_by_key(|index| used(&self.changes[*index]));
+                self.changes.remove(lowest.unwrap_or(0));
+            }
+            self.changes.push(look.clone());
+        }
+        self.last.insert(look).clone()
+    }
+
+    /// Notes a change in something else than memory and processes.
+    pub fn note_change(&mut self, at: BootTime) {
+        self.changed_at = at;
+    }
+
+    /// Whether the monitor knows all, and nothing has changed lately.
+    pub fn is_quiet(&self, now: BootTime) -> bool {
+        self.changes.is_empty() && now.since(self.changed_at) >= NO_REST_AFTER_CHANGE
+    }
+
+    /// For a reading that ends with the look `last`: the earlier ones that found a change, and that.
+    pub fn take(&mut self, mut last: Look) -> (Vec<Look>, Look) {
+        let mut earlier = std::mem::take(&mut self.changes);
+        if !self.retrace_due.due(last.at, RETRACE) && earlier.is_empty() {
+            last.processes = None;
+        }
+        // A passing fault between two readings is of no interest.
+        earlier.retain(|look| look.at < last.at && look.memory.is_ok());
+        (earlier, last)
+    }
+}
+
+fn pids(list: &[Process]) -> BTreeSet<u32> {
+    list.iter().map(|process| process.pid).collect()
+}
+
+/// A pid can be in several lists, with the same memory in each.
+fn unlisted(memory: &Probe<Memory>, list: &[Process]) -> Option<u64> {
+    let bytes: BTreeMap<u32, u64> = list.iter().map(|it| (it.pid, it.bytes.unwrap_or(0))).collect();
+    let listed = bytes.into_values().fold(0, u64::saturating_add);
+    Some(memory.as_ref().ok()?.used.wrapping_sub(listed))
+}

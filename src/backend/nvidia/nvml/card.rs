@@ -1,0 +1,176 @@
+//! One poll of one card.
+
+use super::device::Reader;
+use super::processes::Layout;
+use super::{events, health, is_fatal, mig, sensors, uuid_of};
+use crate::backend::{Cadence, Calls, Options};
+use crate::model::*;
+use crate::tuning::polling;
+use nvml_wrapper::Device;
+use std::time::Duration;
+
+pub struct Card {
+    index: u32,
+    pub handle: Device<'static>,
+    pub uuid: DeviceId,
+    pub events: events::Events,
+    pub health: health::HealthReader,
+    sensors: sensors::SensorReader,
+    options: Options,
+    layout: Layout,
+    is_mig: bool,
+    /// One for each device, and what each said of its size at the last poll.
+    readers: Vec<Reader>,
+    sizes: Vec<Option<u64>>,
+    devices_due: Cadence,
+    has_counter: bool,
+    counter_due: Cadence,
+    energy_due: Cadence,
+}
+
+impl Card {
+    pub fn new(
+        index: u32,
+        handle: Device<'static>,
+        uuid: DeviceId,
+        driver_version: &str,
+        options: Options,
+    ) -> Self {
+        Self {
+            index,
+            handle,
+            uuid,
+            events: events::Events::default(),
+            health: health::HealthReader::new(driver_version),
+            sensors: sensors::SensorReader::default(),
+            options,
+            layout: Layout::of(driver_version),
+            is_mig: false,
+            readers: Vec::new(),
+            sizes: Vec::new(),
+            devices_due: Cadence::default(),
+            has_counter: false,
+            counter_due: Cadence::default(),
+            energy_due: Cadence::default(),
+        }
+    }
+
+    pub fn is_unchanged(&mut self, calls: &mut Calls) -> bool {
+        // Each device is looked at, whatever the others say.
+        let answers = self.readers.iter_mut().map(|it| it.is_unchanged(&self.handle, calls));
+        let changed = answers.filter(|is_unchanged| !is_unchanged).count();
+        self.health.note_outcomes(calls);
+        changed == 0 && !self.readers.is_empty()
+    }
+
+    pub fn read(&mut self, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
+        match uuid_of(&self.handle, calls) {
+            Ok(uuid) if uuid != self.uuid => {
+                return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
+            }
+            // A GPU that needs a reset may still answer other calls.
+            Err(fault) if fault.kind != FaultKind::NeedsReset => return Err(fault),
+            _ => {}
+        }
+        let interval = self.options.interval;
+        let seldom = polling::HEALTH.min(3 * interval);
+        let weights = slow.weights.map(|period| period.min(interval));
+        let devices = self.read_devices(SlowCalls { weights, ..slow }, seldom, calls)?;
+        // Energy is also read when processes come or go, so that it goes to those who drew it.
+        // Without a counter it is summed from the power, which is then read at every poll.
+        let processes_changed = self.readers.iter().any(|reader| reader.processes_changed);
+        let energy_due = self.energy_due.due(calls.now(), slow.energy.min(interval));
+        let power = (energy_due || processes_changed || !self.has_counter).then(|| {
+            let retries = self.counter_due.due(calls.now(), polling::ENERGY.min(interval));
+            let power = health::power(&self.handle, retries || self.has_counter, calls);
+            self.has_counter = power.millijoules.is_some();
+            power
+        });
+        let hears_xids = self.events.hears_xids();
+        let sensors =
+            slow.sensors.then(|| self.sensors.read(&self.handle, hears_xids, calls)).flatten();
+        let health = self.health.read(&self.handle, seldom, calls);
+        let at = calls.now();
+        Ok(CardReading { at, devices, power, health, sensors, processes_changed, calls: Vec::new() })
+    }
+
+    /// The devices are found again once in `period`, and when one stops answering or changes its
+    /// size. The handle of a MIG instance outlives it, and goes on giving its UUID.
+    fn read_devices(
+        &mut self,
+        slow: SlowCalls,
+        period: Duration,
+        calls: &mut Calls,
+    ) -> Probe<Vec<DeviceReading>> {
+        let is_due = self.devices_due.due(calls.now(), period);
+        if is_due {
+            self.find_devices(calls)?;
+        }
+        let mut devices = self.read_each(Vec::new(), slow, calls);
+        if !is_due && sizes(&devices) != self.sizes {
+            self.find_devices(calls)?;
+            devices = self.read_each(devices, slow, calls);
+        }
+        self.sizes = sizes(&devices);
+        card_fault(&devices).map_or(Ok(devices), Err)
+    }
+
+    /// Reads the devices that have no reading among those `made` so far.
+    fn read_each(
+        &mut self,
+        mut made: Vec<DeviceReading>,
+        slow: SlowCalls,
+        calls: &mut Calls,
+    ) -> Vec<DeviceReading> {
+        let read = |reader: &mut Reader| match made.iter().position(|it| it.ids == reader.ids) {
+            Some(index) => made.swap_remove(index),
+            None => reader.read(&self.handle, slow, calls),
+        };
+        self.readers.iter_mut().map(read).collect()
+    }
+
+    fn find_devices(&mut self, calls: &mut Calls) -> Probe<()> {
+        // Until this has gone well and found what it did before, it is due at each poll.
+        let due = std::mem::take(&mut self.devices_due);
+        let is_mig = mig::is_on(&self.handle, calls);
+        self.is_mig = is_mig.unwrap_or(self.is_mig);
+        let found = match self.is_mig {
+            true => mig::instances(&self.handle, calls)?,
+            false => mig::whole(&self.handle, &self.uuid),
+        };
+        let ids = found.targets.iter().map(|target| &target.ids);
+        let is_same = self.sizes.is_empty() || ids.eq(self.readers.iter().map(|it| &it.ids));
+        if is_same && is_mig.is_some() && !found.is_incomplete {
+            self.devices_due = due;
+        }
+        let mut before = std::mem::take(&mut self.readers);
+        for target in found.targets {
+            self.readers.push(match before.iter().position(|it| it.ids[0] == target.ids[0]) {
+                Some(index) => before.swap_remove(index).renewed(target),
+                None => Reader::new((self.index, target), self.layout, self.options.counters, calls),
+            });
+        }
+        Ok(())
+    }
+}
+
+fn sizes(devices: &[DeviceReading]) -> Vec<Option<u64>> {
+    devices.iter().map(|device| Some(device.look.memory.as_ref().ok()?.total)).collect()
+}
+
+/// The card as a whole is at fault if both main queries fail on every device, and not just for
+/// want of support. A lone failing query costs only its own figure.
+fn card_fault(devices: &[DeviceReading]) -> Option<Fault> {
+    let mut worst = None;
+    for device in devices {
+        let (Err(activity), Err(memory)) = (&device.activity, &device.look.memory) else {
+            return None;
+        };
+        let fatal = [activity, memory].into_iter().find(|fault| is_fatal(fault));
+        let broken = !activity.is_limitation() && !memory.is_limitation();
+        // A GPU that needs a reset, and merely lacks the other query, may still list processes.
+        let fatal = fatal.filter(|fault| broken || fault.kind != FaultKind::NeedsReset);
+        worst = Some(fatal.or(broken.then_some(memory))?);
+    }
+    worst.cloned()
+}

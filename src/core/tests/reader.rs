@@ -1,0 +1,226 @@
+//! The calls by which the simulated worker reads one card, and the library that answers them.
+
+use super::gpu::{failure, uuid};
+use super::node::elapsed;
+use super::worker::Host;
+use crate::backend::ring::{Mark, RingFollower};
+use crate::backend::{Cadence, Looks};
+use crate::model::*;
+use crate::tuning::{polling, samples};
+use std::collections::BTreeSet;
+
+/// What a worker remembers of one card.
+#[derive(Default)]
+pub struct Reader {
+    pub looks: Looks,
+    pub is_looking: bool,
+    pids: BTreeSet<u32>,
+    fit: Fit,
+    ring: RingFollower,
+    percent: u32,
+    last_news: Option<BootTime>,
+    ring_failed: bool,
+    weighed: Option<Mark>,
+    weights_due: Cadence,
+    energy_due: Cadence,
+    fullness_due: Cadence,
+    /// When compute was last read, and the GPU's active seconds then.
+    active: Option<(BootTime, f64)>,
+}
+
+/// NVML's line from the GPU's clock to the host's, which it fits anew every 5 s. In microseconds.
+#[derive(Default)]
+struct Fit {
+    origin: u64,
+    /// The GPU's clock from that origin, and how far the host's was ahead of it.
+    points: Vec<(f64, f64)>,
+    /// By the host's clock, so that a step back puts it off.
+    due: f64,
+    offset: f64,
+    slope: f64,
+}
+
+impl Fit {
+    fn renew(&mut self, now: BootTime, gpu_clock: u64, host_step: f64) {
+        if self.points.is_empty() {
+            (self.origin, self.due) = (gpu_clock, f64::MIN);
+        }
+        if elapsed(now) + host_step < self.due {
+            return;
+        }
+        self.due = elapsed(now) + host_step + 5.0;
+        let noise = (gpu_clock % 41) as f64;
+        self.points.push((gpu_clock as f64 - self.origin as f64, 1e6 * host_step + noise));
+        let points = &self.points[self.points.len().saturating_sub(100)..];
+        let mean = |of: &dyn Fn(f64, f64) -> f64| {
+            points.iter().map(|(x, y)| of(*x, *y)).sum::<f64>() / points.len() as f64
+        };
+        let (mean_x, mean_y) = (mean(&|x, _| x), mean(&|_, y| y));
+        self.slope =
+            mean(&|x, y| (x - mean_x) * (y - mean_y)) / mean(&|x, _| (x - mean_x).powi(2)).max(1e12);
+        self.offset = mean_y - self.slope * mean_x;
+    }
+
+    fn stamp(&self, gpu_clock: u64) -> u64 {
+        let ahead = self.offset + self.slope * (gpu_clock as f64 - self.origin as f64);
+        gpu_clock.saturating_add_signed(ahead as i64)
+    }
+}
+
+impl Host {
+    /// Gives the look as an error if it needs its list.
+    pub async fn begin_look(&mut self, index: u32, must_list: bool) -> Result<Look, Look> {
+        self.reader(index).is_looking = true;
+        let works = self.call(index, "memory").await;
+        let memory = works.then(|| self.gpu(index).memory()).ok_or_else(failure);
+        let look = Look::of_memory(self.now(), memory);
+        let looks = std::mem::take(&mut self.reader(index).looks);
+        let needs_list = looks.needs_list(look.at, &look.memory, |pid| self.process_exists(pid));
+        let reader = self.reader(index);
+        (reader.looks, reader.is_looking) = (looks, must_list || needs_list);
+        if reader.is_looking { Err(look) } else { Ok(reader.looks.add(look)) }
+    }
+
+    pub async fn finish_look(&mut self, index: u32, mut look: Look, has_time: bool) -> Look {
+        let works = self.call(index, "list").await;
+        let compute = if works { self.gpu(index).processes() } else { Err(failure()) };
+        if let Ok(compute) = &compute {
+            let looks = &self.reader(index).looks;
+            let is_unexplained = looks.is_unexplained(&look.memory, compute);
+            if is_unexplained || (has_time && looks.are_others_due(look.at, compute)) {
+                self.call(index, "list").await;
+                self.call(index, "list").await;
+                self.reader(index).looks.add_others(look.at, Vec::new(), compute);
+            }
+            if let (true, Ok(first)) = (is_unexplained, &look.memory) {
+                self.call(index, "memory").await;
+                look.freed = first.used.saturating_sub(self.gpu(index).memory().used);
+            }
+        }
+        self.reader(index).is_looking = false;
+        self.reader(index).looks.add(Look { processes: Some(compute), ..look })
+    }
+
+    async fn look(&mut self, index: u32, must_list: bool) -> Look {
+        match self.begin_look(index, must_list).await {
+            Ok(look) => look,
+            Err(look) => self.finish_look(index, look, true).await,
+        }
+    }
+
+    pub async fn is_unchanged(&mut self, index: u32) -> bool {
+        self.look(index, false).await;
+        if !self.reader(index).pids.is_empty() {
+            self.call(index, "rate").await;
+            let (now, percent) = (self.now(), self.gpu(index).percent);
+            if percent.abs_diff(self.reader(index).percent) >= polling::NOTABLE_PERCENT {
+                self.reader(index).looks.note_change(now);
+            }
+        }
+        let now = self.now();
+        self.reader(index).looks.is_quiet(now)
+    }
+
+    pub async fn read(&mut self, index: u32, slow: SlowCalls) -> CardReading {
+        let began = elapsed(self.now());
+        self.gpu(index).read_at.push(began);
+        let activity = self.activity(index).await;
+        let sampled_at = activity.as_ref().map_or(self.now(), |activity| activity.at);
+        let look = self.look(index, slow.weights.is_some()).await;
+        let (now, interval) = (self.now(), self.interval);
+        let reader = self.reader(index);
+        let (earlier_looks, look) = reader.looks.take(look);
+        let mut device = DeviceReading::new(uuid(index as usize), activity, look);
+        device.earlier_looks = earlier_looks;
+
+        let (mut involved, mut processes_changed) = (reader.pids.clone(), false);
+        for list in device.looks().filter_map(|look| look.processes.as_ref()?.as_ref().ok()) {
+            let pids = list.iter().map(|process| process.pid).collect();
+            processes_changed |= std::mem::replace(&mut reader.pids, pids) != reader.pids;
+            involved.extend(&reader.pids);
+        }
+        if slow.weights.is_some_and(|period| reader.weights_due.due(now, period.min(interval)))
+            || (processes_changed && involved.len() > 1)
+        {
+            device.weights = Some(self.weights(index).await);
+        } else if slow.weights.is_none() {
+            reader.weighed = Some(reader.ring.mark(sampled_at));
+        }
+        if slow.fullness.is_some_and(|period| self.reader(index).fullness_due.due(now, period)) {
+            device.fullness = self.fullness(index).await;
+        }
+        let mut power = None;
+        if self.reader(index).energy_due.due(now, slow.energy.min(interval)) || processes_changed {
+            power = Some(self.power(index).await);
+        }
+        let (at, devices) = (self.now(), vec![device]);
+        CardReading { at, devices, power, processes_changed, ..CardReading::default() }
+    }
+
+    async fn activity(&mut self, index: u32) -> Probe<Activity> {
+        let began = self.now();
+        self.call(index, "samples").await;
+        let (now, fit) = (self.now(), self.take_fit(index));
+        let mut gpu = self.gpu(index);
+        let (fails, capacity, has_rate) = (gpu.ring_fails, gpu.capacity as u32, gpu.has_rate);
+        let mut found = gpu.ring.iter().map(|it| (fit.stamp(it.sample.0), it.sample.1)).collect();
+        gpu.spoil_ring.take().into_iter().for_each(|spoil| spoil(&mut found));
+        drop(gpu);
+        let reader = self.reader(index);
+        reader.fit = fit;
+        let (ring, at) = (!fails).then(|| reader.ring.read(found, capacity, began..=now)).unzip();
+        if let Some(Ring { samples, .. }) = ring.as_ref().filter(|ring| !ring.samples.is_empty()) {
+            let sum: u32 = samples.iter().map(|sample| sample.percent().min(100)).sum();
+            (reader.percent, reader.last_news) = (sum / samples.len() as u32, Some(now));
+        }
+        let first_failure = !std::mem::replace(&mut reader.ring_failed, fails) && fails;
+        let silent = now.since(*reader.last_news.get_or_insert(now)) >= samples::SILENCE;
+        if silent && !first_failure && has_rate {
+            self.call(index, "rate").await;
+            let rate = Some(rate(self.gpu(index).percent.into()));
+            return Ok(Activity { at: self.now(), ring, rate });
+        }
+        at.map(|at| Activity { at, ring, rate: None }).ok_or_else(failure)
+    }
+
+    fn take_fit(&mut self, index: u32) -> Fit {
+        let mut fit = std::mem::take(&mut self.reader(index).fit);
+        let gpu = self.gpu(index);
+        let (clock, host_step) = (gpu.stamp, gpu.host_step);
+        drop(gpu);
+        fit.renew(self.now(), clock, host_step);
+        fit
+    }
+
+    async fn weights(&mut self, index: u32) -> Weights {
+        let reader = self.reader(index);
+        let (from, since) = reader.ring.after(reader.weighed);
+        self.call(index, "weights").await;
+        let (to, fit) = (self.now(), self.take_fit(index));
+        let percents = Ok(self.gpu(index).weights(|stamp| fit.stamp(stamp) > since));
+        let reader = self.reader(index);
+        (reader.fit, reader.weighed) = (fit, Some(reader.ring.mark(to)));
+        Weights { from, to, percents }
+    }
+
+    async fn fullness(&mut self, index: u32) -> Option<Fullness> {
+        self.call(index, "counters").await;
+        let (at, active) = (self.now(), self.gpu(index).active_seconds);
+        let (then, active_then) = self.reader(index).active.replace((at, active))?;
+        let covers = at.since(then);
+        let percent = 100.0 * (active - active_then) / covers.as_secs_f64();
+        Some(Fullness { compute: Some(percent), bandwidth: Some(percent / 2.0), covers, at })
+    }
+
+    async fn power(&mut self, index: u32) -> Power {
+        self.call(index, "power").await;
+        let milliwatts = Some((self.gpu(index).watts() * 1e3) as u32);
+        self.call(index, "energy").await;
+        let millijoules = Some((self.gpu(index).joules * 1e3) as u64);
+        Power { at: self.now(), milliwatts, millijoules }
+    }
+}
+
+pub fn rate(percent: f64) -> Rate {
+    Rate { percent, covers: samples::RATE_COVERS, source: Source::Rates }
+}
