@@ -105,11 +105,12 @@ pub mod workers {
     /// The defaults of `-call-timeout` and `-init-timeout`, generous so as to blame no slow driver.
     pub const CALL_TIMEOUT: Duration = seconds(20);
     pub const INIT_TIMEOUT: Duration = seconds(120);
-    /// A card that holds the shared worker for the first time, or is being read when the round has
-    /// taken the second, is isolated. The other cards' rings hold only about 12 s.
+    /// A card gets a worker of its own if its reading takes the first, or ends later than the second
+    /// into a round of all cards. Their rings hold only about 12 s.
     pub const SLOW_CARD: Duration = seconds(2);
     pub const SLOW_ROUND: Duration = seconds(5);
-    /// An isolated card rejoins the others after this many readings in a row, each this quick.
+    /// An isolated card rejoins the others after this many readings in a row, each this quick,
+    /// and so quick that a round of them would take half of a slow one.
     pub const GOOD_READINGS_TO_REJOIN: u32 = 30;
     pub const GOOD_READING: Duration = millis(500);
     /// A worker can be stuck in the kernel beyond SIGKILL. This many may exist, stuck or not.

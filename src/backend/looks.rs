@@ -5,7 +5,7 @@
 
 use super::Cadence;
 use crate::model::{BootTime, Look, Memory, Probe, Process};
-use crate::tuning::polling::{ALL_PROCESS_LISTS, NORMAL, NO_REST_AFTER_CHANGE, RETRACE};
+use crate::tuning::polling::{ALL_PROCESS_LISTS, NO_REST_AFTER_CHANGE, NORMAL, RETRACE};
 use crate::tuning::sharing::CONTEXT_LISTED_WITHIN;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,8 +16,9 @@ const MOST_KEPT: usize = 32;
 pub struct Looks {
     /// The last look, always with its processes.
     last: Option<Look>,
-    /// The looks that have found a change since the last reading.
-    changes: Vec<Look>,
+    /// Whether it has found a change that no reading has had yet, and the earlier ones that have.
+    is_news: bool,
+    earlier: Vec<Look>,
     changed_at: BootTime,
     /// When the graphics and MPS lists were last read, what they had, and the compute pids then.
     others: (BootTime, Vec<Process>, BTreeSet<u32>),
@@ -78,14 +79,16 @@ impl Looks {
         let last = self.last.take();
         look.follows_gap = last.as_ref().is_some_and(|last| look.at > last.at + NORMAL * 3 / 2);
         look.processes = look.processes.or_else(|| last.as_ref()?.processes.clone());
-        if last.is_none_or(|last| last.memory != look.memory || last.processes != look.processes) {
+        let is_same = |last: &Look| last.memory == look.memory && last.processes == look.processes;
+        let is_news = !last.as_ref().is_some_and(is_same);
+        self.earlier.extend(last.filter(|_| self.is_news));
+        if self.earlier.len() > MOST_KEPT {
+            let used = |index: &usize| self.earlier[*index].memory.as_ref().ok().map(|it| it.used);
+            self.earlier.remove((0..MOST_KEPT).min_by_key(used).unwrap_or(0));
+        }
+        self.is_news = is_news;
+        if is_news {
             self.note_change(look.at);
-            if self.changes.len() == MOST_KEPT {
-                let used = |look: &Look| look.memory.as_ref().map_or(0, |memory| memory.used);
-                let lowest = (0..MOST_KEPT).min_by_key(|index| used(&self.changes[*index]));
-                self.changes.remove(lowest.unwrap_or(0));
-            }
-            self.changes.push(look.clone());
         }
         self.last.insert(look).clone()
     }
@@ -97,18 +100,18 @@ impl Looks {
 
     /// Whether the monitor knows all, and nothing has changed lately.
     pub fn is_quiet(&self, now: BootTime) -> bool {
-        self.changes.is_empty() && now.since(self.changed_at) >= NO_REST_AFTER_CHANGE
+        !self.is_news
+            && self.earlier.is_empty()
+            && now.since(self.changed_at) >= NO_REST_AFTER_CHANGE
     }
 
     /// For a reading that ends with the look `last`: the earlier ones that found a change, and that.
     pub fn take(&mut self, mut last: Look) -> (Vec<Look>, Look) {
-        let mut earlier = std::mem::take(&mut self.changes);
-        if !self.retrace_due.due(last.at, RETRACE) && earlier.is_empty() {
+        let is_news = std::mem::take(&mut self.is_news) || !self.earlier.is_empty();
+        if !self.retrace_due.due(last.at, RETRACE) && !is_news {
             last.processes = None;
         }
-        // A passing fault between two readings is of no interest.
-        earlier.retain(|look| look.at < last.at && look.memory.is_ok());
-        (earlier, last)
+        (std::mem::take(&mut self.earlier), last)
     }
 }
 

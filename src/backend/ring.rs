@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// A timestamp that has moved by less than this part of a gap is still that of the same sample.
-const SLIGHT_MOVE: f64 = 1.0 / 32.0;
+const SLIGHT_MOVE: f64 = 1.0 / 256.0;
 /// Samples do not keep step with readings, so this many more can be new than the time has room for.
 const SPARE_SAMPLES: u32 = 2;
 
@@ -73,7 +73,8 @@ impl RingFollower {
         let at = (before + added).clamp(*call.start(), *call.end());
         let period = self.period.as_secs_f64();
         let short = at.since(before).as_secs_f64() - added.as_secs_f64();
-        self.shortfall = if is_first { 0.0 } else { (self.shortfall + short).clamp(-period, period) };
+        self.shortfall =
+            if is_first { 0.0 } else { (self.shortfall + short).clamp(-period, period) };
         self.is_silent = samples.is_empty() && passed > SPARE_SAMPLES * self.period;
         self.at = Some(at);
         let newest_timestamp = self.timestamp_of(self.newest_number).unwrap_or(0);
@@ -143,10 +144,12 @@ impl RingFollower {
         in_order.sort_by_key(|(_, number)| *number);
         let true_length = |gap: f64| Duration::from_micros((gap * self.scale).round() as u64);
         let period = usual_gap(in_order.iter().map(|(sample, _)| sample)).map(true_length);
-        self.period = period.filter(|it| (SHORTEST..=WIDEST_GAP).contains(it)).unwrap_or(self.period);
+        self.period =
+            period.filter(|it| (SHORTEST..=WIDEST_GAP).contains(it)).unwrap_or(self.period);
         let (mut samples, mut before) = (Vec::new(), 0);
         for ((stamp, percent), number) in in_order {
-            let gap = true_length(stamp.saturating_sub(std::mem::replace(&mut before, stamp)) as f64);
+            let gap =
+                true_length(stamp.saturating_sub(std::mem::replace(&mut before, stamp)) as f64);
             let is_usual = (self.period / 2..self.period * 3 / 2).contains(&gap);
             if number > known {
                 samples.push(Sample::new(if is_usual { gap } else { self.period }, percent));

@@ -55,7 +55,11 @@ impl Driver for Simulated {
                 covers: Duration::from_micros(PERIOD_MICROS),
                 at,
             }),
-            ..DeviceReading::new(uuid(index)?, Ok(activity), Look::new(at, Ok(memory), Err(no_processes)))
+            ..DeviceReading::new(
+                uuid(index)?,
+                Ok(activity),
+                Look::new(at, Ok(memory), Err(no_processes)),
+            )
         };
         let milliwatts = Some(50_000 + 2_000 * percent(index, micros));
         Ok(CardReading {

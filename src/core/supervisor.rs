@@ -15,6 +15,7 @@ use crate::model::*;
 use crate::tuning::{polling, workers::*};
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::StepBy;
+use std::mem::replace;
 use std::ops::RangeFrom;
 use std::time::Duration;
 
@@ -52,8 +53,9 @@ struct Worker {
     has_read: bool,
     /// The cards asked for and not yet answered, in order.
     pending: VecDeque<u32>,
-    /// Whether the first of `pending` is being checked for changes, and was not asked for.
-    checking: bool,
+    /// If the first of `pending` is only being checked for changes: how long the card that was
+    /// asked for had taken by then.
+    interrupted: Option<Duration>,
     round_since: BootTime,
     card_since: BootTime,
     heard: BootTime,
@@ -65,6 +67,8 @@ pub struct ListedCard {
     pub uuid: Option<DeviceId>,
     pub fault: Option<Fault>,
     isolated: bool,
+    /// The worker that gave its last reading.
+    read_by: WorkerId,
     /// How many quick readings in a row it has given since it was isolated.
     good_readings: u32,
     backoff: Backoff,
@@ -206,7 +210,7 @@ impl Supervisor {
 
     fn ask(&mut self, id: WorkerId, now: BootTime, poll: Poll, plan: Plan) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
-        if !worker.ready || worker.pending.len() > usize::from(worker.checking) {
+        if !worker.ready || worker.pending.len() > usize::from(worker.interrupted.is_some()) {
             return;
         }
         let own = || (0..).zip(&self.cards).filter(|(index, card)| owns(worker.role, *index, card));
@@ -277,7 +281,7 @@ impl Supervisor {
             ready: false,
             has_read: false,
             pending: VecDeque::new(),
-            checking: false,
+            interrupted: None,
             round_since: now,
             card_since: now,
             heard: now,
@@ -291,6 +295,7 @@ impl Supervisor {
 
     /// Acts on a worker that is overdue. Returns its next deadline.
     fn enforce(&mut self, id: WorkerId, now: BootTime) -> BootTime {
+        let may_isolate = self.may_isolate();
         let Some(worker) = self.workers.get_mut(&id) else { return BootTime::NEVER };
         let (limit, doing) = match worker.pending.front() {
             _ if !worker.ready => (self.timing.init_timeout, "start"),
@@ -303,13 +308,10 @@ impl Supervisor {
             self.fail(id, now, Fault::new(FaultKind::Hung, text));
             return BootTime::NEVER;
         }
-        let has_others = self.cards.iter().filter(|card| !card.isolated).count() > 1;
-        // While no new worker can start, the others are better off read late than not at all.
-        let may_isolate = has_others && self.driver_fault.is_none();
         if let (Role::Shared, true, Some(&index)) =
             (worker.role, may_isolate, worker.pending.front())
         {
-            let too_slow_at = (worker.card_since + SLOW_CARD).min(worker.round_since + SLOW_ROUND);
+            let too_slow_at = worker.card_since + SLOW_CARD;
             if now < too_slow_at {
                 return deadline.min(too_slow_at);
             }
@@ -319,6 +321,11 @@ impl Supervisor {
             (card.isolated, card.good_readings) = (true, 0);
         }
         deadline
+    }
+
+    /// While no new worker can start, the cards are better off read late than not at all.
+    fn may_isolate(&self) -> bool {
+        self.cards.iter().filter(|card| !card.isolated).count() > 1 && self.driver_fault.is_none()
     }
 
     /// Ends a worker, and blames the card that it was reading, or else the driver.
@@ -353,29 +360,32 @@ impl Supervisor {
     }
 
     pub fn reply(&mut self, id: WorkerId, now: BootTime, reply: Reply) -> Option<News> {
-        let has_driver = self.has_driver();
         let worker = self.workers.get_mut(&id)?;
         worker.heard = now;
         let role = worker.role;
         let reading = worker.pending.front().copied();
         // A worker that was isolated in mid-round still answers for the other cards. Those answers
-        // count unless a new shared worker has taken over.
+        // count until a newer worker has given one, or the last cards of slow rounds would starve.
         let own = reading.filter(|&index| {
             let card = &self.cards[index as usize];
-            owns(role, index, card) || (!has_driver && !card.isolated)
+            owns(role, index, card) || (!card.isolated && card.read_by <= id)
         });
         match reply {
             Reply::Alive | Reply::Listed(_) => {}
             // A check counts as a reading that is owed, so that a hang in it names its card.
             Reply::Checking(index) => {
                 let index = index.filter(|&index| (index as usize) < self.cards.len());
-                if std::mem::replace(&mut worker.checking, index.is_some()) {
+                if let Some(taken) = worker.interrupted.take() {
                     worker.pending.pop_front();
+                    worker.card_since = now - taken;
                 }
                 if worker.pending.is_empty() {
                     (worker.round_since, worker.card_since) = (now, now);
                 }
-                index.into_iter().for_each(|index| worker.pending.push_front(index));
+                if let Some(index) = index {
+                    worker.pending.push_front(index);
+                    worker.interrupted = Some(now.since(replace(&mut worker.card_since, now)));
+                }
             }
             Reply::Unchanged => {
                 worker.pending.pop_front();
@@ -459,9 +469,12 @@ impl Supervisor {
         result: Probe<Box<CardReading>>,
     ) -> Option<News> {
         let others_have_no_worker = self.cannot_start_shared_worker();
+        let isolated = self.cards.iter().filter(|card| card.isolated).count();
+        let has_room = self.may_isolate() && isolated + self.dying.len() < MOST / 2;
+        let good_reading = GOOD_READING.min(SLOW_ROUND / 2 / self.cards.len().max(1) as u32);
         let worker = self.workers.get_mut(&id)?;
         worker.pending.pop_front();
-        let took = now.since(std::mem::replace(&mut worker.card_since, now));
+        let began = replace(&mut worker.card_since, now);
         let (index, role) = (own?, worker.role);
         let reading = match result {
             Ok(reading) => reading,
@@ -473,14 +486,17 @@ impl Supervisor {
                 return None;
             }
         };
-        if !std::mem::replace(&mut worker.has_read, true) && role == Role::Shared {
+        if !replace(&mut worker.has_read, true) && role == Role::Shared {
             self.backoff = Backoff::default();
         }
         let card = &mut self.cards[index as usize];
-        card.fault = None;
+        (card.fault, card.read_by) = (None, id);
         if card.isolated {
-            card.good_readings =
-                if took < GOOD_READING { card.good_readings.saturating_add(1) } else { 0 };
+            card.good_readings = if reading.at.since(began) < good_reading {
+                card.good_readings.saturating_add(1)
+            } else {
+                0
+            };
             if card.good_readings == GOOD_READINGS_TO_REJOIN {
                 self.renew_at = now;
             }
@@ -489,6 +505,9 @@ impl Supervisor {
                 (worker.role, card.isolated, card.good_readings) = (Role::Shared, false, 0);
                 self.renew_at = now;
             }
+        } else if role == Role::Shared && has_room && now >= worker.round_since + SLOW_ROUND {
+            // It has just been read, so it loses nothing by moving, and nor do the others.
+            (card.isolated, card.good_readings) = (true, 0);
         }
         Some(News::Reading(card.uuid.clone()?, reading))
     }

@@ -94,7 +94,8 @@ impl Reply {
         };
         let lists = devices.iter().flat_map(DeviceReading::looks);
         let lists = lists.filter_map(|look| look.processes.as_ref()?.as_ref().ok());
-        let weights = devices.iter().filter_map(|device| device.weights.as_ref()?.percents.as_ref().ok());
+        let weights =
+            devices.iter().filter_map(|device| device.weights.as_ref()?.percents.as_ref().ok());
         lists.flatten().map(|process| process.pid).chain(weights.flatten().map(|(pid, _)| *pid))
     }
 }

@@ -118,7 +118,11 @@ impl Card {
             devices.extend(die.nodes.iter().zip(users).map(|(node, (list, memory))| {
                 let look = Look::new(at, memory, list);
                 DeviceReading {
-                    weights: slow.weights.map(|_| Weights { from: at, to: at, percents: no_weights() }),
+                    weights: slow.weights.map(|_| Weights {
+                        from: at,
+                        to: at,
+                        percents: no_weights(),
+                    }),
                     ..DeviceReading::new(node.id().clone(), Ok(Activity::default()), look)
                 }
             }));

@@ -14,7 +14,8 @@ fn ring_at(now: u64, (slope, shift): (f64, i64), value: impl Fn(u64) -> u32) -> 
     let newest = now / PERIOD;
     let mut numbers: Vec<u64> = (newest - 70..=newest).collect();
     numbers.sort_by_key(|number| number % 72);
-    let stamp = |n: u64| (EPOCH + ((n * PERIOD) as f64 * slope) as u64).saturating_add_signed(shift);
+    let stamp =
+        |n: u64| (EPOCH + ((n * PERIOD) as f64 * slope) as u64).saturating_add_signed(shift);
     numbers.into_iter().map(|number| (stamp(number), value(number))).collect()
 }
 
@@ -37,7 +38,8 @@ fn follow(
     let first = now / PERIOD + 1;
     for (wait, line) in readings {
         now += wait;
-        let (ring, at) = follower.read(ring_at(now, *line, &value), 72, instant(now)..=instant(now));
+        let (ring, at) =
+            follower.read(ring_at(now, *line, &value), 72, instant(now)..=instant(now));
         assert_eq!((at, ring.is_first), (instant(now), false));
         samples.extend(ring.samples);
     }

@@ -38,7 +38,8 @@ impl BusyClock {
     /// The time that this reading adds.
     pub fn advance(&mut self, activity: &Activity) -> Timeline {
         let at = activity.at;
-        let mut timeline = activity.ring.as_ref().map(|ring| self.lay(at, ring)).unwrap_or_default();
+        let mut timeline =
+            activity.ring.as_ref().map(|ring| self.lay(at, ring)).unwrap_or_default();
         let mut source = Source::Ring;
         if let Some(rate) = activity.rate.filter(|_| timeline.total().known.is_zero()) {
             let busy = fraction(rate.percent, MOST_RATE_PERCENT);

@@ -275,7 +275,12 @@ impl Device {
         }
     }
 
-    fn update_coverage(&mut self, (at, sampled_at): (BootTime, BootTime), elapsed: Duration, span: Span) {
+    fn update_coverage(
+        &mut self,
+        (at, sampled_at): (BootTime, BootTime),
+        elapsed: Duration,
+        span: Span,
+    ) {
         let unbroken_since = match self.coverage {
             Coverage::Measured { since } if elapsed <= span.known + SHORTEST_UNREAD => Some(since),
             _ => None,

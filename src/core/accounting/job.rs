@@ -121,8 +121,9 @@ impl Account {
             if is_on_it || !self.found_late {
                 let settled = step.settlement.as_ref().map(|it| it.timeline.total().known);
                 let still_to_add = settled.unwrap_or_default() + device.sharing.waiting();
+                let until = step.sampled_at - still_to_add.max(step.elapsed);
                 for (from, to) in device.measured_stretches() {
-                    share.add_absence(self.key, from, to.min(step.sampled_at - still_to_add));
+                    share.add_absence(self.key, from, to.min(until));
                 }
             }
             self.shares.insert(id.clone(), share);

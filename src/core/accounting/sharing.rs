@@ -69,7 +69,8 @@ impl Sharing {
             self.present.clear();
         }
         let (lately, most_lately) = &mut self.lately;
-        for (present, most) in [(&mut self.present, &mut self.most_at_once), (lately, most_lately)] {
+        for (present, most) in [(&mut self.present, &mut self.most_at_once), (lately, most_lately)]
+        {
             present.extend(users.listed().map(|(pid, whose)| (pid, whose.clone())));
             *most = users.count().max(*most);
         }

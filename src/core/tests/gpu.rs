@@ -31,6 +31,8 @@ type Delay = Box<dyn FnMut(&str) -> f64>;
 
 pub struct Entry {
     pub sample: Stamped,
+    /// When it was taken, in microseconds of the GPU's life.
+    pub taken: u64,
     /// Each pid's busy seconds in this sample.
     work: BTreeMap<u32, f64>,
 }
@@ -74,6 +76,8 @@ pub struct Gpu {
     pub host_step: f64,
     /// The last sample, even if the ring did not get it.
     pub percent: u32,
+    /// The length of its life up to the last sample, in microseconds.
+    pub age: u64,
     period: Duration,
     into_sample: Duration,
     work_in_sample: BTreeMap<u32, f64>,
@@ -125,8 +129,13 @@ impl Gpu {
         self.percent = self.as_percent(work.values().sum());
         self.into_sample = Duration::ZERO;
         self.stamp += self.period.as_micros() as u64;
+        self.age += self.period.as_micros() as u64;
         if !self.ring_is_silent {
-            self.ring.push_back(Entry { sample: (self.stamp, self.percent), work });
+            self.ring.push_back(Entry {
+                sample: (self.stamp, self.percent),
+                taken: self.age,
+                work,
+            });
             self.ring.drain(..self.ring.len().saturating_sub(self.capacity));
         }
     }
@@ -141,9 +150,9 @@ impl Gpu {
         seconds(self.delay.as_mut().map_or(0.0, |delay| delay(name)))
     }
 
-    /// Each pid's utilization over the entries with these timestamps, ended ones included.
-    pub fn weights(&self, is_wanted: impl Fn(u64) -> bool) -> Percents {
-        let entries = self.ring.iter().filter(|entry| is_wanted(entry.sample.0));
+    /// Each pid's utilization over some of the entries, ended ones included.
+    pub fn weights(&self, is_wanted: impl Fn(&Entry) -> bool) -> Percents {
+        let entries = self.ring.iter().filter(|entry| is_wanted(entry));
         let count = entries.clone().count() as f64;
         let mut work: BTreeMap<u32, f64> = BTreeMap::new();
         for (pid, busy) in entries.flat_map(|entry| &entry.work) {

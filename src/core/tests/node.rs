@@ -261,7 +261,8 @@ impl Node {
     }
 
     fn run_workers(&mut self) {
-        for (&id, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.due() <= self.now) {
+        for (&id, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.due() <= self.now)
+        {
             for said in worker.work(self.now, &mut self.gpus, self.driver_start) {
                 match said {
                     Said::Reply(reply) => self.replies.push((id, reply)),
@@ -320,10 +321,12 @@ impl Node {
                 self.workers.get_mut(&id).unwrap().ask(now, &request);
                 self.polls.push((self.time(), request));
             }
-            Action::Kill(id) => match self.workers.remove(&id).unwrap().is_hung() && self.unkillable {
-                true => self.stuck.push(id),
-                false => self.tell(Event::WorkerGone(id)),
-            },
+            Action::Kill(id) => {
+                match self.workers.remove(&id).unwrap().is_hung() && self.unkillable {
+                    true => self.stuck.push(id),
+                    false => self.tell(Event::WorkerGone(id)),
+                }
+            }
             Action::Log(_) | Action::PublishJobs | Action::PublishReport => {}
         }
     }

@@ -1,6 +1,6 @@
 //! The calls by which the simulated worker reads one card, and the library that answers them.
 
-use super::gpu::{failure, uuid};
+use super::gpu::{Entry, failure, uuid};
 use super::node::elapsed;
 use super::worker::Host;
 use crate::backend::ring::{Mark, RingFollower};
@@ -31,8 +31,7 @@ pub struct Reader {
 /// NVML's line from the GPU's clock to the host's, which it fits anew every 5 s. In microseconds.
 #[derive(Default)]
 struct Fit {
-    origin: u64,
-    /// The GPU's clock from that origin, and how far the host's was ahead of it.
+    /// The GPU's clock, and how far the host's was ahead of it.
     points: Vec<(f64, f64)>,
     /// By the host's clock, so that a step back puts it off.
     due: f64,
@@ -42,28 +41,24 @@ struct Fit {
 
 impl Fit {
     fn renew(&mut self, now: BootTime, gpu_clock: u64, host_step: f64) {
-        if self.points.is_empty() {
-            (self.origin, self.due) = (gpu_clock, f64::MIN);
-        }
-        if elapsed(now) + host_step < self.due {
+        if !self.points.is_empty() && elapsed(now) + host_step < self.due {
             return;
         }
         self.due = elapsed(now) + host_step + 5.0;
         let noise = (gpu_clock % 41) as f64;
-        self.points.push((gpu_clock as f64 - self.origin as f64, 1e6 * host_step + noise));
+        self.points.push((gpu_clock as f64, 1e6 * host_step + noise));
         let points = &self.points[self.points.len().saturating_sub(100)..];
         let mean = |of: &dyn Fn(f64, f64) -> f64| {
             points.iter().map(|(x, y)| of(*x, *y)).sum::<f64>() / points.len() as f64
         };
         let (mean_x, mean_y) = (mean(&|x, _| x), mean(&|_, y| y));
-        self.slope =
-            mean(&|x, y| (x - mean_x) * (y - mean_y)) / mean(&|x, _| (x - mean_x).powi(2)).max(1e12);
+        self.slope = mean(&|x, y| (x - mean_x) * (y - mean_y))
+            / mean(&|x, _| (x - mean_x).powi(2)).max(1e12);
         self.offset = mean_y - self.slope * mean_x;
     }
 
-    fn stamp(&self, gpu_clock: u64) -> u64 {
-        let ahead = self.offset + self.slope * (gpu_clock as f64 - self.origin as f64);
-        gpu_clock.saturating_add_signed(ahead as i64)
+    fn stamp(&self, entry: &Entry) -> u64 {
+        entry.sample.0.saturating_add_signed((self.offset + self.slope * entry.taken as f64) as i64)
     }
 }
 
@@ -163,7 +158,7 @@ impl Host {
         let (now, fit) = (self.now(), self.take_fit(index));
         let mut gpu = self.gpu(index);
         let (fails, capacity, has_rate) = (gpu.ring_fails, gpu.capacity as u32, gpu.has_rate);
-        let mut found = gpu.ring.iter().map(|it| (fit.stamp(it.sample.0), it.sample.1)).collect();
+        let mut found = gpu.ring.iter().map(|it| (fit.stamp(it), it.sample.1)).collect();
         gpu.spoil_ring.take().into_iter().for_each(|spoil| spoil(&mut found));
         drop(gpu);
         let reader = self.reader(index);
@@ -186,7 +181,7 @@ impl Host {
     fn take_fit(&mut self, index: u32) -> Fit {
         let mut fit = std::mem::take(&mut self.reader(index).fit);
         let gpu = self.gpu(index);
-        let (clock, host_step) = (gpu.stamp, gpu.host_step);
+        let (clock, host_step) = (gpu.age, gpu.host_step);
         drop(gpu);
         fit.renew(self.now(), clock, host_step);
         fit
@@ -197,7 +192,7 @@ impl Host {
         let (from, since) = reader.ring.after(reader.weighed);
         self.call(index, "weights").await;
         let (to, fit) = (self.now(), self.take_fit(index));
-        let percents = Ok(self.gpu(index).weights(|stamp| fit.stamp(stamp) > since));
+        let percents = Ok(self.gpu(index).weights(|entry| fit.stamp(entry) > since));
         let reader = self.reader(index);
         (reader.fit, reader.weighed) = (fit, Some(reader.ring.mark(to)));
         Weights { from, to, percents }

@@ -67,12 +67,8 @@ fn a_steady_node_rests_and_still_polls_just_before_each_report() {
 
 #[test]
 fn a_change_ends_the_rest_for_ten_seconds() {
-    let changes: [&[Load]; 4] = [
-        &[(OUTSIDER, 50, 101)],
-        &[(OUTSIDER, 70, 100)],
-        &[(OUTSIDER + 1, 50, 100)],
-        &[],
-    ];
+    let changes: [&[Load]; 4] =
+        [&[(OUTSIDER, 50, 101)], &[(OUTSIDER, 70, 100)], &[(OUTSIDER + 1, 50, 100)], &[]];
     for loads in changes {
         let mut node = Node::new(1);
         node.work(31.0, &[(OUTSIDER, 50, 100)]);
@@ -195,7 +191,8 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
         weights: weights.map(seconds),
         ..SlowCalls::default()
     };
-    let ages = [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 10.0), (610, 10.0, 10.0)];
+    let ages =
+        [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 10.0), (610, 10.0, 10.0)];
     for (age, energy, fullness) in ages {
         node.run_until(3.0 + f64::from(age));
         let alone = SlowCalls { fullness: Some(seconds(fullness)), ..slow(energy, None) };

@@ -85,7 +85,8 @@ fn work_whose_weights_were_garbage_is_neither_held_back_nor_given_to_the_next_to
     for seconds in [10.0, 11.0] {
         let mut node = node_with_jobs(2);
         node.spoil_readings(|reading| {
-            let weights = reading.devices[0].weights.iter_mut().flat_map(|it| &mut it.percents).flatten();
+            let weights =
+                reading.devices[0].weights.iter_mut().flat_map(|it| &mut it.percents).flatten();
             weights.filter(|it| it.0 == 1 && it.1 > 0).for_each(|it| it.1 += 1000);
         });
         node.work(seconds, &[(1, 90, 100), (2, 0, 100)]);

@@ -24,7 +24,8 @@ fn pair_of_jobs(node: &mut Node, rng: &mut Rng) -> [(JobReport, f64); 2] {
     let spans = [(); 2].map(|()| (0.5 + 10.0 * rng.f64(), 30.0 + 22.0 * rng.f64()));
     let mut busy = [0.0; 2];
     for tick in 0..(RUN * 10.0) as u32 {
-        let is_on = |job: &usize| (spans[*job].0..spans[*job].1).contains(&(f64::from(tick) / 10.0));
+        let is_on =
+            |job: &usize| (spans[*job].0..spans[*job].1).contains(&(f64::from(tick) / 10.0));
         let working: Vec<usize> = (0..2).filter(is_on).collect();
         working.iter().for_each(|job| busy[*job] += f64::from(percents[*job]) / 1000.0);
         let load = |job: &usize| (*job as u32 + 1, percents[*job], 1000 + 2000 * *job as u64);
@@ -76,8 +77,8 @@ proptest! {
         let (mut node, mut rng) = (Node::warm(8), Rng::with_seed(seed));
         node.gpus.iter_mut().for_each(|gpu| gpu.delay = Some(Box::new(|_| 0.05)));
         (0..8).for_each(|gpu| node.start_job(gpu as u32 + 1, &[gpu]));
-        let first = rng.u32(50..400);
-        let starts = [(); 8].map(|()| if together { first } else { rng.u32(50..400) });
+        let first = rng.u32(10..400);
+        let starts = [(); 8].map(|()| if together { first } else { rng.u32(10..400) });
         for tick in 0..500 {
             for (job, (gpu, start)) in (1..).zip(node.gpus.iter_mut().zip(starts)) {
                 let mib = if (start..start + 12).contains(&tick) { 9000 } else { 500 };

@@ -204,7 +204,8 @@ impl Host {
     }
 
     async fn answer(&mut self, index: u32, slow: SlowCalls) -> Reply {
-        let rests = |host: &Self| host.readers.contains_key(&index) && host.now() < slow.rests_until;
+        let rests =
+            |host: &Self| host.readers.contains_key(&index) && host.now() < slow.rests_until;
         if rests(self) && self.check(index).await && rests(self) {
             return Reply::Unchanged;
         }

@@ -118,8 +118,7 @@ impl Finder {
         let is_new =
             |job: &Job| job.awaits_program && matches!(job.stage, Stage::Undescribed { .. });
         let is_urgent = self.jobs.is_empty() || self.jobs.values().any(is_new);
-        self.looked_at
-            + if is_urgent { polling::NORMAL } else { 2 * polling::RESTING }
+        self.looked_at + if is_urgent { polling::NORMAL } else { 2 * polling::RESTING }
     }
 
     fn ask_times(&self) -> impl Iterator<Item = BootTime> {

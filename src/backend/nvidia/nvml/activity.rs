@@ -35,7 +35,12 @@ pub struct ActivityReader {
 }
 
 impl ActivityReader {
-    pub fn read(&mut self, device: &Device<'static>, meter: Meter, calls: &mut Calls) -> Probe<Activity> {
+    pub fn read(
+        &mut self,
+        device: &Device<'static>,
+        meter: Meter,
+        calls: &mut Calls,
+    ) -> Probe<Activity> {
         if let Meter::Instance(id) = meter {
             return self.gpm.instance_activity(device, id, calls);
         }
@@ -60,7 +65,11 @@ impl ActivityReader {
         });
         match (ring, rate) {
             (Err(ring), Err(rate)) => Err(if no_ring { rate } else { ring }),
-            (ring, rate) => Ok(Activity { at: calls.now(), ring: ring.ok().map(|(ring, _)| ring), rate: rate.ok() }),
+            (ring, rate) => Ok(Activity {
+                at: calls.now(),
+                ring: ring.ok().map(|(ring, _)| ring),
+                rate: rate.ok(),
+            }),
         }
     }
 

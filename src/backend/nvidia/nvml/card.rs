@@ -91,7 +91,15 @@ impl Card {
             slow.sensors.then(|| self.sensors.read(&self.handle, hears_xids, calls)).flatten();
         let health = self.health.read(&self.handle, seldom, calls);
         let at = calls.now();
-        Ok(CardReading { at, devices, power, health, sensors, processes_changed, calls: Vec::new() })
+        Ok(CardReading {
+            at,
+            devices,
+            power,
+            health,
+            sensors,
+            processes_changed,
+            calls: Vec::new(),
+        })
     }
 
     /// The devices are found again once in `period`, and when one stops answering or changes its
@@ -147,7 +155,9 @@ impl Card {
         for target in found.targets {
             self.readers.push(match before.iter().position(|it| it.ids[0] == target.ids[0]) {
                 Some(index) => before.swap_remove(index).renewed(target),
-                None => Reader::new((self.index, target), self.layout, self.options.counters, calls),
+                None => {
+                    Reader::new((self.index, target), self.layout, self.options.counters, calls)
+                }
             });
         }
         Ok(())

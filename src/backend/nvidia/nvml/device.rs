@@ -72,7 +72,8 @@ impl Reader {
         self.gauge.borrow_mut().look(false, calls);
         let is_empty = self.pids.as_ref().is_none_or(BTreeSet::is_empty);
         if !is_empty
-            && (!self.activity.is_as_busy_as_before(card, calls) || self.peaks.have_risen(card, calls))
+            && (!self.activity.is_as_busy_as_before(card, calls)
+                || self.peaks.have_risen(card, calls))
         {
             self.gauge.borrow_mut().looks.note_change(calls.now());
         }
@@ -80,7 +81,12 @@ impl Reader {
     }
 
     /// The samples come first. Whoever has worked in them is then in the list, or has been.
-    pub fn read(&mut self, card: &Device<'static>, slow: SlowCalls, calls: &mut Calls) -> DeviceReading {
+    pub fn read(
+        &mut self,
+        card: &Device<'static>,
+        slow: SlowCalls,
+        calls: &mut Calls,
+    ) -> DeviceReading {
         let meter = self.instance.map_or(Meter::Whole, Meter::Instance);
         let activity = self.activity.read(card, meter, calls);
         let sampled_at = activity.as_ref().map_or(calls.now(), |activity| activity.at);
@@ -140,7 +146,8 @@ impl Reader {
     }
 
     fn read_video(&mut self, card: &Device, meter: Meter, calls: &mut Calls) -> Option<Vec<u32>> {
-        let (is_at_work, ring) = (self.activity.has_video(card, meter, calls), self.activity.ring());
+        let (is_at_work, ring) =
+            (self.activity.has_video(card, meter, calls), self.activity.ring());
         if !is_at_work || self.pids.as_ref().is_none_or(|pids| pids.len() < 2) {
             self.video_users.skip_to(calls.now(), ring);
             return is_at_work.then(Vec::new);

@@ -43,8 +43,9 @@ pub fn instances(card: &Device<'static>, calls: &mut Calls) -> Probe<Found> {
     let (mut targets, mut is_incomplete) = (Vec::<Target>::new(), false);
     let most = calls.nvml("nvmlDeviceGetMaxMigDeviceCount", || card.mig_device_count())?;
     for index in 0..most.min(MOST_INSTANCES) {
-        let found = calls
-            .nvml_or_none("nvmlDeviceGetMigDeviceHandleByIndex", || card.mig_device_by_index(index));
+        let found = calls.nvml_or_none("nvmlDeviceGetMigDeviceHandleByIndex", || {
+            card.mig_device_by_index(index)
+        });
         let named = found.and_then(|handle| match handle {
             Some(handle) => Ok(Some((uuid_of(&handle, calls)?, handle))),
             None => Ok(None),
@@ -71,7 +72,9 @@ pub fn instances(card: &Device<'static>, calls: &mut Calls) -> Probe<Found> {
                 target.ids.push(uuid);
                 target.handles.push(handle);
             }
-            None => targets.push(Target { ids: vec![uuid], handles: vec![handle], instance: Some(id) }),
+            None => {
+                targets.push(Target { ids: vec![uuid], handles: vec![handle], instance: Some(id) })
+            }
         }
     }
     Ok(Found { targets, is_incomplete })

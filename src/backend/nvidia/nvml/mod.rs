@@ -89,7 +89,8 @@ impl Driver for NvmlDriver {
         let handle = calls.nvml("nvmlDeviceGetHandleByIndex", || nvml.device_by_index(index))?;
         let uuid = uuid_of(&handle, calls)?;
         let name = name_of(&handle, calls);
-        self.cards.insert(index, Card::new(index, handle, uuid.clone(), &self.version, self.options));
+        self.cards
+            .insert(index, Card::new(index, handle, uuid.clone(), &self.version, self.options));
         Ok(Identity { uuid, name: name.unwrap_or_default() })
     }
 
@@ -118,4 +119,3 @@ impl Driver for NvmlDriver {
 fn is_fatal(fault: &Fault) -> bool {
     fault.ends_driver() || matches!(fault.kind, FaultKind::Lost | FaultKind::NeedsReset)
 }
-
