@@ -59,6 +59,8 @@ pub enum Fault {
     Hang,
     Segv,
     Slow(Micros),
+    /// A random delay, up to this long.
+    Jitter(Micros),
 }
 
 pub const XID_EVENT: u64 = 0x8;
@@ -84,6 +86,7 @@ pub enum Directive {
         share: u8,
     },
     Step(u8, Micros),
+    HostStep(Micros),
     Event(Event),
     CudaReversed(bool),
     Fault(Option<u8>, functions::Set, Option<Fault>),
@@ -129,6 +132,7 @@ pub fn parse(text: &str) -> Result<Directive, String> {
             },
         },
         ["step", n, seconds] => Directive::Step(number(n)?, micros(number(seconds)?)),
+        ["host-step", seconds] => Directive::HostStep(micros(number(seconds)?)),
         ["xid", device, code, ref options @ ..] => {
             let place = place(device)?;
             let via = match options {
@@ -212,6 +216,7 @@ fn fault(text: &str) -> Result<Option<Fault>, String> {
     Ok(Some(match text.split_once(':').unwrap_or((text, "")) {
         ("error", code) => Fault::Error(number(code)?),
         ("slow", seconds) => Fault::Slow(micros(number(seconds)?).max(0)),
+        ("jitter", seconds) => Fault::Jitter(micros(number(seconds)?).max(1)),
         ("hang", "") => Fault::Hang,
         ("segv", "") => Fault::Segv,
         ("off", "") => return Ok(None),

@@ -7,6 +7,7 @@ use crate::script::{Script, die};
 use crate::world::World;
 use crate::{cuda, functions, nvml, os};
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -63,6 +64,9 @@ pub fn enter(
     match fault {
         Fault::Error(code) => return Err(code),
         Fault::Slow(time) => thread::sleep(Duration::from_micros(time as u64)),
+        Fault::Jitter(most) => {
+            thread::sleep(Duration::from_micros(RandomState::new().hash_one(()) % most as u64))
+        }
         Fault::Hang => loop {
             thread::sleep(Duration::from_secs(3600));
         },

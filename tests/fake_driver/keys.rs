@@ -64,14 +64,16 @@ keys! {
         temperature: u32 = 40,
         throttle: u64 = 0,
     }
-    flags { unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting }
+    flags { unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting denied }
     words {
         arch: "hopper" | "ampere",
         clock: "unix" | "boot",
         unified: "no" | "unsupported" | "zero",
         lists: "shown" | "hidden" | "denied",
+        naming: "any" | "instant",
+        draw: "even" | "random",
         handles: "reused" | "die",
-        gpm: "ok" | "over" | "nan" | "denied",
+        gpm: "ok" | "over" | "nan" | "no-graphics" | "denied",
         energy: "ok" | "stuck" | "absurd" | "unsupported",
         remap: "none" | "pending" | "failed" | "unsupported",
         retirement: "unsupported" | "none" | "pending",

@@ -15,6 +15,8 @@ pub struct World {
     pub reloads: u32,
     pub leak: (usize, usize),
     pub banner: &'static str,
+    /// When the host's clock stepped, and by how much.
+    host_steps: Vec<(Micros, Micros)>,
     version: Option<String>,
 }
 
@@ -33,6 +35,7 @@ pub struct Gpu {
     pub dead: VecDeque<(u32, Life, Micros)>,
     pub mig: Option<Mig>,
     pub steps: Vec<(Micros, Micros)>,
+    number: u8,
     next_generation: u8,
     /// The energy counter's reading, in mJ, at the last change of settings.
     settled: (Micros, f64),
@@ -105,6 +108,7 @@ impl World {
                 gpu.next_generation = gpu.next_generation.wrapping_add(u8::from(count > Some(0)));
             }
             Directive::Step(n, by) => self.gpu(n).steps.push((time, by)),
+            Directive::HostStep(by) => self.host_steps.push((time, by)),
             Directive::Event(event) => self.events.push((time, event)),
             Directive::CudaReversed(reversed) => self.cuda_reversed = reversed,
             Directive::Fault(gpu, set, fault) => {
@@ -138,7 +142,13 @@ impl World {
     }
 
     fn gpu(&mut self, n: u8) -> &mut Gpu {
-        self.gpus.entry(n).or_default()
+        self.gpus.entry(n).or_insert_with(|| Box::new(Gpu { number: n, ..Gpu::default() }))
+    }
+
+    /// What the host's clock read at `time`, as NVML sees it.
+    pub fn host_clock(&self, time: Micros) -> Micros {
+        let steps = self.host_steps.iter().filter(|step| step.0 <= time);
+        time + steps.map(|step| step.1).sum::<Micros>()
     }
 
     pub fn present(&self) -> impl Iterator<Item = (u8, &Gpu)> {
@@ -178,6 +188,44 @@ impl Gpu {
     /// The busy fraction of the sample taken at `tick`.
     pub fn sample(&self, tick: Micros) -> f64 {
         self.activity.mean(tick - self.period(), tick)
+    }
+
+    /// The one process, if any, that the sample taken at `tick` names, before `pid-offset`.
+    ///
+    /// Under `naming=any` a context stays on the engine while it is idle, so that a process
+    /// which only uses the video engines is named when nobody computes.
+    pub fn named(&self, tick: Micros) -> Option<u32> {
+        let on_video = || (0..2).find_map(|engine| self.named_on_video(engine, tick));
+        self.draw(tick, |process| &process.activity)
+            .or_else(|| on_video().filter(|_| self.keys.naming == "any"))
+    }
+
+    /// Likewise for the video encoder (0) or decoder (1).
+    pub fn named_on_video(&self, engine: usize, tick: Micros) -> Option<u32> {
+        self.draw(tick, |process| &process.video[engine])
+    }
+
+    /// Draws a process in proportion to its work. Under `naming=instant` idle time is in the draw.
+    fn draw(&self, tick: Micros, engine: impl Fn(&Process) -> &Activity) -> Option<u32> {
+        let work = |process| engine(process).mean(tick - self.period(), tick);
+        let all: f64 = self.processes.iter().map(work).sum();
+        let mut left = self.dice(tick) * if self.keys.naming == "any" { all } else { all.max(1.0) };
+        let drawn = self.processes.iter().find(|&process| {
+            left -= work(process);
+            left < 0.0
+        });
+        drawn.map(|process| process.pid)
+    }
+
+    /// From 0 up to 1. Multiples of the golden ratio spread as evenly as any sequence can.
+    fn dice(&self, tick: Micros) -> f64 {
+        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let serial = (tick / self.period()) as u64 + (u64::from(self.number) << 48);
+        let mut bits = serial.wrapping_mul(GOLDEN);
+        if self.keys.draw == "random" {
+            bits = (0..3).fold(bits, |bits, _| (bits ^ bits >> 31).wrapping_mul(GOLDEN));
+        }
+        (bits >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// How busy the video encoder (0) or decoder (1) of the GPU or of a GPU instance was.
