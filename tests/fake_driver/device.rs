@@ -1,7 +1,8 @@
 //! NVML's plain queries: properties, memory, MIG layout, power and health.
 
 use crate::abi::*;
-use crate::nvml::{Device, Handle, on_device};
+use crate::directive::Micros;
+use crate::nvml::{Device, Handle, cached, changing, on_device};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -69,16 +70,32 @@ fn milliwatts(device: Device, watts: f64, out: Ptr<u32>) -> Status {
     out.put((watts * 1e3).round() as u32)
 }
 
-fn instance_ids(device: Device) -> Status<[u32; 2]> {
-    require(device.place.instance.is_some(), NOT_SUPPORTED)?;
-    Ok(device.gpu.instance_ids(device.place.instance))
+/// Wraps a call that, from R550 on, reads a page which the firmware renews. Once the page is in
+/// use, a lost GPU goes on giving its last readings.
+pub fn on_page(function: usize, handle: Handle, body: impl FnOnce(Device) -> Status) -> Status {
+    changing(function, handle, |driver| {
+        let card = driver.card(handle).map(|card| card.place.gpu);
+        if driver.world.branch() >= 550 {
+            driver.nvml.pages.extend(card);
+        }
+        let is_mapped = handle.gpu().is_some_and(|n| driver.nvml.pages.contains(&n));
+        if card == Err(GPU_IS_LOST) && is_mapped && handle.entry().is_none() {
+            return body(driver.card_even_if_lost(handle)?);
+        }
+        body(driver.device(handle)?)
+    })
 }
 
-fn mig_slots(device: Device) -> u32 {
-    device.gpu.mig.as_ref().map_or(0, |mig| mig.count.max(7).into())
+impl Device<'_> {
+    /// When the firmware took its last sample.
+    pub fn last_tick(&self) -> Micros {
+        let is_lost = self.driver.gpu(self.place.gpu).is_err();
+        self.gpu.tick(if is_lost { self.gpu.removed } else { self.driver.now })
+    }
 }
 
 fn driver_model(device: Device, current: Ptr<u32>, pending: Ptr<u32>) -> Status {
+    device.physical()?;
     require(!(current.is_null() && pending.is_null()), INVALID_ARGUMENT)?;
     let model = ["wddm", "tcc", "mcdm"].iter().position(|&model| model == device.gpu.keys.model);
     let model = model.ok_or(NOT_SUPPORTED)? as u32;
@@ -90,10 +107,6 @@ fn padded<const N: usize>(text: &str) -> [u8; N] {
 }
 
 export! { on_device;
-    fn nvmlDeviceGetName(device: _, handle: Handle, name: Ptr<u8>, size: u32) {
-        name.put_text(size, &device.name())
-    }
-
     fn nvmlDeviceGetMemoryInfo(device: _, handle: Handle, out: Ptr<Memory>) {
         let (total, reserved, used) = memory(device)?;
         out.put(Memory { total, free: total - reserved - used, used: reserved + used })
@@ -108,39 +121,19 @@ export! { on_device;
     }
 
     fn nvmlDeviceGetMigMode(device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
-        device.whole()?;
+        device.physical()?;
         current.put(device.gpu.mig.is_some().into())?;
         pending.put(device.gpu.mig.is_some().into())
     }
 
     fn nvmlDeviceGetMaxMigDeviceCount(device: _, handle: Handle, count: Ptr<u32>) {
-        count.put(device.whole().map_or(0, |()| mig_slots(device)))
+        device.physical()?;
+        count.put(device.gpu.mig.as_ref().map_or(0, |mig| mig.count.max(7).into()))
     }
 
     fn nvmlDeviceGetMigDeviceHandleByIndex(device: _, parent: Handle, at: u32, out: Ptr<Handle>) {
-        device.whole()?;
-        let mig = device.gpu.mig.as_ref().ok_or(NOT_SUPPORTED)?;
-        require(at < mig_slots(device), INVALID_ARGUMENT)?;
-        require(at < mig.count.into(), NOT_FOUND)?;
-        out.put(device.instance(at as u8).handle())
-    }
-
-    fn nvmlDeviceIsMigDeviceHandle(device: _, handle: Handle, out: Ptr<u32>) {
-        out.put(device.place.instance.is_some().into())
-    }
-
-    fn nvmlDeviceGetGpuInstanceId(device: _, handle: Handle, id: Ptr<u32>) {
-        id.put(instance_ids(device)?[0])
-    }
-
-    fn nvmlDeviceGetComputeInstanceId(device: _, handle: Handle, id: Ptr<u32>) {
-        id.put(instance_ids(device)?[1])
-    }
-
-    fn nvmlDeviceGetPowerUsage(device: _, handle: Handle, out: Ptr<u32>) {
-        let gpu = device.gpu;
-        let busy = gpu.sample(gpu.tick(device.driver.now));
-        milliwatts(device, gpu.keys.idle_watts + gpu.keys.busy_watts * busy, out)
+        device.physical()?;
+        out.put(*device.search().get(at as usize).ok_or(NOT_FOUND)?)
     }
 
     fn nvmlDeviceGetPowerManagementLimit(device: _, handle: Handle, out: Ptr<u32>) {
@@ -159,6 +152,96 @@ export! { on_device;
         device.whole()?;
         require(device.gpu.keys.energy != "unsupported", NOT_SUPPORTED)?;
         out.put(device.gpu.energy(device.driver.now) as u64)
+    }
+
+    fn nvmlDeviceGetRetiredPagesPendingStatus(device: _, handle: Handle, pending: Ptr<u32>) {
+        device.physical()?;
+        require(device.gpu.keys.retirement != "unsupported", NOT_SUPPORTED)?;
+        pending.put((device.gpu.keys.retirement == "pending").into())
+    }
+
+    fn nvmlDeviceGetFieldValues(device: _, handle: Handle, count: i32, fields: Ptr<FieldValue>) {
+        require(count > 0, INVALID_ARGUMENT)?;
+        let known = device.whole().is_ok() && device.driver.world.branch() >= 565;
+        for field in { fields }.slice(count as usize)? {
+            field.status = code(require(known && field.id == RECOVERY_ACTION, NOT_SUPPORTED));
+            if field.status == 0 {
+                (field.timestamp, field.latency) = (device.driver.now, 1);
+                field.value_type = UNSIGNED_INT;
+                field.value = device.union(device.gpu.keys.recovery);
+            }
+        }
+        Ok(())
+    }
+
+    fn nvmlDeviceGetComputeMode(device: _, handle: Handle, mode: Ptr<u32>) {
+        device.physical()?;
+        mode.put(device.compute_mode())
+    }
+
+    fn nvmlDeviceGetDriverModel(device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        driver_model(device, current, pending)
+    }
+
+    #[cfg(not(any(build = "r450", build = "r535-early", build = "v3-only")))]
+    fn nvmlDeviceGetDriverModel_v2(device: _, at: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        driver_model(device, current, pending)
+    }
+
+    fn nvmlDeviceGetFanSpeed(_device: _, handle: Handle, _percent: Ptr<u32>) {
+        Err(NOT_SUPPORTED)
+    }
+
+    fn nvmlDeviceGetPciInfo_v3(device: _, handle: Handle, out: Ptr<PciInfo>) {
+        device.physical()?;
+        out.put(PciInfo {
+            bus_id_legacy: padded(&device.bus_id()),
+            domain: 0,
+            bus: device.place.gpu.wrapping_add(1).into(),
+            device: 0,
+            ids: [0x2331_10de, 0x1626_10de],
+            bus_id: padded(&format!("0000{}", device.bus_id())),
+        })
+    }
+
+    fn nvmlDeviceGetCudaComputeCapability(device: _, at: Handle, major: Ptr<i32>, minor: Ptr<i32>) {
+        device.physical()?;
+        major.put(device.capability())?;
+        minor.put(0)
+    }
+
+    fn nvmlDeviceGetMaxClockInfo(_device: _, handle: Handle, _clock: u32, mhz: Ptr<u32>) {
+        mhz.put(1410)
+    }
+
+    fn nvmlDeviceGetEccMode(_device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
+        current.put(1)?;
+        pending.put(1)
+    }
+
+    // The first version has only the counts of multiprocessors and engines.
+    fn nvmlDeviceGetAttributes(device: _, handle: Handle, out: Ptr<[u32; 6]>) {
+        require(device.place.instance.is_some(), NOT_SUPPORTED)?;
+        out.put([device.multiprocessors(), 1, 0, 0, 0, 0])
+    }
+
+    #[cfg(not(build = "r450"))]
+    fn nvmlDeviceGetAttributes_v2(device: _, handle: Handle, out: Ptr<Attributes>) {
+        require(device.place.instance.is_some(), NOT_SUPPORTED)?;
+        out.put(Attributes {
+            multiprocessors: device.multiprocessors(),
+            engines: [1, 0, 0, 0, 0],
+            slices: [1, 1],
+            memory_mib: device.memory().0 / MIB,
+        })
+    }
+}
+
+export! { on_page;
+    fn nvmlDeviceGetPowerUsage(device: _, handle: Handle, out: Ptr<u32>) {
+        let gpu = device.gpu;
+        let busy = gpu.sample(device.last_tick());
+        milliwatts(device, gpu.keys.idle_watts + gpu.keys.busy_watts * busy, out)
     }
 
     fn nvmlDeviceGetTotalEccErrors(device: _, handle: Handle, kind: u32, age: u32, out: Ptr<u64>) {
@@ -186,45 +269,8 @@ export! { on_device;
         failed.put((remap == "failed").into())
     }
 
-    fn nvmlDeviceGetRetiredPagesPendingStatus(device: _, handle: Handle, pending: Ptr<u32>) {
-        device.whole()?;
-        require(device.gpu.keys.retirement != "unsupported", NOT_SUPPORTED)?;
-        pending.put((device.gpu.keys.retirement == "pending").into())
-    }
-
-    fn nvmlDeviceGetFieldValues(device: _, handle: Handle, count: i32, fields: Ptr<FieldValue>) {
-        require(count > 0, INVALID_ARGUMENT)?;
-        let known = device.whole().is_ok() && device.driver.world.branch() >= 565;
-        for field in { fields }.slice(count as usize)? {
-            field.status = code(require(known && field.id == RECOVERY_ACTION, NOT_SUPPORTED));
-            if field.status == 0 {
-                (field.timestamp, field.latency) = (device.driver.now, 1);
-                field.value_type = UNSIGNED_INT;
-                field.value = device.union(device.gpu.keys.recovery);
-            }
-        }
-        Ok(())
-    }
-
-    fn nvmlDeviceGetComputeMode(device: _, handle: Handle, mode: Ptr<u32>) {
-        mode.put(device.compute_mode())
-    }
-
-    fn nvmlDeviceGetDriverModel(device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
-        driver_model(device, current, pending)
-    }
-
-    #[cfg(not(any(build = "r450", build = "r535-early", build = "v3-only")))]
-    fn nvmlDeviceGetDriverModel_v2(device: _, at: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
-        driver_model(device, current, pending)
-    }
-
-    fn nvmlDeviceGetFanSpeed(_device: _, handle: Handle, _percent: Ptr<u32>) {
-        Err(NOT_SUPPORTED)
-    }
-
     fn nvmlDeviceGetTemperature(device: _, handle: Handle, _sensor: u32, celsius: Ptr<u32>) {
-        device.whole()?;
+        device.physical()?;
         celsius.put(device.gpu.keys.temperature)
     }
 
@@ -233,46 +279,25 @@ export! { on_device;
         let is_idle = device.gpu.running().next().is_none();
         reasons.put(device.gpu.keys.throttle | u64::from(is_idle))
     }
+}
 
-    fn nvmlDeviceGetPciInfo_v3(device: _, handle: Handle, out: Ptr<PciInfo>) {
-        out.put(PciInfo {
-            bus_id_legacy: padded(&device.bus_id()),
-            domain: 0,
-            bus: device.place.gpu.wrapping_add(1).into(),
-            device: 0,
-            ids: [0x2331_10de, 0x1626_10de],
-            bus_id: padded(&format!("0000{}", device.bus_id())),
-        })
+export! { cached;
+    fn nvmlDeviceGetName(card: _, handle: Handle, name: Ptr<u8>, size: u32) {
+        let device = if handle.entry().is_some() { card.driver.device(handle)? } else { card };
+        name.put_text(size, &device.name())
+    }
+}
+
+export! { changing;
+    fn nvmlDeviceIsMigDeviceHandle(driver: _, handle: Handle, out: Ptr<u32>) {
+        out.put(driver.instance(handle).is_ok_and(|instance| instance.is_some()).into())
     }
 
-    fn nvmlDeviceGetCudaComputeCapability(device: _, at: Handle, major: Ptr<i32>, minor: Ptr<i32>) {
-        major.put(device.capability())?;
-        minor.put(0)
+    fn nvmlDeviceGetGpuInstanceId(driver: _, handle: Handle, id: Ptr<u32>) {
+        id.put(driver.instance(handle)?.ok_or(INVALID_ARGUMENT)?.ids[0])
     }
 
-    fn nvmlDeviceGetMaxClockInfo(_device: _, handle: Handle, _clock: u32, mhz: Ptr<u32>) {
-        mhz.put(1410)
-    }
-
-    fn nvmlDeviceGetEccMode(_device: _, handle: Handle, current: Ptr<u32>, pending: Ptr<u32>) {
-        current.put(1)?;
-        pending.put(1)
-    }
-
-    // The first version has only the counts of multiprocessors and engines.
-    fn nvmlDeviceGetAttributes(device: _, handle: Handle, out: Ptr<[u32; 6]>) {
-        instance_ids(device)?;
-        out.put([device.multiprocessors(), 1, 0, 0, 0, 0])
-    }
-
-    #[cfg(not(build = "r450"))]
-    fn nvmlDeviceGetAttributes_v2(device: _, handle: Handle, out: Ptr<Attributes>) {
-        instance_ids(device)?;
-        out.put(Attributes {
-            multiprocessors: device.multiprocessors(),
-            engines: [1, 0, 0, 0, 0],
-            slices: [1, 1],
-            memory_mib: device.memory().0 / MIB,
-        })
+    fn nvmlDeviceGetComputeInstanceId(driver: _, handle: Handle, id: Ptr<u32>) {
+        id.put(driver.instance(handle)?.ok_or(INVALID_ARGUMENT)?.ids[1])
     }
 }

@@ -216,7 +216,7 @@ fn fault(text: &str) -> Result<Option<Fault>, String> {
     Ok(Some(match text.split_once(':').unwrap_or((text, "")) {
         ("error", code) => Fault::Error(number(code)?),
         ("slow", seconds) => Fault::Slow(micros(number(seconds)?).max(0)),
-        ("jitter", seconds) => Fault::Jitter(micros(number(seconds)?).max(1)),
+        ("jitter", seconds) => Fault::Jitter(micros(number(seconds)?).max(0)),
         ("hang", "") => Fault::Hang,
         ("segv", "") => Fault::Segv,
         ("off", "") => return Ok(None),

@@ -64,15 +64,18 @@ pub fn enter(
     match fault {
         Fault::Error(code) => return Err(code),
         Fault::Slow(time) => thread::sleep(Duration::from_micros(time as u64)),
-        Fault::Jitter(most) => {
-            thread::sleep(Duration::from_micros(RandomState::new().hash_one(()) % most as u64))
-        }
+        Fault::Jitter(most) => thread::sleep(Duration::from_micros(most as u64).mul_f64(random())),
         Fault::Hang => loop {
             thread::sleep(Duration::from_secs(3600));
         },
         Fault::Segv => os::crash(),
     }
     Ok(lock())
+}
+
+/// From 0 up to 1.
+pub fn random() -> f64 {
+    (RandomState::new().hash_one(()) >> 11) as f64 / (1u64 << 53) as f64
 }
 
 impl Driver {

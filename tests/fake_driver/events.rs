@@ -1,7 +1,7 @@
 //! Event sets, which deliver the events that come after their registration.
 
 use crate::abi::*;
-use crate::directive::{Micros, Place};
+use crate::directive::Micros;
 use crate::driver::{self, Driver};
 use crate::functions;
 use crate::nvml::{Device, Handle, allocate, changing, free, look_up, on_device, system};
@@ -39,10 +39,9 @@ fn next(driver: &mut Driver, set: usize) -> Status<Option<Event>> {
         if set.registered.iter().any(wants) {
             let place = event.place;
             // A GPU that has gone still reports the Xid that took it.
-            let (gpu, parent) = (&driver.world.gpus[&place.gpu], Place { instance: None, ..place });
-            let instance_ids = gpu.instance_ids(place.instance);
+            let instance_ids = driver.world.gpus[&place.gpu].instance_ids(place.instance);
             return Ok(Some(Event {
-                device: Handle::new(parent, gpu),
+                device: Handle::new(place.gpu, None),
                 kind: event.kind,
                 data: event.data,
                 instance_ids,
@@ -95,7 +94,7 @@ export! { changing;
 
 export! { on_device;
     fn nvmlDeviceGetSupportedEventTypes(device: _, handle: Handle, kinds: Ptr<u64>) {
-        device.whole()?;
+        device.physical()?;
         kinds.put(supported(device))
     }
 }

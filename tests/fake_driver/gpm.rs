@@ -11,8 +11,9 @@ pub type Sample = Option<Reading>;
 #[derive(Clone, Copy)]
 pub struct Reading {
     gpu: u8,
-    /// The MIG generation and the GPU instance's index.
-    group: Option<(u8, usize)>,
+    /// The GPU instance's index, and its MIG generation.
+    group: Option<u8>,
+    generation: Option<u8>,
     time: Micros,
 }
 
@@ -39,45 +40,44 @@ const METRIC_MAX: u32 = 333;
 
 fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: usize) -> Status {
     let device = driver.device(handle)?;
-    require(device.place.instance.is_none(), INVALID_ARGUMENT)?;
+    require(gpu_instance.is_none() || device.place.instance.is_none(), INVALID_ARGUMENT)?;
     require(device.hopper(), NOT_SUPPORTED)?;
     require(device.gpu.keys.gpm != "denied", NO_PERMISSION)?;
-    let group = gpu_instance.map(|id| {
-        let index = (id as usize).wrapping_sub(1);
-        let mig = device.gpu.mig.as_ref().filter(|mig| index < mig.activity.len());
-        mig.map(|mig| (mig.generation, index)).ok_or(INVALID_ARGUMENT)
-    });
-    let reading = Reading { gpu: device.place.gpu, group: group.transpose()?, time: driver.now };
-    *look_up(&mut driver.nvml.gpm_samples, sample)? = Some(reading);
+    let (gpu, time) = (device.place.gpu, driver.now);
+    let group = gpu_instance.map(|id| (id as u8).wrapping_sub(1));
+    let mig = device.gpu.mig.as_ref();
+    let exists = group.is_none_or(|it| mig.is_some_and(|mig| usize::from(it) < mig.activity.len()));
+    let generation = group.and(mig).map(|mig| mig.generation);
+    let sample = look_up(&mut driver.nvml.gpm_samples, sample)?;
+    // NVML looks for the instance only if the sample was not last used for it.
+    let is_reused = sample.is_some_and(|old| (old.gpu, old.group) == (gpu, group));
+    require(exists, if is_reused { UNKNOWN } else { INVALID_ARGUMENT })?;
+    *sample = Some(Reading { gpu, group, generation, time });
     Ok(())
 }
 
 /// How busy the GPU, its video encoder, its decoder, its multiprocessors and its memory were.
-fn busy(driver: &mut Driver, samples: [usize; 2]) -> Status<[f64; 5]> {
-    let mut reading =
-        |sample| look_up(&mut driver.nvml.gpm_samples, sample)?.ok_or(INVALID_ARGUMENT);
-    let (first, second) = (reading(samples[0])?, reading(samples[1])?);
-    require((first.gpu, first.group) == (second.gpu, second.group), INVALID_ARGUMENT)?;
-    require(second.time - first.time > SECOND / 10, INVALID_ARGUMENT)?;
+fn busy(driver: &Driver, first: Reading, second: Reading) -> Status<[f64; 5]> {
+    let (from, to, group) = (first.time, second.time, first.group);
+    require((to - from).abs() > SECOND / 10, INVALID_ARGUMENT)?;
     let gpu = driver.gpu(first.gpu)?.gpu;
-    let activity = match first.group {
-        None => Some(&gpu.activity),
-        Some((generation, index)) => gpu
-            .mig
-            .as_ref()
-            .filter(|mig| mig.generation == generation)
-            .and_then(|mig| mig.activity.get(index)),
+    let mig = gpu.mig.as_ref().filter(|mig| Some(mig.generation) == first.generation);
+    let activity = group.map_or(Some(&gpu.activity), |it| mig?.activity.get(usize::from(it)));
+    let is_pair = from < to && (first.gpu, group) == (second.gpu, second.group);
+    // NVML does not check that the counters belong together, and their difference wraps around.
+    let Some(activity) = activity.filter(|_| is_pair) else {
+        return Ok([1.0; 5]);
     };
-    let mean = activity.ok_or(INVALID_ARGUMENT)?.mean(first.time, second.time);
-    let group = first.group.map(|(_, index)| index as u8);
-    let video = |engine| gpu.video(engine, group, first.time, second.time);
-    let fullness = |part| gpu.fullness(part, group, first.time, second.time);
-    let factor = match gpu.keys.gpm {
-        "nan" => f64::NAN,
-        "over" => 1.01,
-        _ => 1.0,
-    };
-    Ok([mean, video(0), video(1), fullness(0), fullness(1)].map(|busy| busy * factor))
+    let video = |engine| gpu.video(engine, group, from, to);
+    let fullness = |part| gpu.fullness(part, group, from, to);
+    let mut busy = [activity.mean(from, to), video(0), video(1), fullness(0), fullness(1)];
+    match gpu.keys.gpm {
+        "nan" => busy.fill(f64::NAN),
+        "no-graphics" if group.is_some() => busy[0] = f64::NAN,
+        "over" => busy = busy.map(|busy| busy * 1.01),
+        _ => {}
+    }
+    Ok(busy)
 }
 
 export! { system;
@@ -93,8 +93,15 @@ export! { system;
         let Query { version, count, samples } = query.get()?;
         require(version == 1, ARGUMENT_VERSION_MISMATCH)?;
         require((1..=METRIC_MAX).contains(&count), INVALID_ARGUMENT)?;
-        let [busy, encoder, decoder, multiprocessors, memory] = busy(driver, samples)?;
-        for metric in query.after::<Metric>().slice(count as usize)? {
+        let [first, second] = samples.map(|it| look_up(&mut driver.nvml.gpm_samples, it).copied());
+        let mut metrics = query.after::<Metric>();
+        let metrics = metrics.slice(count as usize)?;
+        let (Some(first), Some(second)) = (first?, second?) else {
+            metrics.iter_mut().for_each(|metric| metric.status = UNINITIALIZED);
+            return Ok(());
+        };
+        let [busy, encoder, decoder, multiprocessors, memory] = busy(driver, first, second)?;
+        for metric in metrics {
             let (name, status, value) = match metric.id {
                 1 => (c"GRAPHICS_UTIL", 0, 100.0 * busy),
                 2 => (c"SM_UTIL", 0, 100.0 * multiprocessors),

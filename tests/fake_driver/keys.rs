@@ -50,7 +50,7 @@ keys! {
         pid_offset: u32 = 0,
         grow: u32 = 0,
         under_read: f64 = 1.0,
-        min_buffer: u32 = 100,
+        min_buffer: u32 = 72,
         dead_pid: u32 = 0,
         idle_watts: f64 = 50.0,
         busy_watts: f64 = 200.0,
@@ -64,7 +64,7 @@ keys! {
         temperature: u32 = 40,
         throttle: u64 = 0,
     }
-    flags { unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting denied }
+    flags { linear unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting denied }
     words {
         arch: "hopper" | "ampere",
         clock: "unix" | "boot",

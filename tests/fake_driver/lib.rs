@@ -29,6 +29,8 @@ mod abi;
 #[cfg(not(build = "bare"))]
 mod accounting;
 mod activity;
+#[cfg(not(build = "bare"))]
+mod clock;
 mod counters;
 mod cuda;
 #[cfg(not(build = "bare"))]
@@ -40,6 +42,7 @@ mod events;
 mod functions;
 #[cfg(not(any(build = "bare", build = "r450")))]
 mod gpm;
+mod instances;
 mod keys;
 mod nvml;
 #[cfg_attr(unix, path = "linux.rs")]

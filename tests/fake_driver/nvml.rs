@@ -3,9 +3,11 @@
 use crate::abi::*;
 use crate::directive::{Micros, Place};
 use crate::driver::{self, Driver};
+use crate::instances::Instance;
 use crate::os;
 use crate::world::Gpu;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::fs::File;
 
 #[derive(Default)]
@@ -18,13 +20,20 @@ pub struct Session {
     _files: Vec<File>,
     /// How often in a row a process list did not fit.
     pub overflows: Cell<u32>,
+    /// The functions whose answer is cached, each with the handle.
+    answered: BTreeSet<(usize, usize)>,
+    pub instances: RefCell<Vec<Option<Instance>>>,
+    /// The GPUs whose shared page of readings is in use.
+    pub pages: BTreeSet<u8>,
+    #[cfg(not(build = "bare"))]
+    pub clocks: RefCell<std::collections::BTreeMap<u8, crate::clock::Fit>>,
     #[cfg(not(build = "bare"))]
     pub event_sets: Vec<Option<crate::events::Set>>,
     #[cfg(not(any(build = "bare", build = "r450")))]
     pub gpm_samples: Vec<Option<crate::gpm::Sample>>,
 }
 
-/// From the top: a tag, the MIG generation, the instance plus one, and the GPU, a byte each.
+/// From the top: a tag, two bytes for the entry in the table of instances plus one, and the GPU.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Handle(usize);
@@ -32,20 +41,16 @@ pub struct Handle(usize);
 impl Handle {
     const TAG: usize = 0x7f;
 
-    pub fn new(place: Place, gpu: &Gpu) -> Self {
-        let instance = place.instance.map_or(0, |index| usize::from(index) + 1);
-        let generation = place.instance.and(gpu.mig.as_ref()).map_or(0, |mig| mig.generation);
-        Self(
-            Self::TAG << 24
-                | usize::from(generation) << 16
-                | instance << 8
-                | usize::from(place.gpu),
-        )
+    pub fn new(gpu: u8, entry: Option<usize>) -> Self {
+        Self(Self::TAG << 24 | entry.map_or(0, |entry| entry + 1) << 8 | usize::from(gpu))
     }
 
-    pub fn place(self) -> Option<Place> {
-        let [gpu, instance, ..] = self.0.to_le_bytes();
-        (self.0 >> 24 == Self::TAG).then_some(Place { gpu, instance: instance.checked_sub(1) })
+    pub fn gpu(self) -> Option<u8> {
+        (self.0 >> 24 == Self::TAG).then_some(self.0 as u8)
+    }
+
+    pub fn entry(self) -> Option<usize> {
+        (self.0 >> 8 & 0xffff).checked_sub(1)
     }
 }
 
@@ -81,8 +86,9 @@ impl Device<'_> {
         std::iter::once(self).chain((0..count).map(move |index| self.instance(index)))
     }
 
-    pub fn handle(&self) -> Handle {
-        Handle::new(self.place, self.gpu)
+    /// That of the whole GPU.
+    fn handle(&self) -> Handle {
+        Handle::new(self.place.gpu, None)
     }
 
     pub fn name(&self) -> Vec<u8> {
@@ -141,6 +147,11 @@ impl Device<'_> {
         require(self.place.instance.is_none(), NOT_SUPPORTED)
     }
 
+    /// For queries that do not take a MIG handle for a handle at all.
+    pub fn physical(&self) -> Status {
+        require(self.place.instance.is_none(), INVALID_ARGUMENT)
+    }
+
     /// For totals, which take privileges on a GPU in MIG mode.
     pub fn permitted(&self) -> Status {
         require(
@@ -170,35 +181,48 @@ impl Driver {
         self.surviving(*self.nvml.gpus.iter().find(|known| known.0 == n).ok_or(INVALID_ARGUMENT)?)
     }
 
-    pub fn device(&self, handle: Handle) -> Status<Device<'_>> {
+    /// The GPU that a handle is of, or is on.
+    pub fn card(&self, handle: Handle) -> Status<Device<'_>> {
         self.nvml_ready()?;
-        let place = handle.place().ok_or(INVALID_ARGUMENT)?;
-        let device = Device { place, ..self.gpu(place.gpu)? };
-        if let Some(index) = place.instance {
-            let exists = device.gpu.mig.as_ref().is_some_and(|mig| index < mig.count);
-            let alive = device.gpu.keys.handles == "reused" || device.handle().0 == handle.0;
-            require(exists && alive, INVALID_ARGUMENT)?;
-        }
-        Ok(device)
+        self.gpu(handle.gpu().ok_or(INVALID_ARGUMENT)?)
     }
 
-    /// The search opens each GPU in turn, so a lost one hides those after it.
-    fn find(&self, uuid: &[u8]) -> Status<Device<'_>> {
+    pub fn card_even_if_lost(&self, handle: Handle) -> Status<Device<'_>> {
+        require(self.nvml.inits > 0, UNINITIALIZED)?;
+        let n = handle.gpu().ok_or(INVALID_ARGUMENT)?;
+        let gpu = self.world.gpus.get(&n).ok_or(INVALID_ARGUMENT)?;
+        Ok(Device { driver: self, gpu, place: Place { gpu: n, instance: None } })
+    }
+
+    pub fn device(&self, handle: Handle) -> Status<Device<'_>> {
+        let card = self.card(handle)?;
+        self.instance(handle)?.map_or(Ok(card), |instance| instance.on(card).ok_or(UNKNOWN))
+    }
+
+    /// A lost GPU is passed over, but its error is given if the search fails.
+    fn find(&self, uuid: &[u8]) -> Status<Handle> {
+        let mut error = NOT_FOUND;
         for &known in &self.nvml.gpus {
-            if let Some(device) =
-                self.surviving(known)?.family().find(|d| d.uuid().as_bytes() == uuid)
-            {
-                return Ok(device);
+            let Ok(card) = self.surviving(known).map_err(|lost| error = lost) else { continue };
+            if card.uuid().as_bytes() == uuid {
+                return Ok(card.handle());
+            }
+            let instances = if uuid.starts_with(b"MIG-") { card.search() } else { Vec::new() };
+            for handle in instances {
+                if self.instance(handle)?.is_some_and(|known| known.uuid.as_bytes() == uuid) {
+                    return Ok(handle);
+                }
             }
         }
-        Err(NOT_FOUND)
+        Err(error)
     }
 
     fn nvml_init(&mut self) -> Status {
         require(self.attach(), DRIVER_NOT_LOADED)?;
         require(!self.stale(), LIB_RM_VERSION_MISMATCH)?;
         if self.nvml.inits == 0 {
-            let gpus: Vec<_> = self.world.present().map(|(n, gpu)| (n, gpu.removals)).collect();
+            let allowed = self.world.present().filter(|(_, gpu)| !gpu.keys.denied);
+            let gpus: Vec<_> = allowed.map(|(n, gpu)| (n, gpu.removals)).collect();
             let files = (0..=gpus.len()).map(|_| File::open(os::NULL_DEVICE).or(Err(UNKNOWN)));
             let _files = files.collect::<Status<_>>()?;
             self.nvml = Session { started: self.now, gpus, _files, ..Session::default() };
@@ -229,19 +253,33 @@ pub fn changing(
     handle: Handle,
     body: impl FnOnce(&mut Driver) -> Status,
 ) -> Status {
-    body(&mut *driver::enter(function, |_| Some(handle.place()?.gpu))?)
+    body(&mut *driver::enter(function, |_| handle.gpu())?)
+}
+
+/// Wraps a call whose answer NVML keeps: once it has succeeded, no fault or loss touches it.
+/// The body gets the whole GPU.
+pub fn cached(function: usize, handle: Handle, body: impl FnOnce(Device) -> Status) -> Status {
+    let driver = driver::lock();
+    if driver.nvml.answered.contains(&(function, handle.0)) {
+        driver.count(function);
+        return body(driver.card_even_if_lost(handle)?);
+    }
+    drop(driver);
+    changing(function, handle, |driver| {
+        body(driver.card(handle)?)?;
+        driver.nvml.answered.insert((function, handle.0));
+        Ok(())
+    })
 }
 
 fn by_index(function: usize, index: u32, body: impl FnOnce(Device) -> Status) -> Status {
-    let known = |driver: &Driver| driver.nvml.gpus.get(index as usize).copied();
-    let driver = driver::enter(function, |driver| Some(known(driver)?.0))?;
-    driver.nvml_ready()?;
-    body(driver.surviving(known(&driver).ok_or(INVALID_ARGUMENT)?)?)
+    let known = driver::lock().nvml.gpus.get(index as usize).copied();
+    cached(function, known.map_or(Handle(0), |(n, _)| Handle::new(n, None)), body)
 }
 
-fn by_uuid(function: usize, uuid: Ptr<u8>, body: impl FnOnce(Device) -> Status) -> Status {
+fn by_uuid(function: usize, uuid: Ptr<u8>, body: impl FnOnce(Handle) -> Status) -> Status {
     let uuid = uuid.text()?;
-    let driver = driver::enter(function, |driver| Some(driver.find(uuid).ok()?.place.gpu))?;
+    let driver = driver::enter(function, |driver| driver.find(uuid).ok()?.gpu())?;
     driver.nvml_ready()?;
     body(driver.find(uuid)?)
 }
@@ -299,14 +337,15 @@ export! { by_index;
 }
 
 export! { by_uuid;
-    fn nvmlDeviceGetHandleByUUID(device: _, uuid: Ptr<u8>, handle: Ptr<Handle>) {
-        handle.put(device.handle())
+    fn nvmlDeviceGetHandleByUUID(found: _, uuid: Ptr<u8>, handle: Ptr<Handle>) {
+        handle.put(found)
     }
 }
 
-export! { on_device;
-    fn nvmlDeviceGetUUID(device: _, handle: Handle, uuid: Ptr<u8>, size: u32) {
-        uuid.put_text(size, device.uuid().as_bytes())
+export! { cached;
+    fn nvmlDeviceGetUUID(card: _, handle: Handle, uuid: Ptr<u8>, size: u32) {
+        let instance = card.driver.instance(handle)?;
+        uuid.put_text(size, instance.map_or_else(|| card.uuid(), |it| it.uuid).as_bytes())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Utilization: the ring of samples, the latest rate and each process's share.
 
 use crate::abi::*;
+use crate::clock::Fit;
+use crate::device::on_page;
 use crate::directive::{Micros, SECOND, micros};
 use crate::nvml::{Device, Handle, on_device};
 
@@ -16,9 +18,7 @@ struct Sample {
 struct ProcessSample {
     pid: u32,
     timestamp: u64,
-    sm: u32,
-    memory: u32,
-    codecs: [u32; 2],
+    percents: [u32; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -26,9 +26,7 @@ struct ProcessSample {
 struct ProcessInfo {
     timestamp: u64,
     pid: u32,
-    sm: u32,
-    memory: u32,
-    codecs: [u32; 2],
+    percents: [u32; 4],
     other_engines: [u32; 2],
 }
 
@@ -44,8 +42,35 @@ struct ProcessesQuery {
 const GPU_UTILIZATION_SAMPLES: u32 = 1;
 const MEMORY_UTILIZATION_SAMPLES: u32 = 2;
 
-fn percent(fraction: f64) -> u32 {
+/// NVML takes a sample for seen unless it is more than this after the caller's `last_seen`.
+const SLACK: u64 = 100;
+
+/// An entry of the firmware's ring.
+struct Slot {
+    tick: Micros,
+    timestamp: u64,
+}
+
+impl Slot {
+    fn is_after(&self, last_seen: u64) -> bool {
+        self.timestamp > last_seen.saturating_add(SLACK)
+    }
+}
+
+/// A process's mean use of the multiprocessors, the memory, the encoder and the decoder.
+struct Share {
+    pid: u32,
+    timestamp: u64,
+    percents: [f64; 4],
+}
+
+fn rounded(fraction: f64) -> u32 {
     (fraction * 100.0).round() as u32
+}
+
+/// The ring holds hundredths of a percent, which NVML cuts off.
+fn truncated(fraction: f64) -> u32 {
+    rounded(fraction * 100.0) / 100
 }
 
 impl Device<'_> {
@@ -56,57 +81,66 @@ impl Device<'_> {
         u64::from_ne_bytes(bytes)
     }
 
-    /// What the driver's clock read at `time`.
-    fn stamp(&self, time: Micros) -> u64 {
-        let gpu = self.gpu;
+    /// The ring as NVML reads it: in the order of its slots, and never the first of them.
+    fn slots(&self) -> Vec<Slot> {
+        let (Self { driver, gpu, .. }, now) = (self, self.driver.now);
+        let mut clocks = driver.nvml.clocks.borrow_mut();
+        let first_fit = || Fit::new(&driver.world, driver.nvml.started, now);
+        let fit = clocks.entry(self.place.gpu).or_insert_with(first_fit);
+        fit.renew(&driver.world, now);
         let epoch = if gpu.keys.clock == "boot" { gpu.added - 86_400 * SECOND } else { 0 };
-        let steps = gpu.steps.iter().filter(|step| step.0 <= time).map(|step| step.1);
-        (time - epoch + steps.sum::<Micros>()).max(1) as u64
+        let (size, oldest) = (gpu.slots(), now / gpu.period() - gpu.slots() + 1);
+        let slots = (1..size).map(|slot| {
+            let age = if gpu.keys.linear { slot } else { (slot - oldest).rem_euclid(size) };
+            let tick = (oldest + age) * gpu.period();
+            let steps = gpu.steps.iter().filter(|step| step.0 <= tick).map(|step| step.1);
+            let timestamp = fit.host_time(tick) - epoch + steps.sum::<Micros>();
+            Slot { tick, timestamp: timestamp.max(1) as u64 }
+        });
+        slots.collect()
     }
 
-    fn utilization(&self, tick: Micros) -> u32 {
+    fn utilization(&self, tick: Micros) -> f64 {
         let (started, spike) = (self.driver.nvml.started, micros(self.gpu.keys.spike));
         let spiked = (started + spike.min(0)..started + spike.max(0)).contains(&tick);
-        if spiked { 100 } else { percent(self.gpu.sample(tick)) }
+        if spiked { 1.0 } else { self.gpu.sample(tick) }
     }
 
-    fn memory_utilization(&self, tick: Micros) -> u32 {
-        percent(self.gpu.fullness(1, None, tick - self.gpu.period(), tick))
+    fn memory_utilization(&self, tick: Micros) -> f64 {
+        self.gpu.fullness(1, None, tick - self.gpu.period(), tick)
+    }
+
+    fn video_utilization(&self, engine: usize, tick: Micros) -> f64 {
+        self.gpu.video(engine, None, tick - self.gpu.period(), tick)
     }
 
     fn ring(&self, kind: u32, last_seen: u64) -> Vec<Sample> {
         let (gpu, keys) = (self.gpu, &self.gpu.keys);
-        let (period, size) = (gpu.period(), Micros::from(keys.ring));
-        let latest = self.driver.now / period;
         let mut samples = Vec::with_capacity(keys.ring as usize);
-        for serial in latest - size + 1..=latest {
-            let tick = serial * period;
-            let timestamp = self.stamp(tick);
+        for slot @ Slot { tick, timestamp } in self.slots() {
             if keys.unfilled && tick < gpu.added {
                 samples.extend((last_seen == 0).then(Sample::default));
                 continue;
             }
-            if timestamp <= last_seen && !keys.repeated {
+            let comes_again = keys.repeated && timestamp + SLACK >= last_seen;
+            if !slot.is_after(last_seen) && !comes_again {
                 continue;
             }
-            let value = match self.utilization(tick) {
+            let is_fifth = tick / gpu.period() % 5 == 0;
+            let value = match truncated(self.utilization(tick)) {
                 0 if keys.silent => continue,
-                _ if keys.out_of_range > 0 && serial % 5 == 0 => keys.out_of_range,
-                _ if kind == MEMORY_UTILIZATION_SAMPLES => self.memory_utilization(tick),
+                _ if keys.out_of_range > 0 && is_fifth => keys.out_of_range,
+                _ if kind == MEMORY_UTILIZATION_SAMPLES => truncated(self.memory_utilization(tick)),
                 value => value,
             };
             samples.push(Sample { timestamp, value: self.union(value) });
         }
         if keys.repeated {
-            // What the caller has seen comes again, then the newest sample twice.
-            let seen = samples.partition_point(|sample| sample.timestamp < last_seen);
-            samples.drain(..seen);
-            samples.extend(samples.last().copied());
+            samples.extend(samples.iter().copied().max_by_key(|sample| sample.timestamp));
         }
         if keys.zeroed && !samples.is_empty() {
             samples.insert(samples.len() / 2, Sample::default());
         }
-        samples.drain(..samples.len().saturating_sub(keys.ring as usize));
         if keys.unordered {
             let middle = samples.len() / 2;
             samples.rotate_left(middle);
@@ -114,42 +148,57 @@ impl Device<'_> {
         samples
     }
 
-    /// One entry for each process that was busy since `last_seen`, with its mean over that time.
-    fn shares(&self, last_seen: u64) -> Vec<ProcessSample> {
+    /// Each sample goes wholly to the process that it names, and the sums are divided by the
+    /// number of samples that name anybody. The terms are added one by one, as NVML does, since
+    /// their rounding errors show in the answer.
+    fn shares(&self, last_seen: u64) -> Vec<Share> {
         let (gpu, keys) = (self.gpu, &self.gpu.keys);
-        let to = gpu.tick(self.driver.now);
-        let timestamp = self.stamp(to);
-        let from = to - timestamp.saturating_sub(last_seen).min(gpu.history() as u64) as Micros;
-        let asked: f64 = gpu.processes.iter().map(|p| p.activity.mean(from, to)).sum();
-        let scale = keys.under_read * gpu.activity.mean(from, to) / asked.max(f64::MIN_POSITIVE);
-        let entry = |pid, sm, codecs| ProcessSample { pid, timestamp, sm, memory: sm / 2, codecs };
-        let shares = gpu.processes.iter().filter_map(|process| {
-            let mean = process.activity.mean(from, to);
-            let codecs = process.video.each_ref().map(|engine| percent(engine.mean(from, to)));
-            let pid = process.pid.wrapping_add(keys.pid_offset);
-            (mean > 0.0 || codecs != [0; 2]).then(|| entry(pid, percent(mean * scale), codecs))
-        });
-        let mut shares: Vec<_> = shares.collect();
-        if let Some(first) = shares.first_mut()
+        let unseen = self.slots().into_iter().filter(|slot| slot.is_after(last_seen));
+        let named: Vec<_> = unseen.filter_map(|slot| Some((gpu.named(slot.tick)?, slot))).collect();
+        let mut shares: Vec<Share> = Vec::new();
+        for &(pid, Slot { tick, timestamp }) in &named {
+            let engines = [
+                (Some(pid), gpu.sample(tick) * keys.under_read),
+                (Some(pid), self.memory_utilization(tick)),
+                (gpu.named_on_video(0, tick), self.video_utilization(0, tick)),
+                (gpu.named_on_video(1, tick), self.video_utilization(1, tick)),
+            ];
+            for (engine, (pid, busy)) in engines.into_iter().enumerate() {
+                let Some(pid) = pid.map(|pid| pid.wrapping_add(keys.pid_offset)) else { continue };
+                let index = shares.iter().position(|share| share.pid == pid).unwrap_or_else(|| {
+                    shares.insert(0, Share { pid, timestamp, percents: [0.0; 4] });
+                    0
+                });
+                shares[index].timestamp = timestamp;
+                shares[index].percents[engine] += f64::from(truncated(busy)) / named.len() as f64;
+            }
+        }
+        if let Some(first) = shares.last_mut()
             && keys.over_100
         {
-            first.sm += 1000;
+            first.percents[0] += 1000.0;
         }
-        shares.extend((keys.dead_pid > 0).then(|| entry(keys.dead_pid, 50, [0; 2])));
+        if keys.dead_pid > 0 {
+            let timestamp = self.slots().iter().map(|slot| slot.timestamp).max().unwrap_or(0);
+            shares.push(Share { pid: keys.dead_pid, timestamp, percents: [50.0, 25.0, 0.0, 0.0] });
+        }
         shares
     }
 
     /// What both calls for per-process utilization do. `count` comes as the room that there is.
-    fn shares_that_fit(&self, last_seen: u64, count: &mut u32) -> Status<Vec<ProcessSample>> {
+    fn shares_that_fit(&self, last_seen: u64, count: &mut u32) -> Status<Vec<Share>> {
         let keys = &self.gpu.keys;
+        let mut need = |needed: u32| {
+            let fits = *count >= needed;
+            *count = needed.max(*count);
+            require(fits, INSUFFICIENT_SIZE)
+        };
+        need(keys.min_buffer)?;
+        self.physical()?;
         require(self.gpu.mig.is_none(), NOT_SUPPORTED)?;
         require(keys.lists != "denied", NO_PERMISSION)?;
         let shares = self.shares(last_seen);
-        let needed = keys.min_buffer.max(shares.len() as u32);
-        if *count < needed {
-            *count = needed;
-            return Err(INSUFFICIENT_SIZE);
-        }
+        need(shares.len() as u32)?;
         require(!shares.is_empty() && keys.lists == "shown", NOT_FOUND)?;
         *count = shares.len() as u32;
         Ok(shares)
@@ -157,10 +206,18 @@ impl Device<'_> {
 
     /// The last sample of the video encoder (0) or decoder (1).
     fn video(&self, engine: usize, out: Ptr<u32>, period: Ptr<u32>) -> Status {
+        self.physical()?;
         require(self.gpu.mig.is_none(), NOT_SUPPORTED)?;
-        let tick = self.gpu.tick(self.driver.now);
-        out.put(percent(self.gpu.video(engine, None, tick - self.gpu.period(), tick)))?;
+        out.put(rounded(self.video_utilization(engine, self.last_tick())))?;
         period.put(self.gpu.period() as u32)
+    }
+}
+
+export! { on_page;
+    fn nvmlDeviceGetUtilizationRates(device: _, handle: Handle, rates: Ptr<[u32; 2]>) {
+        require(device.gpu.mig.is_none(), NOT_SUPPORTED)?;
+        let tick = device.last_tick();
+        rates.put([device.utilization(tick), device.memory_utilization(tick)].map(rounded))
     }
 }
 
@@ -176,23 +233,19 @@ export! { on_device;
     ) {
         let capacity = device.gpu.keys.ring;
         require([GPU_UTILIZATION_SAMPLES, MEMORY_UTILIZATION_SAMPLES].contains(&kind), NOT_SUPPORTED)?;
-        require(device.gpu.mig.is_none() && capacity > 0, NOT_SUPPORTED)?;
+        device.physical()?;
+        require(capacity > 0, NOT_SUPPORTED)?;
         value_type.put(UNSIGNED_INT)?;
         if out.is_null() {
             return count.put(capacity);
         }
         require(count.get()? > 0, INVALID_ARGUMENT)?;
+        require(device.gpu.mig.is_none(), NOT_SUPPORTED)?;
         let mut samples = device.ring(kind, last_seen);
         require(!samples.is_empty(), NOT_FOUND)?;
         samples.truncate(count.get()? as usize);
         count.put(samples.len() as u32)?;
         out.put_all(&samples)
-    }
-
-    fn nvmlDeviceGetUtilizationRates(device: _, handle: Handle, rates: Ptr<[u32; 2]>) {
-        require(device.gpu.mig.is_none(), NOT_SUPPORTED)?;
-        let tick = device.gpu.tick(device.driver.now);
-        rates.put([device.utilization(tick), device.memory_utilization(tick)])
     }
 
     fn nvmlDeviceGetProcessUtilization(
@@ -205,7 +258,10 @@ export! { on_device;
         let mut room = if out.is_null() { 0 } else { count.get()? };
         let shares = device.shares_that_fit(last_seen, &mut room);
         count.put(room)?;
-        out.put_all(&shares?)
+        let entry = |Share { pid, timestamp, percents }| {
+            ProcessSample { pid, timestamp, percents: percents.map(|it| it.ceil() as u32) }
+        };
+        out.put_all(&shares?.into_iter().map(entry).collect::<Vec<_>>())
     }
 
     #[cfg(not(any(build = "r450", build = "r535-early", build = "v3-only")))]
@@ -216,8 +272,8 @@ export! { on_device;
         let mut count = if query.out.is_null() { 0 } else { query.count };
         let shares = device.shares_that_fit(query.last_seen, &mut count);
         at.put(ProcessesQuery { count, ..query })?;
-        let info = |ProcessSample { pid, timestamp, sm, memory, codecs }| {
-            ProcessInfo { timestamp, pid, sm, memory, codecs, other_engines: [0; 2] }
+        let info = |Share { pid, timestamp, percents }| {
+            ProcessInfo { timestamp, pid, percents: percents.map(|it| it as u32), other_engines: [0; 2] }
         };
         query.out.put_all(&shares?.into_iter().map(info).collect::<Vec<_>>())
     }

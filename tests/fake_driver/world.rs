@@ -26,6 +26,8 @@ pub struct Gpu {
     pub present: bool,
     pub added: Micros,
     pub removals: u32,
+    /// When it was last removed.
+    pub removed: Micros,
     pub activity: Activity,
     /// That of the multiprocessors and of the memory, for the whole GPU or a GPU instance.
     fullness: BTreeMap<Option<u8>, [Activity; 2]>,
@@ -88,6 +90,7 @@ impl World {
                 let gpu = self.gpu(n);
                 gpu.present = false;
                 gpu.removals += 1;
+                gpu.removed = time;
                 gpu.end_all(time);
             }
             Directive::Load(place, pid, load) => {
@@ -180,9 +183,14 @@ impl Gpu {
         now - now % self.period()
     }
 
+    /// The length of the ring, which per-process utilization has even where samples are not given.
+    pub fn slots(&self) -> Micros {
+        if self.keys.ring == 0 { 72 } else { self.keys.ring.into() }
+    }
+
     /// How far back the driver remembers.
     pub fn history(&self) -> Micros {
-        (self.period() * Micros::from(self.keys.ring)).max(10 * SECOND)
+        (self.period() * (self.slots() + 1)).max(10 * SECOND)
     }
 
     /// The busy fraction of the sample taken at `tick`.
