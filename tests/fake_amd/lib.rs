@@ -17,6 +17,7 @@ mod script;
 
 mod card;
 mod hip;
+mod interpose;
 mod kfd;
 mod machine;
 mod metrics;

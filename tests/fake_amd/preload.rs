@@ -4,6 +4,7 @@
 //! with `close`, `dup` and `fork`. The file is filled whenever it is read from its start.
 
 use crate::directive::amd::{EACCES, EINVAL, Fault};
+use crate::interpose::{__errno_location, interpose};
 use crate::machine;
 use crate::tree::{self, ENOTDIR, Kind};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -13,7 +14,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 type Path = *const c_char;
 type Out = *mut c_void;
@@ -26,44 +27,10 @@ const O_ACCMODE: c_int = 3;
 static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
-    fn dlsym(handle: isize, name: Path) -> Out;
     fn memfd_create(name: Path, flags: u32) -> c_int;
     fn dirfd(folder: Out) -> c_int;
     fn strdup(text: Path) -> *mut c_char;
     safe fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
-    safe fn __errno_location() -> *mut c_int;
-}
-
-/// Exports each function. Its body has glibc's own as `$next`, and an `Err` becomes `errno`.
-///
-/// A body is unsafe throughout. It uses its arguments only as glibc's function would: it reads
-/// paths as C strings, and writes to buffers within the sizes that the caller gave or C implies.
-macro_rules! interpose {
-    ($next:ident; $(
-        fn [$($name:ident)+] $arguments:tt -> $result:ty, or $failure:expr, $body:block
-    )*) => {$($(interpose!(@one $next $name $arguments $result, $failure, $body);)+)*};
-    (@one $next:ident $name:ident ($($arg:ident: $type:ty),*) $result:ty, $failure:expr, $body:block) => {
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($arg: $type),*) -> $result {
-            const RTLD_NEXT: isize = -1;
-            static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-            // SAFETY: the name ends with a NUL, glibc's function of that name has this signature,
-            // and the caller keeps that function's contract, on which alone the body relies.
-            unsafe {
-                if NEXT.load(Relaxed).is_null() {
-                    let name = concat!(stringify!($name), "\0");
-                    NEXT.store(dlsym(RTLD_NEXT, name.as_ptr().cast()), Relaxed);
-                }
-                type Next = unsafe extern "C" fn($($type),*) -> $result;
-                let $next = std::mem::transmute::<Out, Next>(NEXT.load(Relaxed));
-                let body = || -> Result<$result, c_int> { $body };
-                body().unwrap_or_else(|code| {
-                    *__errno_location() = code;
-                    $failure
-                })
-            }
-        }
-    };
 }
 
 interpose! { next;

@@ -60,6 +60,23 @@ fn compile(build: &str) -> PathBuf {
     dir
 }
 
+/// Builds `fake_amd` or `fake_kernel`, unless that has been done since any of the fakes changed.
+pub fn preload_library(name: &str) -> PathBuf {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let digests = ["fake_driver", "fake_amd", "fake_kernel"].map(|it| digest(&tests.join(it)));
+    let library = cache.join(format!("{name}-{:016x}.so", digests.iter().fold(0, |a, b| a ^ b)));
+    if library.exists() {
+        return library;
+    }
+    fs::create_dir_all(cache).unwrap();
+    let staging = tempfile::tempdir_in(cache).unwrap();
+    let built = staging.path().join("built.so");
+    compile_library(name, &[], &built);
+    fs::rename(built, &library).unwrap();
+    library
+}
+
 /// Builds `tests/<name>/lib.rs` into a shared library that any user may load.
 pub fn compile_library(name: &str, options: &[&str], library: &Path) {
     let output = Command::new(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))

@@ -11,24 +11,8 @@ use std::sync::LazyLock;
 
 /// The library for `LD_PRELOAD`, which is also `libamdhip64.so.6`.
 pub fn library() -> &'static Path {
-    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(compile);
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| fake::preload_library("fake_amd"));
     &LIBRARY
-}
-
-fn compile() -> PathBuf {
-    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let digest = fake::digest(&tests.join("fake_amd")) ^ fake::digest(&tests.join("fake_driver"));
-    let library = cache.join(format!("fake-amd-{digest:016x}.so"));
-    if library.exists() {
-        return library;
-    }
-    fs::create_dir_all(cache).unwrap();
-    let staging = tempfile::tempdir_in(cache).unwrap();
-    let built = staging.path().join("built.so");
-    fake::compile_library("fake_amd", &[], &built);
-    fs::rename(built, &library).unwrap();
-    library
 }
 
 /// Starts the log of firmware reads, without which no read keeps a card awake.

@@ -21,6 +21,7 @@ use super::fake_amd;
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const HIP: &str = "/pool/lib/libamdhip64.so.6";
+const PRELOAD: &str = "/pool/lib/preload.so";
 pub const MONITOR: &str = "/usr/bin/condor_gpu_monitor";
 pub const BUILT_MONITOR: &str = env!("CARGO_BIN_EXE_condor_gpu_monitor");
 /// Has `condor_status` ask the startd, and not the collector.
@@ -90,6 +91,8 @@ pub struct Builder {
     hooks: Vec<String>,
     head_start: u64,
     monitor_cannot_start: bool,
+    preload: Option<PathBuf>,
+    driver_files: Vec<PathBuf>,
 }
 
 impl Builder {
@@ -165,6 +168,13 @@ impl Builder {
         self
     }
 
+    /// Puts files into `/pool/lib`, in place of any of the fake driver's that have their names,
+    /// and has every command preload a library.
+    pub fn driver(mut self, files: &[PathBuf], preload: &Path) -> Self {
+        (self.driver_files, self.preload) = (files.into(), Some(preload.into()));
+        self
+    }
+
     /// Has the collector log what [`Pool::collector_updates`] counts.
     pub fn count_collector_updates(self) -> Self {
         self.config("COLLECTOR_DEBUG = D_COMMAND:2")
@@ -215,10 +225,20 @@ impl Builder {
         if has("amd") {
             fake_amd::prepare(&pool.world);
             pool.copy_in(fake_amd::library(), HIP);
-            pool.preloads = true;
+            pool.preload = Some(HIP);
             if !has("gpu") {
                 pool.sh(User::Root, "rm /pool/lib/lib{cuda,nvidia}*");
             }
+        }
+        for file in &self.driver_files {
+            let inside = format!("/pool/lib/{}", file.file_name().unwrap().display());
+            // The fake's libraries are one file, which must not be written over.
+            let _ = fs::remove_file(pool.path(&inside));
+            pool.copy_in(file, &inside);
+        }
+        if let Some(library) = &self.preload {
+            pool.copy_in(library, PRELOAD);
+            pool.preload = Some(PRELOAD);
         }
         self.configure(&pool);
         for hook in &self.hooks {
@@ -266,8 +286,8 @@ pub struct Pool {
     /// The pool's PID 1, as seen from outside.
     init: u32,
     submissions: AtomicU32,
-    /// Whether its commands run over the fake `/sys`.
-    preloads: bool,
+    /// What its commands run over: the fake `/sys`, or the stand-in for NVIDIA's kernel module.
+    preload: Option<&'static str>,
     /// Mounted at `/pool`.
     shared: TempDir,
 }
@@ -315,7 +335,7 @@ impl Pool {
             holder,
             init,
             submissions: AtomicU32::new(0),
-            preloads: false,
+            preload: None,
             shared,
         };
         pool.copy_in(format!("{REPOSITORY}/tests/pool/job.sh"), "/pool/job.sh");
@@ -327,7 +347,7 @@ impl Pool {
     pub fn freeze(&mut self) {
         let root = TempDir::with_prefix_in("snapshot-", self.shared.path()).unwrap().keep();
         fake_amd::snapshot(&self.world, &root);
-        self.preloads = false;
+        self.preload = None;
         let root = format!("/pool/{}", root.file_name().unwrap().display());
         let mounts =
             format!("mount --bind {root}/sys /sys && mount --bind {root}/dev/dri /dev/dri");
@@ -369,7 +389,7 @@ impl Pool {
             .args(["--mount", "--net", "--pid", "--uts", "--ipc"])
             .args(["setpriv", "--reuid", user, "--regid", user, "--init-groups"])
             .args(["env", "LD_LIBRARY_PATH=/pool/lib", "FAKE_GPU_DIR=/pool/gpu"])
-            .args(self.preloads.then(|| format!("LD_PRELOAD={HIP}")))
+            .args(self.preload.map(|library| format!("LD_PRELOAD={library}")))
             .args(["bash", "-c", command])
             .env_clear()
             .env("PATH", PATH)
@@ -626,7 +646,7 @@ pub fn first_release() -> String {
 }
 
 #[track_caller]
-fn stdout_of(what: &str, output: Output) -> String {
+pub fn stdout_of(what: &str, output: Output) -> String {
     let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);
     let status = output.status;
