@@ -48,11 +48,9 @@ fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: 
     let mig = device.gpu.mig.as_ref();
     let exists = group.is_none_or(|it| mig.is_some_and(|mig| usize::from(it) < mig.activity.len()));
     let generation = group.and(mig).map(|mig| mig.generation);
-    let sample = look_up(&mut driver.nvml.gpm_samples, sample)?;
-    // NVML looks for the instance only if the sample was not last used for it.
-    let is_reused = sample.is_some_and(|old| (old.gpu, old.group) == (gpu, group));
-    require(exists, if is_reused { UNKNOWN } else { INVALID_ARGUMENT })?;
-    *sample = Some(Reading { gpu, group, generation, time });
+    require(exists, INVALID_ARGUMENT)?;
+    *look_up(&mut driver.nvml.gpm_samples, sample)? =
+        Some(Reading { gpu, group, generation, time });
     Ok(())
 }
 

@@ -196,7 +196,7 @@ impl Driver {
 
     pub fn device(&self, handle: Handle) -> Status<Device<'_>> {
         let card = self.card(handle)?;
-        self.instance(handle)?.map_or(Ok(card), |instance| instance.on(card).ok_or(UNKNOWN))
+        self.instance(handle)?.map_or(Ok(card), |it| it.on(card).ok_or(INVALID_ARGUMENT))
     }
 
     /// A lost GPU is passed over, but its error is given if the search fails.

@@ -258,8 +258,9 @@ export! { on_device;
         let mut room = if out.is_null() { 0 } else { count.get()? };
         let shares = device.shares_that_fit(last_seen, &mut room);
         count.put(room)?;
-        let entry = |Share { pid, timestamp, percents }| {
-            ProcessSample { pid, timestamp, percents: percents.map(|it| it.ceil() as u32) }
+        let entry = |Share { pid, timestamp, mut percents }| {
+            percents[0] = percents[0].ceil();
+            ProcessSample { pid, timestamp, percents: percents.map(|it| it as u32) }
         };
         out.put_all(&shares?.into_iter().map(entry).collect::<Vec<_>>())
     }

@@ -17,4 +17,5 @@ mod startd;
 
 mod node;
 
+mod compare;
 mod figures;
