@@ -41,11 +41,12 @@ fn weights_come_from_the_newer_call_whatever_the_error_of_the_older() {
             Node::new(&format!("gpu 0; fault 0 nvmlDeviceGetProcessUtilization error:{code}"));
         let mut startd = Startd::new(&node);
         let (light, heavy) = (startd.job("light"), startd.job("heavy"));
-        node.set(&format!("load 0 {light} 0.1 500; load 0 {heavy} 0.6 8000"));
+        node.set(&format!("load 0 {light} 0.2 500; load 0 {heavy} 0.6 8000"));
         startd.monitor("-json");
         let report = startd.output.until(|r| number(&r.job("heavy")["busy_seconds"]) > 2.0);
-        for (slot, usage) in [("light", 0.1), ("heavy", 0.6)] {
-            assert_near(report.job(slot)["average_usage"].clone(), usage, 0.03);
+        // A sample names one process, and each of these twenty moves a job's usage by 0.04.
+        for (slot, usage) in [("light", 0.2), ("heavy", 0.6)] {
+            assert_near(report.job(slot)["average_usage"].clone(), usage, 0.1);
             assert_eq!(report.job(slot)["attribution"], "job");
         }
     });

@@ -28,6 +28,20 @@ pub fn sleep(seconds: f64) {
     thread::sleep(Duration::from_secs_f64(seconds.max(0.0)));
 }
 
+/// A Unix time soon to come, for a steady load of that length whose total is to be exact.
+///
+/// NVML never gives the sample in its ring's first slot. Its neighbours can stand in for it only
+/// if the load neither starts nor ends among them.
+pub fn clear_start(seconds: f64) -> f64 {
+    const PERIOD: f64 = 0.166_667;
+    let is_clear = |time: f64| (1.1..69.9).contains(&(time / PERIOD % 72.0));
+    let mut start = now() + 0.2;
+    while !(is_clear(start) && is_clear(start + seconds)) {
+        start += 0.05;
+    }
+    start
+}
+
 pub fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
@@ -184,7 +198,7 @@ impl Node {
 
     /// Keeps GPUs busy for exactly `seconds`, and returns the Unix time at which that ends.
     pub fn work(&self, gpus: impl IntoIterator<Item = usize>, busy: f64, seconds: f64) -> f64 {
-        let start = now() + 0.2;
+        let start = clear_start(seconds);
         for n in gpus {
             self.set_at(start, &format!("load {n} PID {busy} 100"));
             self.set_at(start + seconds, &format!("end {n} PID"));

@@ -3,6 +3,9 @@
 use crate::harness::*;
 
 const STATE: &str = ".condor_gpu_monitor.state";
+/// A sample names one process, so shares come in steps of 0.125 s. This is the light job's work in
+/// 2 s, which docs/accuracy.md allows.
+const SHARE_ERROR: f64 = 0.3;
 
 /// Two jobs and an outsider work on one GPU for 4 s. Returns the report after that.
 fn share(keys: &str, options: &str) -> Report {
@@ -18,8 +21,8 @@ fn share(keys: &str, options: &str) -> Report {
     };
     load(now(), [0.0; 3]);
     startd.output.until(|report| report.usage(0) == 0.0);
-    let start = now() + 0.3;
-    load(start, [0.1, 0.6, 0.2]);
+    let start = clear_start(4.0);
+    load(start, [0.15, 0.5, 0.1]);
     load(start + 4.0, [0.0; 3]);
     startd.output.after(start + 4.6)
 }
@@ -30,9 +33,9 @@ fn jobs_on_a_shared_gpu_get_their_own_figures_whatever_the_weights_quirks() {
         ["", "under-read=0.7", "dead-pid=4999999", "min-buffer=500", "unlisted=2000", "clock=boot"];
     each(quirks, |keys| {
         let report = share(keys, "");
-        for (slot, busy, memory) in [("slot1_1", 0.4, 500), ("slot1_2", 2.4, 8000)] {
+        for (slot, busy, memory) in [("slot1_1", 0.6, 500), ("slot1_2", 2.0, 8000)] {
             let job = report.job(slot);
-            assert_near(job["busy_seconds"].clone(), busy, 0.1);
+            assert_near(job["busy_seconds"].clone(), busy, SHARE_ERROR);
             assert_eq!(job["memory_mib"], memory);
             assert_eq!(job["attribution"], "job");
         }
@@ -50,10 +53,11 @@ fn without_usable_weights_a_job_is_right_or_marked_as_having_device_figures() {
     let cases = [("over-100=yes", ""), ("", "lists=mps"), (neither_call, "")];
     each(cases, |(keys, options)| {
         let report = share(keys, options);
-        for (slot, busy, memory) in [("slot1_1", 0.4, 500), ("slot1_2", 2.4, 8000)] {
+        for (slot, busy, memory) in [("slot1_1", 0.6, 500), ("slot1_2", 2.0, 8000)] {
             let job = report.job(slot);
             let own = job["attribution"] == "job";
-            assert_near(job["busy_seconds"].clone(), if own { busy } else { 3.6 }, 0.15);
+            let (busy, error) = if own { (busy, SHARE_ERROR) } else { (3.0, 0.15) };
+            assert_near(job["busy_seconds"].clone(), busy, error);
             assert_eq!(job["memory_mib"], memory);
         }
     });
