@@ -1,15 +1,21 @@
 //! What a monitor costs a node: `cargo bench --bench cost [-- SCENARIO... WARM_UP MEASURE]`.
 //!
-//! The scenarios are `node`, `mig`, `stream`, `cpu` and `scale`, by default all. The two numbers
-//! are seconds. All but `scale` run real HTCondor pools, and need root.
+//! The scenarios are `node`, `mig`, `stream`, `cpu`, `scale` and `driver`, by default all. The
+//! two numbers are seconds. All but `scale` run real HTCondor pools, and need root. `driver` counts
+//! ioctls through NVIDIA's own NVML, after the others, and takes no warm-up.
 
 #[path = "../../tests/support/fake.rs"]
 mod fake;
 #[path = "../../tests/support/fake_amd.rs"]
 mod fake_amd;
+#[path = "../../tests/support/ioctl_cost.rs"]
+mod ioctl_cost;
 #[path = "../../tests/support/pool.rs"]
 mod pool;
+#[path = "../../tests/support/real_nvml.rs"]
+mod real_nvml;
 
+mod driver;
 mod load;
 mod measure;
 mod scale;
@@ -37,7 +43,7 @@ fn main() {
 
     let mut scenarios = scenarios::all();
     let named = |name: &str| arguments.iter().any(|argument| argument == name);
-    let all = !named("scale") && !scenarios.iter().any(|scenario| named(scenario.name));
+    let all = !scenarios.iter().map(|scenario| scenario.name).chain(["scale", "driver"]).any(named);
     scenarios.retain(|scenario| all || named(scenario.name));
 
     std::thread::scope(|scope| {
@@ -55,4 +61,7 @@ fn main() {
         }
         scale.iter().for_each(|table| println!("{table}"));
     });
+    if all || named("driver") {
+        println!("{}", driver::table(measure.as_secs().div_ceil(60).max(1)));
+    }
 }

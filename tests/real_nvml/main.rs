@@ -7,6 +7,8 @@ mod fake_amd;
 #[allow(dead_code, unused_imports)]
 #[path = "../cli/harness.rs"]
 mod harness;
+#[path = "../support/ioctl_cost.rs"]
+mod ioctl_cost;
 #[path = "../support/pool.rs"]
 mod pool;
 #[path = "../support/real_nvml.rs"]
@@ -14,7 +16,15 @@ mod real_nvml;
 #[allow(dead_code)]
 #[path = "../cli/startd.rs"]
 mod startd;
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../pool/work.rs"]
+mod work;
 
 mod node;
 
+mod asking;
+mod batch_jobs;
+mod busy_seconds;
 mod figures;
+mod health;
+mod mig;

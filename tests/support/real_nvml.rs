@@ -107,7 +107,7 @@ pub struct Rates {
 /// such as a new client's, count for each.
 pub fn ioctls(world: &World, n: u8, from: f64, to: f64) -> Rates {
     let log = BufReader::new(File::open(world.dir().join("ioctls")).unwrap());
-    let (mut rates, each) = (Rates::default(), 60.0 / (to - from));
+    let (mut all, mut lists) = (0.0, 0.0);
     for line in log.lines().map(Result::unwrap) {
         // The last line may be half written.
         let [micros, _pid, card, kind, _number, _status] = line.split(' ').collect::<Vec<_>>()[..]
@@ -116,9 +116,10 @@ pub fn ioctls(world: &World, n: u8, from: f64, to: f64) -> Rates {
         };
         let time = micros.parse::<f64>().unwrap() / 1e6;
         if (from..to).contains(&time) && (card == "-" || card.parse() == Ok(n)) {
-            rates.all += each;
-            rates.lists += if kind == "list" { each } else { 0.0 };
+            all += 1.0;
+            lists += f64::from(kind == "list");
         }
     }
-    rates
+    let minutes = (to - from).round() / 60.0;
+    Rates { all: all / minutes, lists: lists / minutes }
 }
