@@ -22,13 +22,10 @@ mod work;
 
 mod node;
 
-<<<<<<< HEAD
-mod compare;
-=======
 mod asking;
 mod batch_jobs;
 mod busy_seconds;
->>>>>>> kernel
+mod compare;
 mod figures;
 mod health;
 mod mig;
