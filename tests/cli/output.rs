@@ -185,14 +185,15 @@ fn the_table_shows_slots_and_outsiders_in_plain_80_columns() {
         Node::new("gpu 0; gpu 1 memory=200000; mig 1 2; gpu 2 recovery=1; gpu 3 unified=zero");
     let mut startd = Startd::new(&node);
     let job = startd.job("slot1_7");
-    node.set_at(now() - 30.0, &format!("load 0 {job} 0.6 30000; load 0 PID 0.2 222"));
+    // The few samples of `-once` give exact shares only to those who work alone.
+    node.set_at(now() - 30.0, &format!("load 0 {job} 0.8 30000; load 3 PID 0.2 222"));
     let table = node.run("-once -table").expect(4).stdout;
     let row = |start: &str| {
         let row = table.lines().find(|line| line.starts_with(start)).expect(&table);
         row.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert_has(&row(&format!("{} ", short_id(0))), "80% 64% 40% 30222/40960 210 W 40 C ok");
-    assert_eq!(row("  slot1_7"), "slot1_7 60% 30000 job");
+    assert_has(&row(&format!("{} ", short_id(0))), "80% 64% 40% 30000/40960 210 W 40 C ok");
+    assert_eq!(row("  slot1_7"), "slot1_7 80% 30000 job");
     assert_has(&row(&format!("  pid {}", std::process::id())), "20% 222 outside");
     assert_has(&row(&mig_uuid(1, 1)[..12]), "0% 0% 0% 0/100000");
     assert_has(&row(&format!("{} ", short_id(2))), "needs-reset");

@@ -296,7 +296,9 @@ fn a_mig_handle_is_refused_by_the_same_calls() {
 }
 
 /// The UUID of `$mig`, its GPU instance id, its MiB in use and its pids.
-fn instance(pair: &mut Pair) -> (Answer<String>, Answer<[u64; 1]>, Answer<u64>, Answer<Vec<u32>>) {
+type Instance = (Answer<String>, Answer<[u64; 1]>, Answer<u64>, Answer<Vec<u32>>);
+
+fn instance(pair: &mut Pair) -> Instance {
     pair.agree(|it| {
         let id = it.get("DeviceGetGpuInstanceId $mig @0");
         let used = it.get("DeviceGetMemoryInfo $mig @0").map(|[_, _, used]| used >> 20);
