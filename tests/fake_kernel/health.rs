@@ -1,6 +1,6 @@
 //! Memory errors and their repair.
 
-use crate::abi::{Params, Status, plain, zeroed};
+use crate::abi::{Params, Status, plain};
 use crate::control::{Answer, accept};
 use crate::device::Device;
 
@@ -12,27 +12,14 @@ pub const COMMANDS: &[(u32, Answer)] = &[
 ];
 
 plain! {
-    struct EccUnit {
-        is_enabled: u8,
-        is_scrubbed: u8,
-        is_supported: u8,
-        uncorrected: u64,
-        uncorrected_ever: u64,
-        corrected: u64,
-        corrected_ever: u64,
-    }
-
+    struct EccUnit { is_enabled: u8, is_scrubbed: u8, is_supported: u8, counts: [u64; 4] }
     struct RemappedRows { count: u32, flags: u8 }
 }
 
-fn ecc(device: Device, mut params: Params) -> Status {
+/// ECC is on in every unit. R550 takes its counts from the shared page, and R535's stay at 0.
+fn ecc(_: Device, mut params: Params) -> Status {
     const UNITS: usize = 24;
-    const DRAM: usize = 2;
-    let units = params.take::<[EccUnit; UNITS]>()?;
-    units.fill(EccUnit { is_enabled: 1, is_scrubbed: 1, is_supported: 1, ..zeroed() });
-    let keys = &device.gpu.keys;
-    (units[DRAM].uncorrected, units[DRAM].corrected) = (keys.ecc, keys.corrected);
-    Ok(())
+    params.put([EccUnit { is_enabled: 1, is_scrubbed: 1, is_supported: 1, counts: [0; 4] }; UNITS])
 }
 
 fn remapped_rows(device: Device, mut params: Params) -> Status {

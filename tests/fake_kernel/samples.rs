@@ -43,7 +43,8 @@ fn ring(device: Device, mut params: Params) -> Status {
         return Err(NOT_SUPPORTED);
     }
     let period = device.gpu.period();
-    let newest_slot = (device.tick() / period) as usize % SLOTS;
+    let serial = (device.tick() / period) as usize;
+    let newest_slot = if device.gpu.keys.linear { SLOTS - 1 } else { serial % SLOTS };
     let ring = params.take::<Ring>()?;
     (ring.count, ring.oldest_slot) = (SLOTS as u32, ((newest_slot + 1) % SLOTS) as u32);
     let size = params.size() / SLOTS;

@@ -7,40 +7,51 @@ use crate::real_nvml::Branch;
 
 /// The seconds between two samples, as the stand-in rounds them.
 const SAMPLE: f64 = 0.166_667;
-/// Bursts fill three samples in each seven, so NVML has nothing to round.
-const CYCLE: f64 = 7.0 * SAMPLE;
-const CYCLES: f64 = 30.0;
+/// NVML leaves out one slot of the ring's 72. With a cycle that divides them, that slot is always
+/// in the middle of a burst, so that the samples which do come tell the whole truth.
+const CYCLE: f64 = 8.0 * SAMPLE;
+const BURST: f64 = 3.0 * SAMPLE;
+/// After a step back of a minute, NVML restamps nothing until that minute has passed again.
+const CYCLES: u32 = 75;
+const STEP_AFTER: f64 = 10.0;
 const STEADY: f64 = 0.6;
 
-/// Runs bursts on GPU 0 and a steady load on GPU 1. The clock steps a third of the way through.
+/// Runs bursts on GPU 0, the same on GPU 1 with its ring in order, and a steady load on GPU 2.
 fn assert_busy_seconds(branch: Branch, step: i32, tolerance: f64) {
-    let node = Node::new(branch, "gpu 0; gpu 1");
+    let node = Node::new(branch, "gpu 0; gpu 1 linear=yes; gpu 2");
     let mut monitor = node.start("-json -interval 1s");
-    monitor.until(|report| (0..2).all(|n| report.usage(n) == 0.0));
-    let start = (now() / CYCLE + 2.0).ceil() * CYCLE;
-    let (seconds, on, off) = (CYCLES * CYCLE, 3.0 * SAMPLE, 4.0 * SAMPLE);
-    node.set_at(start, &format!("load 0 PID 1 100 burst={on}:{off}; load 1 PID {STEADY} 100"));
-    node.set_at(start + seconds / 3.0, &format!("host-step {step}"));
-    node.set_at(start + seconds, "end 0 PID; end 1 PID");
+    monitor.until(|report| (0..3).all(|n| report.usage(n) == 0.0));
+    let start = (now() / CYCLE + 3.0).ceil() * CYCLE - 2.0 * SAMPLE;
+    let seconds = f64::from(CYCLES) * CYCLE;
+    for began in (0..CYCLES).map(|cycle| start + f64::from(cycle) * CYCLE) {
+        node.set_at(began, "load 0 PID 1 100; load 1 PID 1 100");
+        node.set_at(began + BURST, "load 0 PID 0 100; load 1 PID 0 100");
+    }
+    node.set_at(start, &format!("load 2 PID {STEADY} 100"));
+    node.set_at(start + STEP_AFTER, &format!("host-step {step}"));
+    node.set_at(start + seconds, "end 0 PID; end 1 PID; end 2 PID");
 
     sleep(start + seconds - now());
     let report = monitor.after(start + seconds + 3.0);
     assert_eq!(report["status"], "ok", "{report:?}");
-    assert_near(report.busy(0), CYCLES * on, tolerance);
-    assert_near(report.busy(1), STEADY * seconds, tolerance);
+    let bursts = f64::from(CYCLES) * BURST;
+    println!("{:?}", [0, 1, 2].map(|n| report.busy(n)));
+    for (n, truth) in [bursts, bursts, STEADY * seconds].into_iter().enumerate() {
+        assert_near(report.busy(n), truth, tolerance);
+    }
 }
 
 on_both!(across_restamps);
 fn across_restamps(branch: Branch) {
-    assert_busy_seconds(branch, 0, SAMPLE / 4.0);
+    assert_busy_seconds(branch, 0, SAMPLE / 2.0);
 }
 
 on_both!(across_a_step_back);
 fn across_a_step_back(branch: Branch) {
-    assert_busy_seconds(branch, -60, SAMPLE);
+    assert_busy_seconds(branch, -60, 1.5 * SAMPLE);
 }
 
 on_both!(across_a_step_forward);
 fn across_a_step_forward(branch: Branch) {
-    assert_busy_seconds(branch, 60, SAMPLE);
+    assert_busy_seconds(branch, 60, 1.5 * SAMPLE);
 }

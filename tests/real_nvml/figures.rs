@@ -11,6 +11,7 @@ fn once_agrees_with_nvidia_smi(branch: Branch) {
     let node = Node::new(branch, TWO_GPUS);
     let report = node.once();
     assert_eq!(report["status"], "ok", "{report:?}");
+    assert_eq!(node.smi(0, "driver_version")[..3], *branch.number());
     for (n, usage, mib) in [(0, 0.6, 3000.0), (1, 0.0, 0.0)] {
         let gpu = report.gpu(n);
         assert_eq!(node.smi(n, "uuid"), uuid(n));
@@ -86,22 +87,21 @@ fn the_stream_of_ads_adds_up_to_the_work(branch: Branch) {
     monitor.until_ad(|ad| ad.number("GPUsMonitorLastReading") > start + 10.0);
     monitor.until_ad(|ad| ad.tag == uuid(0));
     let ads = monitor.stop().ads();
-    assert_near(busy_seconds(&ads, 0), 4.0, 0.05);
+    // The sample that NVML leaves out of each ring may be the first of the work, or its last.
+    assert_near(busy_seconds(&ads, 0), 4.0, 0.5 / 6.0 + 0.01);
     assert_eq!(busy_seconds(&ads, 1), 0.0);
 }
 
-on_both!(diagnose_passes_and_names_the_driver);
-fn diagnose_passes_and_names_the_driver(branch: Branch) {
+on_both!(diagnose_passes);
+fn diagnose_passes(branch: Branch) {
     let node = Node::new(branch, TWO_GPUS);
     let report = node.run("-diagnose -json").report();
-    let version = node.smi(0, "driver_version");
-    assert!(version.starts_with(branch.number()), "{version}");
     for name in ["driver", "cuda", "tracing"] {
         assert_eq!(report.find("checks", "check", name)["result"], "pass", "{report:?}");
     }
     // A loaded machine can earn a GPU a warning, for a slow call.
     assert_ne!(report["result"], "fail", "{report:?}");
-    for part in [&version, &uuid(0), &uuid(1), "usage from ring"] {
+    for part in [&uuid(0), &uuid(1), "CUDA1", "usage from ring"] {
         assert_has(&report.to_string(), part);
     }
 }

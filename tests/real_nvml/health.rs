@@ -57,7 +57,8 @@ on_both!(diagnose_fails_on_a_lost_gpu);
 fn diagnose_fails_on_a_lost_gpu(branch: Branch) {
     let node = Node::new(branch, &format!("{TWO_BUSY}; fault 0 * error:15"));
     let report = node.run("-diagnose -json").expect(3).report();
-    let failed = report.find("checks", "result", "fail");
+    let failed = report.find("checks", "check", "gpu");
+    assert_eq!(failed["result"], "fail");
     assert_has(text(&failed["detail"]), "lost");
 }
 

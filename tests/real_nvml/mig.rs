@@ -1,7 +1,7 @@
 //! MIG instances. Over the stand-in they give compute, and no graphics activity.
 
 use crate::fake::mig_uuid_of;
-use crate::harness::{Report, assert_near, mig_uuid, now, number, text};
+use crate::harness::{FAST, Monitor, Report, assert_near, mig_uuid, number, text};
 use crate::node::{Node, on_both};
 use crate::real_nvml::Branch;
 
@@ -38,23 +38,32 @@ fn compute_is_given_and_usage_has_a_reason(branch: Branch) {
     assert_eq!([&report["status"], &busy["state"]], ["ok"; 2]);
 }
 
-// NVML goes on giving the old UUID for a handle that was kept.
-on_both!(a_remade_instance_is_noticed);
-fn a_remade_instance_is_noticed(branch: Branch) {
-    let node = Node::new(branch, &format!("{CARD}; load 0/1 PID 0.5 700"));
-    let mut monitor = node.json();
-    monitor.until(|report| report.device(&mig_uuid(0, 1))["memory_mib"] == 700);
-    // The same layout first, and then more instances and fewer.
-    for (generation, count, mib) in [(1, 2, 1100), (2, 3, 1200), (3, 1, 1300)] {
-        node.set(&format!("mig 0 {count}; load 0/{} PID 0.5 {mib}", count - 1));
-        let new = mig_uuid_of(0, count - 1, generation);
-        monitor.until(|report| report.device(&new)["memory_mib"] == mib);
-        let report = monitor.after(now() + 1.0);
+/// Remakes the instances, and waits until the monitor reads the new ones and no others.
+fn assert_follows(node: &Node, monitor: &mut Monitor, generation: usize, count: usize) {
+    let mib = 1000 + generation;
+    node.set(&format!("mig 0 {count}; load 0/0 PID 0.5 {mib}"));
+    let new = Vec::from_iter((0..count).map(|i| mig_uuid_of(0, i, generation)));
+    monitor.until(|report| {
         let read = report.list("gpus").iter().filter(|gpu| gpu["memory_mib"].is_number());
-        let uuids: Vec<_> = read.map(|gpu| text(&gpu["uuid"]).to_owned()).collect();
-        assert_eq!(uuids, Vec::from_iter((0..count).map(|i| mig_uuid_of(0, i, generation))));
-        let before = monitor.reports();
-        let mut old = before.iter().flat_map(|it| it.list("gpus")).filter(|it| it["uuid"] != *new);
-        assert_eq!(old.find(|gpu| gpu["memory_mib"] == mib), None, "given to the old instance");
-    }
+        read.map(|gpu| text(&gpu["uuid"])).eq(&new) && report.device(&new[0])["memory_mib"] == mib
+    });
+}
+
+// NVML goes on giving an instance's old UUID until it is shut down, even to a new lookup.
+on_both!(a_new_layout_is_noticed);
+fn a_new_layout_is_noticed(branch: Branch) {
+    let node = Node::new(branch, CARD);
+    let mut monitor = node.json();
+    monitor.until_status("ok");
+    assert_follows(&node, &mut monitor, 1, 3);
+    assert_follows(&node, &mut monitor, 2, 1);
+}
+
+// So only a fresh process can tell that an instance has been remade just as it was.
+on_both!(the_same_layout_remade_is_noticed_by_the_rescan);
+fn the_same_layout_remade_is_noticed_by_the_rescan(branch: Branch) {
+    let node = Node::new(branch, CARD);
+    let mut monitor = node.start(&format!("{FAST} -json -rescan 3s"));
+    monitor.until_status("ok");
+    assert_follows(&node, &mut monitor, 1, 2);
 }
