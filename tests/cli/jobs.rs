@@ -237,7 +237,7 @@ fn slow_calls_are_made_no_more_often_than_their_figures_need() {
         node.set(&format!("load 0 {job} 0.5 100"));
         let start = now();
         startd.monitor("-interval 10s");
-        wait_for("seven polls", || node.calls("nvmlDeviceGetComputeRunningProcesses") >= 7);
+        wait_for("seven polls", || node.calls("nvmlDeviceGetSamples") >= 8);
         let (seconds, calls) = (now() - start, |name| node.calls(&format!("nvml{name}")));
         assert!(seconds > 5.0, "{seconds}");
         let tens = (seconds / 9.0).ceil() as u64;
