@@ -1,8 +1,8 @@
 //! Which GPU to load. It is decided by the monitor's readings alone, before any context is made.
 
-use crate::model::{Reply, Source, one_line};
+use crate::model::{Source, one_line};
 use crate::monitor::{Gpu, Monitor, Report};
-use crate::tuning::{sharing::IDLE_NOISE, workers::INIT_TIMEOUT};
+use crate::tuning::sharing::IDLE_NOISE;
 use anyhow::{Result, bail};
 use std::fmt;
 
@@ -29,7 +29,8 @@ impl std::error::Error for InUse {}
 
 /// The first free GPU among those that `-gpu`, or else `CUDA_VISIBLE_DEVICES`, names.
 pub fn choose(monitor: &mut Monitor, wanted: Option<&str>) -> Result<Gpu> {
-    watch(monitor)?;
+    monitor.await_start()?;
+    (0..WATCHED).try_for_each(|_| monitor.next_report().map(drop))?;
     let judged = &monitor.reports[monitor.reports.len() - JUDGED..];
     let last = &judged[JUDGED - 1];
     if last.gpus.is_empty() || last.status == "failed" {
@@ -51,18 +52,6 @@ pub fn choose(monitor: &mut Monitor, wanted: Option<&str>) -> Result<Gpu> {
     }
     let text = objections.join("; ");
     if in_use { Err(InUse(text).into()) } else { bail!(text) }
-}
-
-/// Waits until NVML and CUDA have both answered, and then for some more reports.
-fn watch(monitor: &mut Monitor) -> Result<()> {
-    let deadline = monitor.next_report()? + INIT_TIMEOUT;
-    let has_started = |monitor: &Monitor| {
-        let status = monitor.reports.last().map(|report| report.status.as_str());
-        let has_ordinals = monitor.replies.iter().any(|reply| matches!(reply, Reply::Ordinals(_)));
-        status == Some("failed") || (status != Some("starting") && has_ordinals)
-    };
-    while !has_started(monitor) && monitor.next_report()? < deadline {}
-    (0..WATCHED).try_for_each(|_| monitor.next_report().map(drop))
 }
 
 fn candidates<'a>(gpus: &'a [Gpu], wanted: Option<&str>) -> Result<Vec<&'a Gpu>> {

@@ -3,7 +3,9 @@
 use crate::clock::{boot_time, read_clock};
 use crate::model::{Clock, Ring, one_line};
 use crate::trial::Trial;
+use crate::truth::Phase;
 use crate::verdict::Figures;
+use crate::{energy, naming};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -29,8 +31,18 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
     let context = trial.phases.first().and_then(|idle| figures.last(idle, |gpu| gpu.memory_mib));
     let memory = trial.gpu.memory_mib.zip(context);
 
+    let samples = trial.witness.as_ref().map_or(&[][..], |witness| &witness.samples);
+    let counts = naming::count(&trial.phases, samples);
+    let way = naming::conclude(&counts).map(str::to_owned).unwrap_or_else(|why| {
+        let failure = trial.witness.as_ref().and_then(|witness| witness.failure());
+        format!("cannot tell: {}", failure.as_deref().unwrap_or(why))
+    });
+    let power = monitor.readings(uuid).filter_map(|(card, _)| Some((card.at, card.power?)));
+    let energy = energy::compare(&Vec::from_iter(power));
+
     let named = [
         ("Version of the check", Some(env!("CARGO_PKG_VERSION").to_owned())),
+        ("Options of the monitor", Some(monitor.options.join(" "))),
         ("GPU", Some(trial.gpu.name.clone())),
         ("Driver", trial.ready.as_ref().and_then(|ready| ready.driver.clone())),
         ("Sources", listed(sources.flatten())),
@@ -39,6 +51,10 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         ("Sample ring", rings.last().map(|ring| format!("{} entries", ring.capacity))),
         ("Sample period", spread(gaps.collect())),
         ("Timestamps count from", stamps.last().map(|stamp| epoch(*stamp))),
+        ("The firmware names a process", Some(way)),
+        ("Samples with work that name it", naming::evidence(&counts)),
+        ("A light process beside bursts is given", light_share(&trial.phases, &figures)),
+        ("The energy counter, against summed power", energy.map_or_else(unknown, Some)),
         ("The monitor, with -verbose and on all GPUs", is_complete.then(|| cost(trial)).flatten()),
     ];
     let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
@@ -50,6 +66,20 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         (one_line(name), one_line(value.as_deref().unwrap_or("unknown")))
     };
     named.into_iter().chain(calls).map(fact).collect()
+}
+
+fn unknown(why: &str) -> Option<String> {
+    Some(format!("unknown: {why}"))
+}
+
+/// An error that is small in GPUs, and so passes, can be a large part of a light process's work.
+fn light_share(phases: &[Phase], figures: &Figures) -> Option<String> {
+    let (phase, light) = phases.iter().find_map(|phase| Some((phase, phase.beside_bursts()?)))?;
+    if let Some(why) = phase.obstacles.to_process_usage() {
+        return unknown(why);
+    }
+    let (given, truth) = (figures.work_of(light.pid, phase)?, light.usage * phase.seconds);
+    Some(format!("{:.0}% of its work: {given:.2} s for {truth:.2} s", 100.0 * given / truth))
 }
 
 /// Each different text once.

@@ -2,22 +2,27 @@
 //! with them. `docs/hardware-check.md` is its manual.
 //!
 //! It knows the monitor only as a program to run. This process never loads a driver, so that it
-//! can always report and stop; each load is a process of its own.
+//! can always report and stop; the loads and the witness are processes of their own.
 
 #![deny(unsafe_code)]
 
+mod child;
 mod choice;
 #[allow(unsafe_code)]
 mod cuda;
+mod energy;
 mod facts;
+mod launches;
 mod load;
 mod monitor;
+mod naming;
 mod options;
 mod plan;
 mod recording;
 mod trial;
 mod truth;
 mod verdict;
+mod witness;
 
 // These files are the monitor's and its benchmark's, and this program needs only a part of each.
 #[allow(unsafe_code)]
@@ -43,7 +48,6 @@ mod tuning;
 mod usage;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use monitor::Monitor;
 use options::Options;
 use std::fs::File;
@@ -65,7 +69,8 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match &arguments[..] {
         [_, flag] if flag == load::FLAG => load::serve().map(|()| Exit::Success),
-        _ => check(&Options::parse_from(cli::with_two_dashes(arguments))),
+        [_, flag] if flag == witness::FLAG => witness::serve().map(|()| Exit::Success),
+        _ => check(&Options::read(arguments).unwrap_or_else(|error| error.exit())),
     };
     let exit = outcome.unwrap_or_else(|error| {
         let _ = writeln!(stderr(), "condor_gpu_monitor_check: {error:#}");
@@ -77,9 +82,9 @@ fn main() -> ExitCode {
 fn check(options: &Options) -> Result<Exit> {
     let out = &mut stdout();
     writeln!(out, "Looking for a free GPU. Keep HTCondor from starting jobs on it meanwhile.")?;
-    let mut monitor = Monitor::start(options.monitor.as_deref())?;
+    let mut monitor = Monitor::start(options.monitor.as_deref(), &options.monitor_options)?;
     let gpu = choice::choose(&mut monitor, options.gpu.as_deref())?;
-    // A file that cannot be written should not come to light only after two minutes. What it holds
+    // A file that cannot be written should not come to light only at the end. What it holds
     // stays until there is something to replace it.
     if let Some(path) = &options.save {
         let file = File::options().append(true).create(true).open(path);

@@ -2,16 +2,22 @@
 
 use crate::clock::boot_time;
 use crate::model::{BootTime, CardReading, DeviceId, DeviceReading, Reply, one_line};
+use crate::tuning::workers::INIT_TIMEOUT;
 use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 const NAME: &str = "condor_gpu_monitor";
+/// It then polls as it does under a startd.
+const OPTIONS: [&str; 8] =
+    ["--json", "--verbose", "--interval", "1s", "--state-file", "none", "--backend", "nvml"];
 /// The monitor reports each second whatever the driver does, so this is no matter of slowness.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
@@ -70,6 +76,8 @@ enum Heard {
 }
 
 pub struct Monitor {
+    program: PathBuf,
+    pub options: Vec<String>,
     child: Child,
     heard: Receiver<Heard>,
     last_logged: String,
@@ -78,14 +86,23 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn start(program: Option<&Path>) -> Result<Self> {
+    pub fn start(program: Option<&Path>, more_options: &[String]) -> Result<Self> {
         let beside = std::env::current_exe()?.with_file_name(NAME);
         let usual = if beside.exists() { beside } else { PathBuf::from(NAME) };
-        let program = program.unwrap_or(&usual);
-        // It then polls as it does under a startd. If we are killed, its closed stdout ends it.
-        let mut child = Command::new(program)
-            .args(["-json", "-verbose", "-interval", "1s", "-state-file", "none"])
-            .args(["-backend", "nvml"])
+        let options = OPTIONS.map(String::from).into_iter().chain(more_options.iter().cloned());
+        Self::run(program.map_or(usual, Path::to_owned), options.collect())
+    }
+
+    /// A new monitor like this one, which has heard nothing yet.
+    pub fn successor(&self) -> Result<Self> {
+        Self::run(self.program.clone(), self.options.clone())
+    }
+
+    fn run(program: PathBuf, options: Vec<String>) -> Result<Self> {
+        // If we are killed, its closed stdout ends it. The group is for a script that wraps it.
+        let mut child = Command::new(&program)
+            .args(&options)
+            .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -96,7 +113,37 @@ impl Monitor {
         forward(child.stdout.take().context("no stdout")?, sender.clone(), report);
         forward(child.stderr.take().context("no stderr")?, sender, Heard::Logged);
         let (last_logged, reports, replies) = Default::default();
-        Ok(Self { child, heard, last_logged, reports, replies })
+        Ok(Self { program, options, child, heard, last_logged, reports, replies })
+    }
+
+    /// Waits until NVML and CUDA have both answered it.
+    pub fn await_start(&mut self) -> Result<()> {
+        let deadline = self.next_report()? + INIT_TIMEOUT;
+        while !self.has_started() && self.next_report()? < deadline {}
+        Ok(())
+    }
+
+    fn has_started(&self) -> bool {
+        let status = self.reports.last().map(|report| report.status.as_str());
+        let has_ordinals = self.replies.iter().any(|reply| matches!(reply, Reply::Ordinals(_)));
+        status == Some("failed") || (status != Some("starting") && has_ordinals)
+    }
+
+    /// Ends it, and waits for its workers, which share its stderr.
+    pub fn stop(&mut self) -> Result<()> {
+        self.kill();
+        loop {
+            match self.heard.recv_timeout(LONGEST_SILENCE) {
+                Ok(_) => {}
+                Err(RecvTimeoutError::Timeout) => bail!("a worker of the monitor does not end"),
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+
+    /// Its workers die with it. It is never reaped, so its pid cannot have become another's.
+    fn kill(&self) {
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
     }
 
     pub fn pid(&self) -> u32 {
@@ -146,8 +193,7 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        // Its workers die with it.
-        let _ = self.child.kill();
+        self.kill();
     }
 }
 

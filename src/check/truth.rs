@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 const USAGE_ERROR: f64 = 0.03;
 /// The driver notes only one pid for each sample, so the shares of two processes are estimates.
 const SHARE_ERROR: f64 = 0.06;
+/// Beside bursts a light process can lose a third of its work, which that allowance would hide. Only
+/// a third of the samples then have two processes to choose from.
+const BURST_SHARE_ERROR: f64 = 0.015;
 /// In seconds. At each end of a phase, one sample may fall on the wrong side of a report.
 const EDGE_ERROR: f64 = 1.0 / 3.0;
 /// In MiB. The driver adds page tables to an allocation.
@@ -23,6 +26,9 @@ pub struct Phase {
     pub seconds: f64,
     /// Whether the memory of the next phases is counted from this one's.
     pub is_baseline: bool,
+    /// Whether the last load works in bursts. Version 1 had no such phase.
+    #[serde(default)]
+    pub has_bursts: bool,
     pub loads: Vec<Truth>,
     pub obstacles: Obstacles,
 }
@@ -57,9 +63,18 @@ impl Phase {
         self.allow(USAGE_ERROR)
     }
 
-    pub fn process_usage_error(&self) -> f64 {
+    /// The steady load, if the other works in bursts.
+    pub fn beside_bursts(&self) -> Option<&Truth> {
+        self.loads.first().filter(|_| self.has_bursts)
+    }
+
+    pub fn process_usage_error(&self, load: &Truth) -> f64 {
         let both_work = self.loads.iter().filter(|load| load.usage > 0.0).count() > 1;
-        self.allow(if both_work { SHARE_ERROR } else { USAGE_ERROR })
+        self.allow(match self.beside_bursts() {
+            Some(light) if light.pid == load.pid => BURST_SHARE_ERROR,
+            _ if both_work => SHARE_ERROR,
+            _ => USAGE_ERROR,
+        })
     }
 
     fn allow(&self, error: f64) -> f64 {

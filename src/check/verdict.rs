@@ -49,7 +49,7 @@ pub fn rows(phases: &[Phase], reports: &[Report], uuid: &DeviceId) -> Vec<Row> {
         truth,
         measured: busy.map(|busy| busy / phase.seconds),
         allowed,
-        decimals: 2,
+        decimals: 3,
     };
     let memory = |truth: u64, figure: &dyn Fn(&Gpu) -> Option<u64>| {
         let [now, before] = [phase, baseline].map(|phase| figures.last(phase, figure));
@@ -70,8 +70,8 @@ pub fn rows(phases: &[Phase], reports: &[Report], uuid: &DeviceId) -> Vec<Row> {
         add("GPU MiB added".into(), None, memory(truth, &|gpu| gpu.memory_mib));
     }
     for (number, load) in (1..).zip(&phase.loads) {
-        let busy = figures.busy_seconds(phase, |gpu, time| Some(gpu.user(load.pid)?.usage? * time));
-        let comparison = usage(load.usage, busy, phase.process_usage_error());
+        let busy = figures.work_of(load.pid, phase);
+        let comparison = usage(load.usage, busy, phase.process_usage_error(load));
         add(format!("process {number} usage"), obstacles.to_process_usage(), comparison);
         if !phase.is_baseline {
             let comparison = memory(load.mib, &|gpu| gpu.user(load.pid)?.memory_mib);
@@ -92,6 +92,11 @@ impl Figures<'_> {
     pub fn last<T>(&self, phase: &Phase, figure: impl Fn(&Gpu) -> Option<T>) -> Option<T> {
         let reports = self.reports.iter().filter(|report| is_in(phase, report)).skip(1);
         reports.filter_map(|report| figure(report.gpu(self.uuid)?)).last()
+    }
+
+    /// One process's busy seconds.
+    pub fn work_of(&self, pid: u32, phase: &Phase) -> Option<f64> {
+        self.busy_seconds(phase, |gpu, time| Some(gpu.user(pid)?.usage? * time))
     }
 
     /// Adds up what `busy` makes of each report, given the seconds that were measured since it last

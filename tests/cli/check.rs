@@ -1,4 +1,4 @@
-//! `condor_gpu_monitor_check`. A whole run takes half a minute, nearly all of it asleep, so the
+//! `condor_gpu_monitor_check`. A whole run takes most of a minute, nearly all of it asleep, so the
 //! tests that need one run their cases side by side.
 
 use crate::harness::*;
@@ -31,7 +31,10 @@ fn until_printed(check: &Monitor, part: &str) {
 /// A whole run may take longer than one wait does.
 #[track_caller]
 fn finish(mut check: Monitor) -> Outcome {
-    ["one, idle", "one, heavy", "two, idle"].iter().for_each(|phase| until_printed(&check, phase));
+    for part in ["LAUNCHES", "PROCESSES", "one, light", "one, heavy", "two, idle", "two, one works"]
+    {
+        until_printed(&check, part);
+    }
     check.finish()
 }
 
@@ -41,6 +44,23 @@ fn row<'a>(outcome: &'a Outcome, phase: &str, figure: &str) -> Vec<&'a str> {
     let rest = |line: &'a str| line.strip_prefix(phase)?.trim_start().strip_prefix(figure);
     let found = outcome.stdout.lines().find_map(rest);
     found.unwrap_or_else(|| panic!("no {phase} {figure}: {outcome:?}")).split_whitespace().collect()
+}
+
+/// What is said after the table.
+#[track_caller]
+fn fact(outcome: &Outcome, name: &str) -> String {
+    row(outcome, name, "").join(" ")
+}
+
+#[track_caller]
+fn numbers(text: &str) -> Vec<f64> {
+    text.split([' ', ',', '%']).filter_map(|word| word.parse().ok()).collect()
+}
+
+/// The recording's lines of one kind.
+fn recorded(node: &Node, kind: &str) -> Vec<Value> {
+    let value = |line| serde_json::from_str::<Value>(line).unwrap().get(kind).cloned();
+    node.read("recording").lines().filter_map(value).collect()
 }
 
 /// The check's monitor and loads, and their children.
@@ -69,18 +89,20 @@ fn tampered_monitor(node: &Node, edit: &str) {
 fn it_passes_on_the_free_gpu_and_saves_a_recording() {
     let node = Node::new("gpu 0; gpu 1; gpu 2 name=hostile; cuda-order reverse; banner init");
     node.set("load 0 PID 0.5 100; load 1 PID 0 4");
-    let check = start(&node, "-save recording");
+    let check = start(&node, "-save recording -- -gpm off");
+    until_printed(&check, "PROCESSES");
     until_printed(&check, "one, idle");
     let started = descendants(check.pid());
     let outcome = finish(check).expect(0);
     assert_has(&outcome.stdout, &format!("Checking {}", short_id(2)));
-    assert_has(&outcome.stdout, "PASS: 25 right, 0 wrong or absent, 0 not checked");
+    assert_has(&outcome.stdout, "PASS: 35 right, 0 wrong or absent, 0 not checked");
     assert!(outcome.stdout.bytes().all(|b| b == b'\n' || (b' '..=b'~').contains(&b)));
     assert_eq!(row(&outcome, "one, heavy", "GPU MiB added"), ["5120", "5120", "16", "pass"]);
     assert_eq!(row(&outcome, "two, one works", "process 2 MiB added")[..2], ["3072", "3072"]);
     // It worked until the pause before this phase, and none of its neighbour's work is its own.
-    assert_eq!(row(&outcome, "two, one works", "process 1 usage")[..2], ["0.00", "0.00"]);
-    for (fact, value) in [
+    assert_eq!(row(&outcome, "two, one works", "process 1 usage")[..2], ["0.000", "0.000"]);
+    for (name, value) in [
+        ("Options of the monitor", "--backend nvml --gpm off"),
         ("Driver", "580.65.06"),
         ("Why the monitor lacked a figure", "-"),
         ("Sources", "counter, memory-v2, ring"),
@@ -88,25 +110,100 @@ fn it_passes_on_the_free_gpu_and_saves_a_recording() {
         ("Sample ring", "72 entries"),
         ("Sample period", "median 166.667 ms"),
         ("Timestamps count from", "the Unix epoch"),
+        ("The firmware names a process", "in any period with work"),
         ("The monitor", "% of a core"),
         ("nvmlDeviceGetProcessUtilization", " ms"),
     ] {
-        assert_has(&row(&outcome, fact, "").join(" "), value);
+        assert_has(&fact(&outcome, name), value);
     }
+    assert_eq!(node.calls("nvmlGpm"), 0);
     assert_eq!(node.world.contexts(), 2);
     wait_for("all to end", || !started.iter().any(|pid| is_alive(*pid)));
 
-    let recording = node.read("recording");
-    let lines: Vec<Value> = recording.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
-    assert_eq!(lines[0]["recording"]["device"], uuid(2));
-    assert_eq!(lines[3]["phase"]["loads"][0]["mib"], 5120);
-    assert!(lines.len() > 30 && !recording.contains(&uuid(0)), "{recording}");
-    assert!(lines[7..].iter().all(|line| line["reading"]["devices"][0]["ids"][0] == uuid(2)));
+    let [header, phases, readings] =
+        ["recording", "phase", "reading"].map(|it| recorded(&node, it));
+    assert_eq!(header[0]["device"], uuid(2));
+    assert_has(&header[0]["monitor_options"].to_string(), r#""--gpm","off""#);
+    assert_eq!(phases[3]["loads"][0]["mib"], 5120);
+    assert_eq!(phases[7]["has_bursts"], true);
+    assert!(readings.len() > 20 && !node.read("recording").contains(&uuid(0)));
+    assert!(readings.iter().all(|reading| reading["devices"][0]["ids"][0] == uuid(2)));
+    assert!(readings.iter().any(|reading| reading["power"]["millijoules"].is_u64()));
+    let rounds = recorded(&node, "launches");
+    let has_monitor: Vec<_> = rounds.iter().map(|round| &round["has_monitor"]).collect();
+    assert_eq!(has_monitor, [true, false, false, true]);
+}
+
+#[test]
+fn it_tells_how_the_firmware_names_processes_and_how_the_counter_runs() {
+    let cases = [
+        ("naming=any energy-factor=0.57", "in any period with work", Some(0.57)),
+        ("naming=instant", "only at the instant of the sample", Some(1.0)),
+        ("naming=instant dead-pid=77 energy=stuck", "only at the instant of the sample", Some(0.0)),
+        ("lists=hidden energy=unsupported", "cannot tell: no heavy work was named either", None),
+    ];
+    each(cases, |(keys, way, factor)| {
+        let node = Node::new(&format!("gpu 0 {keys}"));
+        let outcome = finish(start(&node, "-save recording"));
+        assert_eq!(fact(&outcome, "The firmware names a process"), way, "{outcome:?}");
+        let energy = fact(&outcome, "The energy counter, against summed power");
+        match factor {
+            // Readings of power a second apart are a poor sum over phases of two.
+            Some(factor) => assert_near(numbers(&energy)[0], factor, 0.25 * factor),
+            None => assert_eq!(energy, "unknown: the driver gives no energy counter"),
+        }
+
+        // The evidence can be counted again from the recording.
+        let (phases, samples) = (recorded(&node, "phase"), recorded(&node, "sample"));
+        let (light, pid) = (&phases[1], &phases[1]["loads"][0]["pid"]);
+        let span = number(&light["from"])..=number(&light["to"]);
+        let own = || samples.iter().filter(|sample| span.contains(&number(&sample["at"])));
+        let names_it = |it: &&Value| it["named"].as_array().unwrap().iter().any(|n| n[0] == *pid);
+        let counted = format!("{} of {} at", own().filter(names_it).count(), own().count());
+        let evidence = fact(&outcome, "Samples with work that name it");
+        assert!(evidence.starts_with(&counted), "{evidence} is not {counted}");
+    });
+}
+
+#[test]
+fn launches_are_timed_with_the_monitor_and_with_none() {
+    // The fake has no locks, so the test itself slows the launches for as long as a monitor runs.
+    let slow = "fault 0 cuLaunchKernel slow:0.02";
+    let node = Node::new(&format!("gpu 0; {slow}"));
+    let mut check = start(&node, "");
+    let first = poll(|| children(check.pid()).pop()).unwrap();
+    until_printed(&check, "LAUNCHES");
+    let (known, workers) = (children(check.pid()), descendants(first));
+    assert!(!workers.is_empty());
+    wait_for("the monitor to end", || !workers.iter().chain([&first]).any(|pid| is_alive(*pid)));
+    let (calls, launches) = (node.calls("nvml"), node.calls("cuLaunchKernel"));
+    node.set("fault 0 cuLaunchKernel off");
+    let mut quiet_launches = 0;
+    wait_for("a new monitor", || {
+        let (launched, called) = (node.calls("cuLaunchKernel"), node.calls("nvml"));
+        let is_back = children(check.pid()).iter().any(|pid| !known.contains(pid));
+        assert!(is_back || called == calls, "NVML was called with no monitor");
+        quiet_launches = launched - launches;
+        is_back
+    });
+    node.set(slow);
+    until_printed(&check, "PROCESSES");
+    signal(check.pid(), SIGTERM);
+
+    let outcome = check.finish();
+    let [without, with, longer] = ["without the monitor", "with the monitor", "longer by"]
+        .map(|it| numbers(&fact(&outcome, it)));
+    assert!(0.0 < without[0] && without[0] <= quiet_launches as f64, "{outcome:?}");
+    assert!(without[1] < 20_000.0 && with[1] >= 20_000.0, "{outcome:?}");
+    assert!(without[1..5].is_sorted() && with[1..5].is_sorted(), "{outcome:?}");
+    for figure in 0..5 {
+        assert_near(longer[figure], with[figure + 1] - without[figure + 1], 0.02);
+    }
 }
 
 #[test]
 fn a_wrong_or_absent_figure_fails() {
-    each(["driver", "monitor"], |liar| {
+    each(["driver", "monitor", "split"], |liar| {
         let node = Node::new("gpu 0");
         if liar == "driver" {
             let check = start(&node, "");
@@ -117,6 +214,15 @@ fn a_wrong_or_absent_figure_fails() {
             assert_eq!(row(&outcome, "one, light", "GPU MiB added")[3], "pass");
             let memory = row(&outcome, "two, both work", "process 2 MiB added");
             assert_eq!(memory, ["2048", "absent", "16", "FAIL"]);
+        } else if liar == "split" {
+            // It gives the first process none of its work once there are two.
+            tampered_monitor(&node, r#"s/(:6444,"pid":[0-9]+,"usage":)[^,}]+/\10/"#);
+            let outcome = finish(start(&node, "-monitor ./tampered")).expect(3);
+            assert_eq!(row(&outcome, "two, both work", "process 1 usage")[3], "FAIL");
+            // So short a phase allows any error in a light load's row, and yet it is told.
+            assert_eq!(row(&outcome, "two, one bursts", "process 1 usage")[1], "0.000");
+            let given = fact(&outcome, "A light process beside bursts is given");
+            assert!(given.starts_with("0% of its work: 0.00 s for 0."), "{given}");
         } else {
             // It adds 100 MiB to the heavy load, and has no usage for the light one's process.
             let no_usage = r#"s/(:1324,"pid":[0-9]+),"usage":[^,}]+/\1/"#;
@@ -146,6 +252,12 @@ fn what_cannot_be_checked_is_no_pass() {
         assert!(said.starts_with("not checked") && said.contains(why), "{said}");
         assert_eq!(row(&outcome, "one, heavy", "GPU usage")[3], "pass");
         assert_has(&outcome.stdout, "\nINCOMPLETE: ");
+        assert_has(&fact(&outcome, "A light process beside bursts is given"), "unknown");
+        let way = match why {
+            "MIG instance" => "cannot tell: nvmlDeviceGetSamples",
+            _ => "in any period with work",
+        };
+        assert_has(&fact(&outcome, "The firmware names a process"), way);
     });
 }
 
@@ -171,13 +283,28 @@ fn it_refuses_a_gpu_in_use_before_making_a_context() {
 
 #[test]
 fn it_leaves_nothing_running_when_a_stranger_or_a_signal_comes() {
-    let cases = [("", None), ("lists=hidden", None), ("", Some(SIGTERM)), ("", Some(SIGKILL))];
-    each(cases, |(quirk, sent)| {
+    let cases = [
+        ("", None, "PROCESSES"),
+        ("lists=hidden", None, "PROCESSES"),
+        ("", None, "no monitor"),
+        ("lists=hidden", None, "no monitor"),
+        ("", Some(SIGTERM), "LAUNCHES"),
+        ("", Some(SIGKILL), "PROCESSES"),
+    ];
+    each(cases, |(quirk, sent, moment)| {
         let node = Node::new(&format!("gpu 0 {quirk}"));
         fs::write(node.path("recording"), "earlier").unwrap();
-        let mut check = start(&node, "-phase 8 -save recording");
-        wait_for("a load at work", || node.calls("cuLaunchKernel") > 2);
-        let started = descendants(check.pid());
+        let mut check = start(&node, "-save recording");
+        until_printed(&check, "LAUNCHES");
+        let mut started = descendants(check.pid());
+        if moment == "no monitor" {
+            wait_for(moment, || children(check.pid()).iter().any(|pid| !is_alive(*pid)));
+        } else {
+            until_printed(&check, moment);
+            let launches = node.calls("cuLaunchKernel");
+            wait_for("a load at work", || node.calls("cuLaunchKernel") > launches + 2);
+            started.extend(descendants(check.pid()));
+        }
         if let Some(sent) = sent {
             signal(check.pid(), sent);
             assert_eq!(check.finish().code, None);
@@ -231,6 +358,15 @@ fn bad_options_are_usage_errors_and_touch_no_driver() {
         ("--phase -3", "from 2s to 10min"),
         ("-gpu", "a value is required"),
         ("-force", "unexpected argument"),
+        ("-gpm off", "unexpected argument"),
+        ("-- -gpm sometimes", "the monitor refuses this: invalid value 'sometimes'"),
+        ("-- -force", "the monitor refuses this: unexpected argument '--force'"),
+        (
+            "-- -gpm off -interval=5s",
+            "cannot run the monitor with -interval; it passes on only -gpm",
+        ),
+        ("-- -simulate", "cannot run the monitor with -simulate"),
+        ("-- -help", "cannot run the monitor with -help"),
     ] {
         assert_has(&start(&node, arguments).finish().expect(2).stderr, why);
     }

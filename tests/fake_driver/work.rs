@@ -2,7 +2,7 @@
 //! as `load` lines, so that every process sees it.
 //!
 //! No PTX is executed. A kernel is taken to keep its GPU busy for as many nanoseconds as its first
-//! parameter, of 64 bits, says.
+//! parameter, of 64 bits, says. One of less than a microsecond leaves no trace in the world.
 
 use crate::abi::{MIB, Ptr, Status, require};
 use crate::cuda::{self, CONTEXT_MIB, INVALID_VALUE, OUT_OF_MEMORY};
@@ -18,6 +18,9 @@ const INVALID_PTX: u32 = 218;
 const INVALID_HANDLE: u32 = 400;
 const NOT_FOUND: u32 = 500;
 const GRANULE_MIB: u64 = 2;
+/// A real driver needs some microseconds, and spins meanwhile. This is longer, so that a loop of
+/// launches leaves the processor to other tests.
+const SHORTEST_WAIT: Micros = 200;
 
 /// What a context has done, from its first call of a function in this file.
 pub struct Work {
@@ -99,7 +102,7 @@ fn waiting<T>(function: usize, _: T, body: impl FnOnce(&mut Work) -> Status) -> 
         left = work.busy_until - work.now;
         body(work)
     })?;
-    std::thread::sleep(Duration::from_micros(left.max(0) as u64));
+    std::thread::sleep(Duration::from_micros(left.max(SHORTEST_WAIT) as u64));
     Ok(())
 }
 
@@ -154,7 +157,10 @@ export! { working;
         require((1..=work.kernels).contains(&kernel) && stream == 0, INVALID_HANDLE)?;
         let sizes = [grid_x, grid_y, grid_z, block_x, block_y, block_z];
         require(!sizes.contains(&0) && extra.is_null(), INVALID_VALUE)?;
-        work.queue((parameters.get()?.get()? / 1000) as Micros);
+        let length = (parameters.get()?.get()? / 1000) as Micros;
+        if length > 0 {
+            work.queue(length);
+        }
         Ok(())
     }
 }

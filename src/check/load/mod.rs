@@ -1,18 +1,14 @@
-//! A process that loads the GPU, as the check sees it. They talk in lines of JSON over its stdin,
-//! since a driver may print on stdout.
+//! A process that loads the GPU, as the check sees it.
 
-mod child;
+mod work;
 
-pub use child::serve;
+pub use work::serve;
 
-use crate::model::{BootTime, Probe};
+use crate::child::Child;
+use crate::model::BootTime;
 use crate::monitor::Gpu;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::{net::UnixStream, process::CommandExt};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 /// The one argument that makes this program a load.
@@ -26,18 +22,26 @@ pub struct Ready {
     pub may_be_shared: bool,
 }
 
-/// Each later message: allocate, and then run one kernel in each cycle.
+/// Each later message.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub enum Order {
+    /// The answer is `Work`.
+    Play(Part),
+    /// Launch a small kernel again and again for this long. The answer is `LaunchTimes`.
+    TimeLaunches(Duration),
+}
+
+/// One process's part in a phase: to allocate, and then to run one kernel in each of its turns.
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    /// Its place in `STEPS`, and in that step's loads.
+    pub step: usize,
+    pub index: usize,
     pub allocate_mib: u64,
-    /// When the process's turn begins in the first cycle, and how long a turn is.
-    pub first_turn: BootTime,
-    pub turn: Duration,
-    pub kernel: Duration,
+    pub start: BootTime,
     pub cycles: u32,
 }
 
-/// The answer to an order.
 #[derive(Serialize, Deserialize)]
 pub struct Work {
     pub kernels: u32,
@@ -45,60 +49,34 @@ pub struct Work {
     pub each: Duration,
 }
 
-pub struct Load {
-    child: Child,
-    channel: BufReader<UnixStream>,
-    /// What has come of the next answer.
-    line: Vec<u8>,
-}
+pub struct Load(Child);
 
 impl Load {
     pub fn start(gpu: &Gpu) -> Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("condor_gpu_monitor_check").arg(FLAG);
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        // CUDA numbers the GPUs in an order of its own, but also takes a UUID.
-        command.env("CUDA_VISIBLE_DEVICES", gpu.uuid.as_str());
-        // An MPS daemon would start a server for us, which would take the credit and outlive us.
-        command.env("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent");
-        // The driver would leave the compiled kernel in the user's home.
-        command.env("CUDA_CACHE_DISABLE", "1");
-        let child = command.spawn().context("cannot start a load")?;
-        let load = Self { child, channel: BufReader::new(ours), line: Vec::new() };
+        let environment = [
+            // CUDA numbers the GPUs in an order of its own, but also takes a UUID.
+            ("CUDA_VISIBLE_DEVICES", gpu.uuid.as_str()),
+            // An MPS daemon would start a server for us, which would take the credit and outlive us.
+            ("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent"),
+            // The driver would leave the compiled kernel in the user's home.
+            ("CUDA_CACHE_DISABLE", "1"),
+        ];
+        let child = Child::start("a load", FLAG, &environment)?;
         // For a MIG instance, CUDA gives its own UUID or its card's, depending on its version.
-        send(load.channel.get_ref(), &[&gpu.uuid, &gpu.card_uuid])?;
-        Ok(load)
+        child.order(&[&gpu.uuid, &gpu.card_uuid])?;
+        Ok(Self(child))
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.0.pid()
     }
 
     pub fn order(&self, order: &Order) -> Result<()> {
-        send(self.channel.get_ref(), order).context("a load has crashed or was killed")
+        self.0.order(order)
     }
 
     /// `None` until it has come.
     pub fn answer<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        match self.channel.read_until(b'\n', &mut self.line) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-            Ok(_) if self.line.ends_with(b"\n") => {}
-            _ => bail!("a load has crashed or was killed"),
-        }
-        let answer: Probe<T> = serde_json::from_slice(&std::mem::take(&mut self.line))?;
-        answer.map(Some).map_err(|fault| anyhow!("cannot load the GPU: {fault}"))
+        self.0.answer()?.transpose().map_err(|fault| anyhow!("cannot load the GPU: {fault}"))
     }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        // It is not waited for, since a driver can hold a process beyond SIGKILL.
-        let _ = self.child.kill();
-    }
-}
-
-fn send(mut channel: &UnixStream, message: &impl Serialize) -> Result<()> {
-    Ok(channel.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
 }

@@ -51,6 +51,7 @@ fn parse(text: &str) -> Result<Recorded, String> {
                 }
                 readings.push(reading);
             }
+            Line::Launches(_) | Line::Sample(_) => {}
             Line::Recording { .. } => return Err("it has two headers".into()),
         }
     }
@@ -149,7 +150,7 @@ fn compare(recorded: &Recorded) -> Vec<(String, bool)> {
                 let own =
                     job.as_ref().filter(|it| it.attribution == Attribution::Job || !is_traced);
                 let usage = own.and_then(|job| job.average_usage);
-                check("usage", usage, load.usage * part, phase.process_usage_error() * part);
+                check("usage", usage, load.usage * part, phase.process_usage_error(load) * part);
             }
             if is_traced && !phase.is_baseline {
                 let added = peak(job).zip(*before).map(|(peak, before)| peak - before);
