@@ -50,7 +50,7 @@ keys! {
         pid_offset: u32 = 0,
         grow: u32 = 0,
         under_read: f64 = 1.0,
-        min_buffer: u32 = 100,
+        min_buffer: u32 = 72,
         dead_pid: u32 = 0,
         idle_watts: f64 = 50.0,
         busy_watts: f64 = 200.0,
@@ -64,14 +64,16 @@ keys! {
         temperature: u32 = 40,
         throttle: u64 = 0,
     }
-    flags { unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting }
+    flags { linear unordered repeated zeroed unfilled garbage silent unknown_memory zero_memory over_100 privileged accounting denied }
     words {
         arch: "hopper" | "ampere",
         clock: "unix" | "boot",
         unified: "no" | "unsupported" | "zero",
         lists: "shown" | "hidden" | "denied",
+        naming: "any" | "instant",
+        draw: "even" | "random",
         handles: "reused" | "die",
-        gpm: "ok" | "over" | "nan" | "denied",
+        gpm: "ok" | "over" | "nan" | "no-graphics" | "denied",
         energy: "ok" | "stuck" | "absurd" | "unsupported",
         remap: "none" | "pending" | "failed" | "unsupported",
         retirement: "unsupported" | "none" | "pending",
