@@ -39,15 +39,17 @@ pub fn choose(monitor: &mut Monitor, wanted: Option<&str>) -> Result<Gpu> {
     let (mut objections, mut in_use) = (Vec::new(), false);
     for gpu in candidates(&last.gpus, wanted)? {
         let pids = monitor.lists(&gpu.uuid).last().map(|(_, pids)| Vec::from_iter(pids));
+        // On a busy host a report can come before its reading.
+        let memory_mib = monitor.reports.iter().rev().find_map(|it| it.gpu(&gpu.uuid)?.memory_mib);
         if let Some(sign) = sign_of_use(gpu, pids.as_deref(), judged) {
             objections.push(format!("{} is in use: {sign}", gpu.id));
             in_use = true;
         } else if gpu.state != "ok" {
             objections.push(format!("{} is in the state {}", gpu.id, gpu.state));
-        } else if pids.is_none() && gpu.memory_mib.is_none() {
+        } else if pids.is_none() && memory_mib.is_none() {
             objections.push(format!("the driver does not tell whether {} is in use", gpu.id));
         } else {
-            return Ok(gpu.clone());
+            return Ok(Gpu { memory_mib, ..gpu.clone() });
         }
     }
     let text = objections.join("; ");

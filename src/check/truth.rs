@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const USAGE_ERROR: f64 = 0.03;
 /// The driver notes only one pid for each sample, so the shares of two processes are estimates.
 const SHARE_ERROR: f64 = 0.06;
-/// Beside bursts a light process can lose a third of its work, which that allowance would hide. Only
+/// Beside bursts a light process can lose half of its work, which that allowance would hide. Only
 /// a third of the samples then have two processes to choose from.
 const BURST_SHARE_ERROR: f64 = 0.015;
 /// In seconds. At each end of a phase, one sample may fall on the wrong side of a report.

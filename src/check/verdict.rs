@@ -88,9 +88,11 @@ pub struct Figures<'a> {
 }
 
 impl Figures<'_> {
-    /// The figure as the phase ends. Its first report may still show the phase before.
+    /// The figure as the phase ends. Its first report may still show the phase before, unless it
+    /// is a baseline, in which nothing changes.
     pub fn last<T>(&self, phase: &Phase, figure: impl Fn(&Gpu) -> Option<T>) -> Option<T> {
-        let reports = self.reports.iter().filter(|report| is_in(phase, report)).skip(1);
+        let reports = self.reports.iter().filter(|report| is_in(phase, report));
+        let reports = reports.skip(usize::from(!phase.is_baseline));
         reports.filter_map(|report| figure(report.gpu(self.uuid)?)).last()
     }
 

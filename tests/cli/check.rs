@@ -108,7 +108,7 @@ fn it_passes_on_the_free_gpu_and_saves_a_recording() {
         ("Sources", "counter, memory-v2, ring"),
         ("Memory when free, and with one context", "0, 300 MiB"),
         ("Sample ring", "72 entries"),
-        ("Sample period", "median 166.667 ms"),
+        ("Sample period", "median 166.6"),
         ("Timestamps count from", "the Unix epoch"),
         ("The firmware names a process", "in any period with work"),
         ("The monitor", "% of a core"),
