@@ -8,7 +8,7 @@ use crate::truth::Phase;
 /// Below this usage a load is light enough for the two ways to differ widely.
 const LIGHT: f64 = 0.4;
 const FEWEST_SAMPLES: usize = 10;
-/// A few samples seem to name nobody because the next one came between two calls.
+/// A sample can have a little work that is no process's.
 const NEARLY_ALL: f64 = 0.85;
 /// How far chance may take a count from what is expected, in standard deviations.
 const CHANCE: f64 = 4.0;

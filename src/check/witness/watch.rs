@@ -47,6 +47,10 @@ fn watch(card: &str, parent: &Parent) -> Result<()> {
             continue;
         }
         let entries = entries(&device, newest - half_gap).context("per-process utilization")?;
+        // If the next sample has come meanwhile, it may hide whom this one names.
+        if entries.iter().any(|entry| is_newest(entry.0.saturating_sub(2 * half_gap))) {
+            continue;
+        }
         let own = entries.into_iter().filter(|entry| is_newest(entry.0));
         let named = own.map(|(_, pid, percent)| (pid, percent)).collect();
         parent.answer(Ok(NamedSample { at: boot_time(), percent, named }))?;
