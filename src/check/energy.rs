@@ -1,18 +1,18 @@
 //! The card's energy counter beside the sum of its power readings.
 
-use crate::model::{BootTime, Power};
+use crate::model::Power;
 use std::time::Duration;
 
 /// Power is read each second. Across a longer gap it stands for nothing, and both are left out.
 const WIDEST_GAP: Duration = Duration::from_secs(3);
 
 /// The comparison, or why there is none.
-pub fn compare(readings: &[(BootTime, Power)]) -> Result<String, &'static str> {
-    if readings.iter().all(|(_, power)| power.millijoules.is_none()) {
+pub fn compare(readings: &[Power]) -> Result<String, &'static str> {
+    if readings.iter().all(|power| power.millijoules.is_none()) {
         return Err("the driver gives no energy counter");
     }
-    let both = |(at, power): &(BootTime, Power)| {
-        Some((*at, f64::from(power.milliwatts?) / 1e3, power.millijoules? as f64 / 1e3))
+    let both = |power: &Power| {
+        Some((power.at, f64::from(power.milliwatts?) / 1e3, power.millijoules? as f64 / 1e3))
     };
     let points: Vec<_> = readings.iter().filter_map(both).collect();
     let (mut seconds, mut counted, mut summed) = (0.0, 0.0, 0.0);

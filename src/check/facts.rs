@@ -18,26 +18,25 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
     // The loads are no jobs, so there is no attribution to lack.
     let missing = reported().flat_map(|gpu| &gpu.missing).filter(|it| it.0 != "attribution");
     let weights = monitor.readings(uuid).filter_map(|(_, device)| device.weights.as_ref());
-    let faults = weights.filter_map(|weights| Some(weights.as_ref().err()?.to_string()));
+    let faults = weights.filter_map(|weights| Some(weights.percents.as_ref().err()?.to_string()));
     let remarks: Vec<String> = missing.map(|(_, why)| why.clone()).chain(faults).collect();
     let rings: Vec<&Ring> = monitor
         .readings(uuid)
         .filter_map(|(_, device)| device.activity.as_ref().ok()?.ring.as_ref())
         .collect();
     let samples = rings.iter().flat_map(|ring| &ring.samples);
-    let stamps: BTreeSet<u64> = samples.map(|sample| sample.0).filter(|stamp| *stamp > 0).collect();
-    let gaps = stamps.iter().zip(stamps.iter().skip(1)).map(|(a, b)| Duration::from_micros(b - a));
+    let stamp = rings.iter().map(|ring| ring.newest_timestamp).rfind(|stamp| *stamp > 0);
     let figures = Figures { reports: &monitor.reports, uuid };
     let context = trial.phases.first().and_then(|idle| figures.last(idle, |gpu| gpu.memory_mib));
     let memory = trial.gpu.memory_mib.zip(context);
 
-    let samples = trial.witness.as_ref().map_or(&[][..], |witness| &witness.samples);
-    let counts = naming::count(&trial.phases, samples);
+    let witnessed = trial.witness.as_ref().map_or(&[][..], |witness| &witness.samples);
+    let counts = naming::count(&trial.phases, witnessed);
     let way = naming::conclude(&counts).map(str::to_owned).unwrap_or_else(|why| {
         let failure = trial.witness.as_ref().and_then(|witness| witness.failure());
         format!("cannot tell: {}", failure.as_deref().unwrap_or(why))
     });
-    let power = monitor.readings(uuid).filter_map(|(card, _)| Some((card.at, card.power?)));
+    let power = monitor.readings(uuid).filter_map(|(card, _)| card.power);
     let energy = energy::compare(&Vec::from_iter(power));
 
     let named = [
@@ -49,8 +48,8 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         ("Why the monitor lacked a figure", listed(remarks.iter()).or(Some("-".into()))),
         ("Memory when free, and with one context", memory.map(|(a, b)| format!("{a}, {b} MiB"))),
         ("Sample ring", rings.last().map(|ring| format!("{} entries", ring.capacity))),
-        ("Sample period", spread(gaps.collect())),
-        ("Timestamps count from", stamps.last().map(|stamp| epoch(*stamp))),
+        ("Sample period", spread(samples.map(|it| it.length()).collect())),
+        ("Timestamps count from", stamp.map(epoch)),
         ("The firmware names a process", Some(way)),
         ("Samples with work that name it", naming::evidence(&counts)),
         ("A light process beside bursts is given", light_share(&trial.phases, &figures)),
@@ -107,7 +106,7 @@ fn epoch(stamp: u64) -> String {
 }
 
 fn cost(trial: &Trial) -> Option<String> {
-    let rates = trial.cost.rates(boot_time().since(trial.began).as_secs_f64() / 60.0);
+    let rates = trial.cost.rates(boot_time().since(trial.cost_since).as_secs_f64() / 60.0);
     let (percent, mib) = (rates.cpu_ms / 60_000.0 * 100.0, rates.resident_kib / 1024.0);
     (mib > 0.0).then(|| format!("{percent:.2}% of a core, {mib:.0} MiB resident"))
 }

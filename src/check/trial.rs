@@ -31,9 +31,10 @@ pub struct Trial {
     /// It starts after the launches, which it would disturb.
     pub witness: Option<Witness>,
     pub gpu: Gpu,
-    pub began: BootTime,
+    began: BootTime,
     /// The monitor's CPU and memory.
     pub cost: Meter<'static>,
+    pub cost_since: BootTime,
     /// What the first load learned of the GPU.
     pub ready: Option<Ready>,
     rounds: Vec<Round>,
@@ -53,6 +54,7 @@ impl Trial {
             gpu,
             began: boot_time(),
             cost,
+            cost_since: boot_time(),
             ready: None,
             rounds,
             phases,
@@ -116,7 +118,7 @@ impl Trial {
         self.monitor.await_start()?;
         // By then its look at CUDA has ended, which is no part of its steady work.
         self.next_report()?;
-        (self.began, self.cost) = (boot_time(), cost_of(&self.monitor));
+        (self.cost_since, self.cost) = (boot_time(), cost_of(&self.monitor));
         self.time_round(length, true)
     }
 
