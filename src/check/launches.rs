@@ -6,7 +6,7 @@ use std::io::{self, Write};
 pub const HEADING: &str =
     "LAUNCHES, IN MICROSECONDS     COUNT    MEDIAN       99%    99.99%      MOST      MEAN";
 
-/// The monitor's few calls can hold up only some launches in a million. Those show in the last
+/// The monitor's few calls can hold up only some launches each second. Those show in the last
 /// three figures, and the first two show what it does to all launches.
 const QUANTILES: [f64; 4] = [0.5, 0.99, 0.9999, 1.0];
 

@@ -50,11 +50,14 @@ fn parse(text: &str) -> Result<Recorded, String> {
             Line::Reading(mut reading) => {
                 for device in &mut reading.devices {
                     let list = lists.entry(device.ids.clone()).or_insert(None);
-                    *list = device.look.processes.take().or(list.take());
-                    device.look.processes.clone_from(list);
+                    for look in device.earlier_looks.iter_mut().chain([&mut device.look]) {
+                        *list = look.processes.take().or(list.take());
+                        look.processes.clone_from(list);
+                    }
                 }
                 readings.push(reading);
             }
+            // These are the check's own measurements, which the core never sees.
             Line::Launches(_) | Line::Sample(_) => {}
             Line::Recording { .. } => return Err("it has two headers".into()),
         }
@@ -182,10 +185,31 @@ fn every_recording_gives_its_jobs_their_true_figures() {
     }
 }
 
+fn fixture(name: &str) -> Recorded {
+    parse(&fs::read_to_string(format!("{FOLDER}/{name}.jsonl")).unwrap()).unwrap()
+}
+
+#[test]
+fn a_light_job_that_loses_its_work_to_a_bursty_one_fails_the_replay() {
+    let mut recorded = fixture("fake-driver-2");
+    // Twelve loads in eight phases have a usage, and the nine not in a baseline have memory.
+    assert_eq!(compare(&recorded).len(), 21);
+    let phase = recorded.phases.iter().find(|phase| phase.has_bursts).unwrap();
+    let (light, bursty) = (phase.loads[0].pid, phase.loads[1].pid);
+    let readings = recorded.readings.iter_mut().filter(|reading| reading.at > phase.from);
+    for device in readings.flat_map(|reading| &mut reading.devices) {
+        let weights = device.weights.iter_mut().flat_map(|it| &mut it.percents).flatten();
+        weights.for_each(|(pid, _)| *pid = bursty);
+    }
+    let wrong = wrong_figures(&recorded);
+    let own = format!("two, one bursts: pid {light}: usage");
+    assert!(wrong.iter().any(|text| text.starts_with(&own)), "{wrong:#?}");
+    assert!(wrong.iter().all(|text| text.starts_with("two, one bursts")), "{wrong:#?}");
+}
+
 #[test]
 fn readings_that_belie_the_loads_fail_the_replay() {
-    let text = fs::read_to_string(format!("{FOLDER}/fake-driver.jsonl")).unwrap();
-    let mut recorded = parse(&text).unwrap();
+    let mut recorded = fixture("fake-driver");
     // Nine loads in six phases have a usage, and the six that are not in a baseline have memory.
     assert_eq!(compare(&recorded).len(), 15);
     for device in recorded.readings.iter_mut().flat_map(|reading| &mut reading.devices) {
