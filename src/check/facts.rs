@@ -3,7 +3,9 @@
 use crate::clock::{boot_time, read_clock};
 use crate::model::{Clock, Ring, one_line};
 use crate::trial::Trial;
+use crate::truth::Phase;
 use crate::verdict::Figures;
+use crate::{energy, naming};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -28,8 +30,18 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
     let context = trial.phases.first().and_then(|idle| figures.last(idle, |gpu| gpu.memory_mib));
     let memory = trial.gpu.memory_mib.zip(context);
 
+    let witnessed = trial.witness.as_ref().map_or(&[][..], |witness| &witness.samples);
+    let counts = naming::count(&trial.phases, witnessed);
+    let way = naming::conclude(&counts).map(str::to_owned).unwrap_or_else(|why| {
+        let failure = trial.witness.as_ref().and_then(|witness| witness.failure());
+        format!("cannot tell: {}", failure.as_deref().unwrap_or(why))
+    });
+    let power = monitor.readings(uuid).filter_map(|(card, _)| card.power);
+    let energy = energy::compare(&Vec::from_iter(power));
+
     let named = [
         ("Version of the check", Some(env!("CARGO_PKG_VERSION").to_owned())),
+        ("Options of the monitor", Some(monitor.options.join(" "))),
         ("GPU", Some(trial.gpu.name.clone())),
         ("Driver", trial.ready.as_ref().and_then(|ready| ready.driver.clone())),
         ("Sources", listed(sources.flatten())),
@@ -38,6 +50,10 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         ("Sample ring", rings.last().map(|ring| format!("{} entries", ring.capacity))),
         ("Sample period", spread(samples.map(|it| it.length()).collect())),
         ("Timestamps count from", stamp.map(epoch)),
+        ("The firmware names a process", Some(way)),
+        ("Samples with work that name it", naming::evidence(&counts)),
+        ("A light process beside bursts is given", light_share(&trial.phases, &figures)),
+        ("The energy counter, against summed power", energy.map_or_else(unknown, Some)),
         ("The monitor, with -verbose and on all GPUs", is_complete.then(|| cost(trial)).flatten()),
     ];
     let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
@@ -49,6 +65,20 @@ pub fn gather(trial: &Trial, is_complete: bool) -> Vec<(String, String)> {
         (one_line(name), one_line(value.as_deref().unwrap_or("unknown")))
     };
     named.into_iter().chain(calls).map(fact).collect()
+}
+
+fn unknown(why: &str) -> Option<String> {
+    Some(format!("unknown: {why}"))
+}
+
+/// An error that is small in GPUs, and so passes, can be a large part of a light process's work.
+fn light_share(phases: &[Phase], figures: &Figures) -> Option<String> {
+    let (phase, light) = phases.iter().find_map(|phase| Some((phase, phase.beside_bursts()?)))?;
+    if let Some(why) = phase.obstacles.to_process_usage() {
+        return unknown(why);
+    }
+    let (given, truth) = (figures.work_of(light.pid, phase)?, light.usage * phase.seconds);
+    Some(format!("{:.0}% of its work: {given:.2} s for {truth:.2} s", 100.0 * given / truth))
 }
 
 /// Each different text once.
@@ -76,7 +106,7 @@ fn epoch(stamp: u64) -> String {
 }
 
 fn cost(trial: &Trial) -> Option<String> {
-    let rates = trial.cost.rates(boot_time().since(trial.began).as_secs_f64() / 60.0);
+    let rates = trial.cost.rates(boot_time().since(trial.cost_since).as_secs_f64() / 60.0);
     let (percent, mib) = (rates.cpu_ms / 60_000.0 * 100.0, rates.resident_kib / 1024.0);
     (mib > 0.0).then(|| format!("{percent:.2}% of a core, {mib:.0} MiB resident"))
 }
