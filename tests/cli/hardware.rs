@@ -18,7 +18,7 @@ fn mig_instances_and_whole_gpus_mix() {
         assert_eq!(instance["memory_mib"], memory);
         assert_eq!([&instance["id"], &instance["usage_source"]], [&mig_uuid(1, i), "gpm"]);
     }
-    for (n, why) in [(2, "Hopper"), (3, "permission"), (4, "not a number")] {
+    for (n, why) in [(2, "Hopper"), (3, "permission"), (4, "no graphics activity")] {
         let instance = report.device(&mig_uuid(n, 0));
         assert!(instance["usage"].is_null(), "{instance}");
         assert_has(text(&instance["missing"]["usage"]), why);
@@ -27,6 +27,40 @@ fn mig_instances_and_whole_gpus_mix() {
         assert_eq!(instance["users"][0]["pid"], std::process::id());
     }
     assert_has(report.reason(), "no instance");
+}
+
+#[test]
+fn an_instance_with_no_graphics_activity_still_gives_its_compute() {
+    let node = Node::new("gpu 0 gpm=no-graphics; mig 0 2");
+    let mut startd = Startd::new(&node);
+    let [alone, in_company] = ["alone", "in_company"].map(|slot| startd.job(slot));
+    node.set(&format!("load 0/0 {alone} 0.5 100 sm=0.4"));
+    node.set(&format!("load 0/1 {in_company} 0.2 100; load 0/1 PID 0.5 100"));
+    startd.monitor("-json");
+    let report = startd.output.until(|report| report.job("alone")["compute_usage"].is_number());
+    assert_near(report.job("alone")["compute_usage"].clone(), 0.2, 0.01);
+    assert!(report.job("alone")["average_usage"].is_null(), "{report:?}");
+    assert!(report.job("in_company")["compute_usage"].is_null(), "{report:?}");
+    assert_near(report.device(&mig_uuid(0, 0))["compute_usage"].clone(), 0.2, 0.01);
+    assert_has(report.reason(), "no graphics activity");
+}
+
+#[test]
+fn instances_are_not_searched_for_at_each_poll_and_keep_their_samples() {
+    let node = Node::new("gpu 0; mig 0 7");
+    let _monitor = node.json("-interval 10s");
+    wait_for("four polls", || node.calls("nvmlGpmMigSampleGet") >= 28);
+    let calls = ["nvmlDeviceGetMigDeviceHandleByIndex", "nvmlGpmSampleAlloc"];
+    assert_eq!(calls.map(|name| node.calls(name)), [7, 14]);
+}
+
+#[test]
+fn a_lost_gpu_is_not_kept_busy_by_its_last_rate() {
+    let node = Node::new("gpu 0 ring=0; load 0 PID 0.6 100");
+    let mut monitor = node.json("");
+    monitor.until(|report| report.usage(0) == 0.6);
+    node.set("remove 0");
+    monitor.until(|report| report.gpu(0)["state"] == "lost" && report.usage(0).is_nan());
 }
 
 #[test]

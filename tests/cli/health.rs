@@ -13,6 +13,8 @@ fn the_status_ad_lists_sick_gpus_and_clears_on_recovery() {
     let node = Node::new("gpu 0; gpu 1; gpu 2; gpu 3; gpu 4; gpu 5");
     let mut monitor = node.ads("-call-timeout 1s");
     let ad = monitor.until_ad(|ad| ad.has_status("ok"));
+    // One readable GPU makes the status ok, and a GPU that fails before it is named has no id.
+    wait_for("every GPU's name", || node.calls("nvmlDeviceGetName") >= 6);
     assert_near(ad.number("GPUsMonitorLastReading"), now(), 10.0);
     node.set("fault 1 * error:15; fault 2 * hang; gpu 3 recovery=1; gpu 4 remap=pending");
     node.set("fault 5 * error:16");

@@ -59,13 +59,30 @@ fn a_memory_spike_or_a_jump_in_utilization_ends_the_rest() {
 
 #[test]
 fn a_short_spike_is_noticed_by_a_new_worker() {
-    let node = Node::new("gpu 0");
+    // An idle node is not watched.
+    let node = Node::new("gpu 0; load 0 1 0 100");
     let mut startd = Startd::new(&node);
     let monitor = startd.monitor("-interval 5s");
     wait_until_resting(&node, 1);
     let start = wait_for_poll(&node);
     signal(monitor, SIGHUP);
-    node.set_at(start + 2.0, "load 0 PID 0 7000");
+    node.set_at(start + 2.0, "load 0 PID 0 6900");
     node.set_at(start + 3.5, "end 0 PID");
     startd.output.until_ad(|ad| ad.number("UptimeGPUsMemoryPeakUsage") == 7000.0);
+}
+
+#[test]
+fn an_idle_node_is_watched_again_as_soon_as_a_job_starts() {
+    let node = Node::new("gpu 0");
+    let mut startd = Startd::new(&node);
+    startd.monitor("-interval 5s");
+    wait_for("two polls with no check between them", || {
+        let (at, before) = (wait_for_poll(&node), node.calls("nvmlDeviceGetMemoryInfo"));
+        wait_for_poll(&node) > at + 4.0 && node.calls("nvmlDeviceGetMemoryInfo") <= before + 2
+    });
+    let (job, start) = (startd.job("slot1_1"), now());
+    node.set_at(start + 1.0, &format!("load 0 {job} 0.2 7000"));
+    node.set_at(start + 2.5, &format!("load 0 {job} 0.2 50"));
+    let ad = startd.output.until_ad(|ad| ad.tag.starts_with("job"));
+    assert_eq!(ad.number("GPUsMemoryUsage"), 7000.0);
 }

@@ -225,13 +225,14 @@ impl Gpu {
         drawn.map(|process| process.pid)
     }
 
-    /// From 0 up to 1. Multiples of the golden ratio spread as evenly as any sequence can.
+    /// From 0 up to 1. Multiples of √2 spread evenly. Those of the golden ratio would keep step
+    /// with the hardware check's kernels.
     fn dice(&self, tick: Micros) -> f64 {
-        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        const ROOT_2: u64 = 0x6a09_e667_f3bc_c909;
         let serial = (tick / self.period()) as u64 + (u64::from(self.number) << 48);
-        let mut bits = serial.wrapping_mul(GOLDEN);
+        let mut bits = serial.wrapping_mul(ROOT_2);
         if self.keys.draw == "random" {
-            bits = (0..3).fold(bits, |bits, _| (bits ^ bits >> 31).wrapping_mul(GOLDEN));
+            bits = (0..3).fold(bits, |bits, _| (bits ^ bits >> 31).wrapping_mul(ROOT_2));
         }
         (bits >> 11) as f64 / (1u64 << 53) as f64
     }

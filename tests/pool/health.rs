@@ -119,8 +119,7 @@ fn a_lost_gpu_costs_only_itself_on_23_9() {
 #[test]
 fn jobs_on_a_shared_gpu_that_goes_offline_run_on_with_their_figures() {
     let pool = offlining("gpu 0").config("GPU_DISCOVERY_EXTRA = -divide 3").start();
-    // On a busy host a second or two of their work can be in doubt, which must stay below 0.01.
-    let works = [Work::steady(&pool, 0.1, 1000, 75, ""), Work::steady(&pool, 0.2, 3000, 75, "")];
+    let works = [Work::steady(&pool, 0.2, 1000, 25, ""), Work::steady(&pool, 0.5, 3000, 25, "")];
     works.iter().for_each(|work| pool.wait_running(work.job));
     pool.world.set("gpu 0 recovery=1");
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));

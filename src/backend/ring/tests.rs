@@ -9,10 +9,10 @@ fn instant(micros: u64) -> BootTime {
     BootTime::BOOT + Duration::from_micros(micros)
 }
 
-/// The ring at a time, as NVML gives it: 71 of 72 slots in their order, stamped along a line.
+/// The ring at a time, as NVML gives it: all slots but the first, in their order, stamped along a line.
 fn ring_at(now: u64, (slope, shift): (f64, i64), value: impl Fn(u64) -> u32) -> Vec<Stamped> {
     let newest = now / PERIOD;
-    let mut numbers: Vec<u64> = (newest - 70..=newest).collect();
+    let mut numbers: Vec<u64> = (newest - 71..=newest).filter(|it| it % 72 > 0).collect();
     numbers.sort_by_key(|number| number % 72);
     let stamp =
         |n: u64| (EPOCH + ((n * PERIOD) as f64 * slope) as u64).saturating_add_signed(shift);
@@ -43,7 +43,9 @@ fn follow(
         assert_eq!((at, ring.is_first), (instant(now), false));
         samples.extend(ring.samples);
     }
-    (samples, first..=now / PERIOD)
+    // While the first slot has the newest sample, nothing shows that there is one.
+    let last = now / PERIOD;
+    (samples, first..=last - u64::from(last.is_multiple_of(72)))
 }
 
 fn readings() -> impl Strategy<Value = Vec<(u64, (f64, i64))>> {
@@ -58,7 +60,8 @@ proptest! {
         let value = |number| fastrand::Rng::with_seed(seed ^ number).u32(0..=100);
         let (samples, numbers) = follow(&readings, value);
         let percents: Vec<u32> = samples.iter().map(|sample| sample.percent()).collect();
-        prop_assert_eq!(percents, numbers.map(value).collect::<Vec<_>>());
+        let known = |n: u64| if n.is_multiple_of(72) { value(n - 1).midpoint(value(n + 1)) } else { value(n) };
+        prop_assert_eq!(percents, numbers.map(known).collect::<Vec<_>>());
         let lengths = samples.iter().map(|sample| sample.length().as_micros() as u64);
         prop_assert!(lengths.clone().all(|it| it.abs_diff(PERIOD) < PERIOD / 200), "{samples:?}");
     }
@@ -76,7 +79,7 @@ fn a_silent_ring_gives_nothing_however_it_is_restamped() {
     for (second, line) in (100..).zip([(1.0, 0), (1.0, 0), (1.0, 30), (0.2, 0), (0.25, 77_000)]) {
         let at = instant(second * 1_000_000);
         let (ring, _) = follower.read(ring_at(100_000_000, line, |_| 90), 72, at..=at);
-        assert_eq!(ring.samples.len(), if second == 100 { 71 } else { 0 });
+        assert_eq!(ring.samples.len(), if second == 100 { 72 } else { 0 });
     }
 }
 

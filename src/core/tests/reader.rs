@@ -28,37 +28,31 @@ pub struct Reader {
     active: Option<(BootTime, f64)>,
 }
 
-/// NVML's line from the GPU's clock to the host's, which it fits anew every 5 s. In microseconds.
+/// NVML's line from the GPU's clock to the host's, through a reading of both at its start and
+/// one that it renews every 5 s. In microseconds.
 #[derive(Default)]
 struct Fit {
-    /// The GPU's clock, and how far the host's was ahead of it.
-    points: Vec<(f64, f64)>,
+    /// The GPU's clock at the start, and how far the host's was ahead of it.
+    first: Option<(f64, f64)>,
     /// By the host's clock, so that a step back puts it off.
     due: f64,
-    offset: f64,
     slope: f64,
 }
 
 impl Fit {
     fn renew(&mut self, now: BootTime, gpu_clock: u64, host_step: f64) {
-        if !self.points.is_empty() && elapsed(now) + host_step < self.due {
-            return;
+        if self.first.is_none() || elapsed(now) + host_step >= self.due {
+            self.due = elapsed(now) + host_step + 5.0;
+            let noise = (gpu_clock % 41) as f64;
+            let (x, y) = (gpu_clock as f64, 1e6 * host_step + noise);
+            let (first_x, first_y) = *self.first.get_or_insert((x, y));
+            self.slope = (y - first_y) / (x - first_x).max(1e6);
         }
-        self.due = elapsed(now) + host_step + 5.0;
-        let noise = (gpu_clock % 41) as f64;
-        self.points.push((gpu_clock as f64, 1e6 * host_step + noise));
-        let points = &self.points[self.points.len().saturating_sub(100)..];
-        let mean = |of: &dyn Fn(f64, f64) -> f64| {
-            points.iter().map(|(x, y)| of(*x, *y)).sum::<f64>() / points.len() as f64
-        };
-        let (mean_x, mean_y) = (mean(&|x, _| x), mean(&|_, y| y));
-        self.slope = mean(&|x, y| (x - mean_x) * (y - mean_y))
-            / mean(&|x, _| (x - mean_x).powi(2)).max(1e12);
-        self.offset = mean_y - self.slope * mean_x;
     }
 
     fn stamp(&self, entry: &Entry) -> u64 {
-        entry.sample.0.saturating_add_signed((self.offset + self.slope * entry.taken as f64) as i64)
+        let (x, y) = self.first.unwrap_or_default();
+        entry.sample.0.saturating_add_signed((y + self.slope * (entry.taken as f64 - x)) as i64)
     }
 }
 
@@ -156,11 +150,12 @@ impl Host {
         let began = self.now();
         self.call(index, "samples").await;
         let (now, fit) = (self.now(), self.take_fit(index));
-        let mut gpu = self.gpu(index);
-        let (fails, capacity, has_rate) = (gpu.ring_fails, gpu.capacity as u32, gpu.has_rate);
-        let mut found = gpu.ring.iter().map(|it| (fit.stamp(it), it.sample.1)).collect();
-        gpu.spoil_ring.take().into_iter().for_each(|spoil| spoil(&mut found));
-        drop(gpu);
+        let (found, fails, capacity, has_rate) = {
+            let mut gpu = self.gpu(index);
+            let mut found = gpu.ring.iter().map(|it| (fit.stamp(it), it.sample.1)).collect();
+            gpu.spoil_ring.take().into_iter().for_each(|spoil| spoil(&mut found));
+            (found, gpu.ring_fails, gpu.capacity as u32, gpu.has_rate)
+        };
         let reader = self.reader(index);
         reader.fit = fit;
         let (ring, at) = (!fails).then(|| reader.ring.read(found, capacity, began..=now)).unzip();

@@ -214,7 +214,7 @@ impl Host {
             self.readers.insert(index, Reader::default());
         }
         self.forward_xid(index);
-        match self.call(index, "events").await && self.call(index, "uuid").await {
+        match self.call(index, "events").await {
             true => Reply::Card(Ok(Box::new(self.read(index, slow).await))),
             false => Reply::Card(Err(failure())),
         }

@@ -2,7 +2,7 @@
 
 use super::device::Reader;
 use super::processes::Layout;
-use super::{events, health, is_fatal, mig, sensors, uuid_of};
+use super::{events, health, is_fatal, mig, sensors};
 use crate::backend::{Cadence, Calls, Options};
 use crate::model::*;
 use crate::tuning::polling;
@@ -19,9 +19,9 @@ pub struct Card {
     options: Options,
     layout: Layout,
     is_mig: bool,
-    /// One for each device, and what each said of its size at the last poll.
+    /// One for each device, and how each was at the last poll.
     readers: Vec<Reader>,
-    sizes: Vec<Option<u64>>,
+    shapes: Vec<Shape>,
     devices_due: Cadence,
     has_counter: bool,
     counter_due: Cadence,
@@ -47,7 +47,7 @@ impl Card {
             layout: Layout::of(driver_version),
             is_mig: false,
             readers: Vec::new(),
-            sizes: Vec::new(),
+            shapes: Vec::new(),
             devices_due: Cadence::default(),
             has_counter: false,
             counter_due: Cadence::default(),
@@ -64,14 +64,6 @@ impl Card {
     }
 
     pub fn read(&mut self, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
-        match uuid_of(&self.handle, calls) {
-            Ok(uuid) if uuid != self.uuid => {
-                return Err(Fault::new(FaultKind::NoDriver, "the driver has renumbered its GPUs"));
-            }
-            // A GPU that needs a reset may still answer other calls.
-            Err(fault) if fault.kind != FaultKind::NeedsReset => return Err(fault),
-            _ => {}
-        }
         let interval = self.options.interval;
         let seldom = polling::HEALTH.min(3 * interval);
         let weights = slow.weights.map(|period| period.min(interval));
@@ -103,7 +95,7 @@ impl Card {
     }
 
     /// The devices are found again once in `period`, and when one stops answering or changes its
-    /// size. The handle of a MIG instance outlives it, and goes on giving its UUID.
+    /// size.
     fn read_devices(
         &mut self,
         slow: SlowCalls,
@@ -115,11 +107,19 @@ impl Card {
             self.find_devices(calls)?;
         }
         let mut devices = self.read_each(Vec::new(), slow, calls);
-        if !is_due && sizes(&devices) != self.sizes {
+        if !is_due && shapes(&devices) != self.shapes {
             self.find_devices(calls)?;
             devices = self.read_each(devices, slow, calls);
         }
-        self.sizes = sizes(&devices);
+        let before = std::mem::replace(&mut self.shapes, shapes(&devices));
+        let is_remade = |now: &Shape| {
+            let has_changed = |was: &Shape| was.1.is_some() && now.1.is_some() && was != now;
+            before.iter().any(|was| was.0[0] == now.0[0] && has_changed(was))
+        };
+        // Until it is loaded afresh, the library gives an instance the UUID of the one in its place.
+        if self.is_mig && self.shapes.iter().any(is_remade) {
+            calls.reply(&Reply::NeedsReplacing("MIG instances have been remade".to_owned()));
+        }
         card_fault(&devices).map_or(Ok(devices), Err)
     }
 
@@ -147,7 +147,7 @@ impl Card {
             false => mig::whole(&self.handle, &self.uuid),
         };
         let ids = found.targets.iter().map(|target| &target.ids);
-        let is_same = self.sizes.is_empty() || ids.eq(self.readers.iter().map(|it| &it.ids));
+        let is_same = self.shapes.is_empty() || ids.eq(self.readers.iter().map(|it| &it.ids));
         if is_same && is_mig.is_some() && !found.is_incomplete {
             self.devices_due = due;
         }
@@ -164,8 +164,12 @@ impl Card {
     }
 }
 
-fn sizes(devices: &[DeviceReading]) -> Vec<Option<u64>> {
-    devices.iter().map(|device| Some(device.look.memory.as_ref().ok()?.total)).collect()
+/// A device's ids, and the size of its memory if it answers.
+type Shape = (Vec<DeviceId>, Option<u64>);
+
+fn shapes(devices: &[DeviceReading]) -> Vec<Shape> {
+    let size = |device: &DeviceReading| Some(device.look.memory.as_ref().ok()?.total);
+    devices.iter().map(|device| (device.ids.clone(), size(device))).collect()
 }
 
 /// The card as a whole is at fault if both main queries fail on every device, and not just for
@@ -173,8 +177,14 @@ fn sizes(devices: &[DeviceReading]) -> Vec<Option<u64>> {
 fn card_fault(devices: &[DeviceReading]) -> Option<Fault> {
     let mut worst = None;
     for device in devices {
-        let (Err(activity), Err(memory)) = (&device.activity, &device.look.memory) else {
-            return None;
+        let memory = device.look.memory.as_ref().err()?;
+        let activity = match &device.activity {
+            Err(fault) => fault,
+            // The library goes on giving the last rate of a GPU that is lost.
+            Ok(Activity { ring: None, rate: Some(_), .. }) if memory.kind == FaultKind::Lost => {
+                memory
+            }
+            Ok(_) => return None,
         };
         let fatal = [activity, memory].into_iter().find(|fault| is_fatal(fault));
         let broken = !activity.is_limitation() && !memory.is_limitation();
