@@ -22,6 +22,8 @@ pub mod polling {
     pub const NORMAL: Duration = seconds(1);
     /// A poll that has not got to a device's memory this long after that is not waited for.
     pub const LOOK_LATE_BY: Duration = millis(20);
+    /// So many calls can be ahead of a look that has fallen due, on a node with 8 GPUs.
+    pub const CALLS_AHEAD_OF_A_LOOK: u32 = 6;
     /// At rest, devices whose looks fall due within this time are looked at in one waking.
     pub const LOOK_TOGETHER: Duration = millis(100);
     /// The time between polls of a card on which nothing changes. The worker still checks for

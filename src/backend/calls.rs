@@ -23,6 +23,12 @@ pub trait Watched {
     fn finish_look(&mut self, calls: &mut Calls);
 }
 
+/// The time between looks, where reading memory takes so long. A look can wait behind some other
+/// calls, so on a slow driver it has to be due sooner.
+pub fn look_gap(call: Duration) -> Duration {
+    polling::NORMAL - (polling::CALLS_AHEAD_OF_A_LOOK * call).min(polling::NORMAL / 3)
+}
+
 /// Times driver calls, and shows the monitor that a slow driver is not a hung one.
 pub struct Calls {
     clock: fn() -> BootTime,
@@ -36,6 +42,8 @@ pub struct Calls {
     /// Every device that has been read, with its card's index, and the cards to watch.
     devices: Vec<(u32, Weak<RefCell<dyn Watched>>)>,
     pub cards_to_watch: BTreeSet<u32>,
+    /// The time between two looks at a device.
+    look_gap: Duration,
     /// The card that the monitor has been told is being checked.
     checking: Option<u32>,
 }
@@ -43,9 +51,9 @@ pub struct Calls {
 impl Calls {
     pub fn new(clock: fn() -> BootTime, send: Box<dyn FnMut(&Reply)>, trace: bool) -> Self {
         let (silent, outcomes, devices, cards_to_watch, checking) = Default::default();
-        let trace = trace.then(Vec::new);
+        let (trace, look_gap) = (trace.then(Vec::new), polling::NORMAL);
         let last_call = BootTime::BOOT..=BootTime::BOOT;
-        Self { clock, send, trace, last_call, silent, outcomes, devices, cards_to_watch, checking }
+        Self { clock, send, trace, last_call, silent, outcomes, devices, cards_to_watch, look_gap, checking }
     }
 
     pub fn now(&self) -> BootTime {
@@ -97,7 +105,7 @@ impl Calls {
         watched.filter_map(|(card, device)| {
             let device = device.upgrade()?;
             let looked_at = device.try_borrow().ok()?.looked_at()?;
-            Some((*card, device, looked_at + polling::NORMAL))
+            Some((*card, device, looked_at + self.look_gap))
         })
     }
 
@@ -124,6 +132,7 @@ impl Calls {
             self.now_checking(Some(*card));
             device.borrow_mut().read_memory(self)
         });
+        self.look_gap = look_gap(self.last_call.end().since(*self.last_call.start()));
         for (card, device, _) in late {
             self.now_checking(Some(card));
             device.borrow_mut().finish_look(self);

@@ -1,7 +1,7 @@
 //! The seam for vendors. A back end keeps no totals, and reads GPUs only in a worker.
 
 pub mod amd;
-mod calls;
+pub mod calls;
 mod looks;
 mod nvidia;
 mod pci;

@@ -5,6 +5,7 @@
 
 use super::gpu::{Call, Gpu, failure, uuid};
 use super::reader::Reader;
+use crate::backend::calls::look_gap;
 use crate::model::*;
 use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER, NORMAL};
 use std::cell::{RefCell, RefMut};
@@ -47,7 +48,7 @@ impl Worker {
     pub fn new(now: BootTime, is_lister: bool, interval: Duration) -> Self {
         let shared = Rc::new(RefCell::new(Shared { due: now + 25 * LATENCY, ..Shared::default() }));
         let (readers, watched, checking) = Default::default();
-        let host = Host { shared: shared.clone(), interval, readers, watched, checking };
+        let host = Host { shared: shared.clone(), interval, readers, watched, look_gap: NORMAL, checking };
         Self { shared, life: Box::pin(host.live(is_lister)) }
     }
 
@@ -86,6 +87,7 @@ pub struct Host {
     pub interval: Duration,
     readers: BTreeMap<u32, Reader>,
     watched: Vec<u32>,
+    look_gap: Duration,
     checking: Option<u32>,
 }
 
@@ -151,7 +153,7 @@ impl Host {
     fn looks_due(&self) -> impl Iterator<Item = (BootTime, u32)> {
         let due = |index: &u32| {
             let reader = self.readers.get(index).filter(|reader| !reader.is_looking)?;
-            Some((reader.looks.last_at()? + NORMAL, *index))
+            Some((reader.looks.last_at()? + self.look_gap, *index))
         };
         self.watched.iter().filter_map(due)
     }
@@ -164,7 +166,9 @@ impl Host {
         let mut begun = Vec::new();
         for (_, index) in late {
             self.now_checking(Some(index));
+            let began = self.now();
             begun.extend(self.begin_look(index, false).await.err().map(|look| (index, look)));
+            self.look_gap = look_gap(self.now().since(began));
         }
         for (index, look) in begun {
             self.now_checking(Some(index));
