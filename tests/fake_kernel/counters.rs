@@ -7,7 +7,7 @@ use crate::device::Device;
 /// SM activity is the second over the first.
 const SM_CYCLES: usize = 0;
 const SM_ACTIVE: usize = 2;
-/// On a whole card, graphics activity is the second over the first. No pair is known for an instance.
+/// On a whole card, graphics activity is the second over the first. An instance's are unknown.
 const GRAPHICS_CYCLES: usize = 80;
 const GRAPHICS_ACTIVE: usize = 736;
 
@@ -23,7 +23,7 @@ pub const COMMANDS: &[(u32, Answer)] = &[
 
 plain! {
     struct Subscription { buffer_size: u64, size_of_counters: u32 }
-    /// A buffer is a time, the counters, and this. The two times are equal unless it is half written.
+    /// A buffer is a time, the counters, and this. The times differ while it is being written.
     struct Trailer { time: u64, gpu_instance: u8, compute_instance: u8 }
 }
 

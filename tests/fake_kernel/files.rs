@@ -99,7 +99,7 @@ pub fn text(path: &str) -> Option<String> {
     })
 }
 
-/// After the two general ones, each card has 15 GPU instances, each followed by 8 compute instances.
+/// After the general ones, a card has 15 GPU instances, each followed by 8 compute instances.
 fn capability(path: &str) -> Option<u32> {
     let number = |part: &str, start| part.strip_prefix(start)?.parse::<u32>().ok();
     let gpu_instance =

@@ -34,7 +34,7 @@ plain! {
     struct Free { client: u32, parent: u32, handle: u32, status: u32 }
     struct AllocationEnd { size: u32, status: u32 }
     struct LongAllocationEnd { rights: u64, size: u32, flags: u32, status: u32 }
-    struct Map { client: u32, device: u32, memory: u32, offset: u64, length: u64, address: u64, status: u32 }
+    struct Map { client: u32, device: u32, memory: u32, range: [u64; 2], address: u64, status: u32 }
     struct Unmap { client: u32, device: u32, memory: u32, address: u64, status: u32 }
     struct MoveMapping { client: u32, device: u32, memory: u32, from: u64, to: u64, status: u32 }
     struct TakeEvent { notification: u64, has_more: u32, status: u32 }

@@ -23,7 +23,7 @@ plain! {
     struct Throttle { time: u64, reasons: u32 }
     struct Rates { time: u64, gpu_percent: u8, memory_percent: u8 }
     struct Ecc { time: u64, total: EccCounts, dram: EccCounts, sram: EccCounts }
-    struct EccCounts { corrected: u64, corrected_ever: u64, uncorrected: u64, uncorrected_ever: u64 }
+    struct EccCounts { corrected: u64, all_corrected: u64, uncorrected: u64, all_uncorrected: u64 }
     struct Limits { time: u64, requested_milliwatts: u32, enforced_milliwatts: u32 }
     /// In 256ths of a degree.
     struct Temperatures { time: u64, gpu: u32, memory: u32 }

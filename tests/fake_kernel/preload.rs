@@ -108,7 +108,9 @@ interpose! { next;
         result.map(|()| 0).or(Err(EINVAL))
     }
 
-    fn [mmap mmap64] (at: Out, size: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> Out, or MAP_FAILED, {
+    fn [mmap mmap64] (
+        at: Out, size: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64
+    ) -> Out, or MAP_FAILED, {
         const READ_WRITE: c_int = 0x03;
         const FIXED: c_int = 0x10;
         const PRIVATE_ANONYMOUS: c_int = 0x22;
