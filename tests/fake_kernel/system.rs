@@ -5,6 +5,7 @@ use crate::card::put_uuid;
 use crate::device::{Device, bus, card_with_id, gpu_id};
 use crate::directive::Place;
 use crate::kernel::Kernel;
+use crate::objects::Object;
 
 const VERSION: u32 = 0x101;
 const ATTACHED_CARDS: u32 = 0x201;
@@ -25,6 +26,7 @@ const CONFIDENTIAL_COMPUTING: u32 = 0xcb33_0101;
 
 plain! {
     struct Version { size_of_each: u32, texts: [u64; 3] }
+
     struct AddressSpace { object: u32, flags: u32, space: u32 }
     struct ObjectInfo { object: u32, question: u32, answer: u64 }
 
@@ -38,8 +40,12 @@ plain! {
 
 /// Also returns the card that the command was about.
 pub fn run(kernel: &Kernel, client: u32, command: u32, mut params: Params) -> (Option<u8>, Status) {
+    if [ADDRESS_SPACE, OBJECT_INFO].contains(&command) {
+        let object = about_object(kernel, client, command, params);
+        return (object.ok().and_then(|object| object.card), object.map(drop));
+    }
     if ![OLD_CARD_NUMBERS, CARD_NUMBERS, PCI_ADDRESS, UUID, ACCOUNTING_MODE].contains(&command) {
-        return (None, about_all(kernel, client, command, params));
+        return (None, about_all(kernel, command, params));
     }
     let card = params.take().ok().and_then(|id| card_with_id(*id));
     // The kernel knows these without asking the card, and so even of one that is lost.
@@ -50,22 +56,28 @@ pub fn run(kernel: &Kernel, client: u32, command: u32, mut params: Params) -> (O
     (card, device.ok_or(INVALID_ARGUMENT).and_then(|device| about_one(device, command, params)))
 }
 
-fn about_all(kernel: &Kernel, client: u32, command: u32, mut params: Params) -> Status {
+fn about_object(kernel: &Kernel, client: u32, command: u32, mut params: Params) -> Status<Object> {
     const SYSTEM_MEMORY: u32 = 1;
     const ASKS_FOR_PARENT: u32 = 1;
+    let find = |handle| kernel.objects.find(client, handle).copied().ok_or(INVALID_ARGUMENT);
+    if command == ADDRESS_SPACE {
+        let request = params.take::<AddressSpace>()?;
+        request.space = SYSTEM_MEMORY;
+        return find(request.object);
+    }
+    let info = params.take::<ObjectInfo>()?;
+    let object = find(info.object)?;
+    info.answer =
+        if info.question == ASKS_FOR_PARENT { object.parent } else { object.class }.into();
+    Ok(object)
+}
+
+fn about_all(kernel: &Kernel, command: u32, mut params: Params) -> Status {
     match command {
         VERSION => version(kernel, params.take()?)?,
         ATTACHED_CARDS | PROBED_CARDS => {
             let mut ids = kernel.cards().map(gpu_id);
             params.rest()?.fill_with(|| ids.next().unwrap_or(NONE));
-        }
-        ADDRESS_SPACE => params.take::<AddressSpace>()?.space = SYSTEM_MEMORY,
-        OBJECT_INFO => {
-            let info = params.take::<ObjectInfo>()?;
-            let object = kernel.objects.find(client, info.object).ok_or(INVALID_ARGUMENT)?;
-            let answer =
-                if info.question == ASKS_FOR_PARENT { object.parent } else { object.class };
-            info.answer = answer.into();
         }
         ATTACH | DETACH | BEGIN_ATTACH | FINISH_ATTACH | DRAIN_STATE | CONFIDENTIAL_COMPUTING => {}
         _ => return Err(NOT_SUPPORTED),

@@ -4,8 +4,9 @@
 use crate::ioctl_cost::{self, Asker, Scenario};
 
 fn assert_targets_are_met(scenario: &Scenario) {
-    for (row, rates) in scenario.rows.iter().zip(scenario.run(Asker::Ours, 1)) {
-        println!("{}: {rates:?}", row.title);
+    let counts = Vec::from_iter(scenario.rows.iter().zip(scenario.run(Asker::Ours, 1)));
+    counts.iter().for_each(|(row, rates)| println!("{}: {rates:?}", row.title));
+    for (row, rates) in counts {
         assert!(rates.all > 0.0 && row.is_met_by(rates), "{rates:?} for {row:?}");
     }
 }

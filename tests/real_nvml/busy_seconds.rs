@@ -35,7 +35,7 @@ fn assert_busy_seconds(branch: Branch, step: i32, tolerance: f64) {
     let report = monitor.after(start + seconds + 3.0);
     assert_eq!(report["status"], "ok", "{report:?}");
     let bursts = f64::from(CYCLES) * BURST;
-    println!("{:?}", [0, 1, 2].map(|n| report.busy(n)));
+    println!("busy seconds: {:?}", [0, 1, 2].map(|n| report.busy(n)));
     for (n, truth) in [bursts, bursts, STEADY * seconds].into_iter().enumerate() {
         assert_near(report.busy(n), truth, tolerance);
     }

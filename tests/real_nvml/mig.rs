@@ -1,7 +1,7 @@
 //! MIG instances. Over the stand-in they give compute, and no graphics activity.
 
 use crate::fake::mig_uuid_of;
-use crate::harness::{FAST, Monitor, Report, assert_near, mig_uuid, number, text};
+use crate::harness::{FAST, Monitor, Report, assert_near, mig_uuid, now, number, text};
 use crate::node::{Node, on_both};
 use crate::real_nvml::Branch;
 
@@ -30,7 +30,11 @@ on_both!(compute_is_given_and_usage_has_a_reason);
 fn compute_is_given_and_usage_has_a_reason(branch: Branch) {
     let node = Node::new(branch, &format!("{CARD}; load 0/1 PID 0.5 700 sm=0.6"));
     let compute = |report: &Report, i| number(&report.device(&mig_uuid(0, i))["compute_usage"]);
-    let report = node.json().until(|report| (0..2).all(|i| !compute(report, i).is_nan()));
+    let mut monitor = node.json();
+    monitor.until(|report| (0..2).all(|i| !compute(report, i).is_nan()));
+    // Whether there is usage shows only once it has been asked of a pair of samples.
+    monitor.after(now() + 1.0);
+    let report = monitor.until(|report| (0..2).all(|i| !compute(report, i).is_nan()));
     assert_eq!(compute(&report, 0), 0.0);
     assert_near(compute(&report, 1), 0.3, 0.01);
     let busy = report.device(&mig_uuid(0, 1));
