@@ -1,8 +1,8 @@
 //! Which GPU to load. It is decided by the monitor's readings alone, before any context is made.
 
-use crate::model::{Reply, Source, one_line};
+use crate::model::{Source, one_line};
 use crate::monitor::{Gpu, Monitor, Report};
-use crate::tuning::{sharing::IDLE_NOISE, workers::INIT_TIMEOUT};
+use crate::tuning::sharing::IDLE_NOISE;
 use anyhow::{Result, bail};
 use std::fmt;
 
@@ -29,7 +29,8 @@ impl std::error::Error for InUse {}
 
 /// The first free GPU among those that `-gpu`, or else `CUDA_VISIBLE_DEVICES`, names.
 pub fn choose(monitor: &mut Monitor, wanted: Option<&str>) -> Result<Gpu> {
-    watch(monitor)?;
+    monitor.await_start()?;
+    (0..WATCHED).try_for_each(|_| monitor.next_report().map(drop))?;
     let judged = &monitor.reports[monitor.reports.len() - JUDGED..];
     let last = &judged[JUDGED - 1];
     if last.gpus.is_empty() || last.status == "failed" {
@@ -38,31 +39,21 @@ pub fn choose(monitor: &mut Monitor, wanted: Option<&str>) -> Result<Gpu> {
     let (mut objections, mut in_use) = (Vec::new(), false);
     for gpu in candidates(&last.gpus, wanted)? {
         let pids = monitor.lists(&gpu.uuid).last().map(|(_, pids)| Vec::from_iter(pids));
+        // On a busy host a report can come before its reading.
+        let memory_mib = monitor.reports.iter().rev().find_map(|it| it.gpu(&gpu.uuid)?.memory_mib);
         if let Some(sign) = sign_of_use(gpu, pids.as_deref(), judged) {
             objections.push(format!("{} is in use: {sign}", gpu.id));
             in_use = true;
         } else if gpu.state != "ok" {
             objections.push(format!("{} is in the state {}", gpu.id, gpu.state));
-        } else if pids.is_none() && gpu.memory_mib.is_none() {
+        } else if pids.is_none() && memory_mib.is_none() {
             objections.push(format!("the driver does not tell whether {} is in use", gpu.id));
         } else {
-            return Ok(gpu.clone());
+            return Ok(Gpu { memory_mib, ..gpu.clone() });
         }
     }
     let text = objections.join("; ");
     if in_use { Err(InUse(text).into()) } else { bail!(text) }
-}
-
-/// Waits until NVML and CUDA have both answered, and then for some more reports.
-fn watch(monitor: &mut Monitor) -> Result<()> {
-    let deadline = monitor.next_report()? + INIT_TIMEOUT;
-    let has_started = |monitor: &Monitor| {
-        let status = monitor.reports.last().map(|report| report.status.as_str());
-        let has_ordinals = monitor.replies.iter().any(|reply| matches!(reply, Reply::Ordinals(_)));
-        status == Some("failed") || (status != Some("starting") && has_ordinals)
-    };
-    while !has_started(monitor) && monitor.next_report()? < deadline {}
-    (0..WATCHED).try_for_each(|_| monitor.next_report().map(drop))
 }
 
 fn candidates<'a>(gpus: &'a [Gpu], wanted: Option<&str>) -> Result<Vec<&'a Gpu>> {
