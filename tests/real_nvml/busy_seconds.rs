@@ -17,7 +17,7 @@ const STEP_AFTER: f64 = 10.0;
 const STEADY: f64 = 0.6;
 
 /// Runs bursts on GPU 0, the same on GPU 1 with its ring in order, and a steady load on GPU 2.
-fn assert_busy_seconds(branch: Branch, step: i32, tolerance: f64) {
+fn assert_busy_seconds(branch: Branch, step: i32) {
     let node = Node::new(branch, "gpu 0; gpu 1 linear=yes; gpu 2");
     let mut monitor = node.start("-json -interval 1s");
     monitor.until(|report| (0..3).all(|n| report.usage(n) == 0.0));
@@ -37,21 +37,21 @@ fn assert_busy_seconds(branch: Branch, step: i32, tolerance: f64) {
     let bursts = f64::from(CYCLES) * BURST;
     println!("busy seconds: {:?}", [0, 1, 2].map(|n| report.busy(n)));
     for (n, truth) in [bursts, bursts, STEADY * seconds].into_iter().enumerate() {
-        assert_near(report.busy(n), truth, tolerance);
+        assert_near(report.busy(n), truth, SAMPLE / 2.0);
     }
 }
 
 on_both!(across_restamps);
 fn across_restamps(branch: Branch) {
-    assert_busy_seconds(branch, 0, SAMPLE / 2.0);
+    assert_busy_seconds(branch, 0);
 }
 
 on_both!(across_a_step_back);
 fn across_a_step_back(branch: Branch) {
-    assert_busy_seconds(branch, -60, 1.5 * SAMPLE);
+    assert_busy_seconds(branch, -60);
 }
 
 on_both!(across_a_step_forward);
 fn across_a_step_forward(branch: Branch) {
-    assert_busy_seconds(branch, 60, 1.5 * SAMPLE);
+    assert_busy_seconds(branch, 60);
 }
