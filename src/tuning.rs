@@ -59,10 +59,11 @@ pub mod polling {
     /// Energy is a slow call, made this often.
     pub const ENERGY: Duration = seconds(10);
     /// It is made more often for a card whose newest job is below these ages, so that a record
-    /// lacks less than 2% from five minutes on. Compute and bandwidth cost six times as much,
-    /// and are read as often only for a young job.
+    /// lacks less than 2% from five minutes on. A young job's compute and bandwidth are read as often.
     pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
         [(seconds(30), seconds(2)), (seconds(600), seconds(5))];
+    /// Those cost the driver six times as much, and for an older job are read this often.
+    pub const FULLNESS: Duration = seconds(20);
     /// ECC counts, row remapping, the recovery action, power limits and the layout of MIG instances
     /// are slow calls, and change rarely.
     pub const HEALTH: Duration = seconds(30);
@@ -111,10 +112,12 @@ pub mod workers {
     /// into a round of all cards. Their rings hold only about 12 s.
     pub const SLOW_CARD: Duration = seconds(2);
     pub const SLOW_ROUND: Duration = seconds(5);
-    /// An isolated card rejoins the others after this many readings in a row, each this quick,
-    /// and so quick that a round of them would take half of a slow one.
+    /// An isolated card joins the next shared worker after this many readings in a row, each this quick.
     pub const GOOD_READINGS_TO_REJOIN: u32 = 30;
     pub const GOOD_READING: Duration = millis(500);
+    /// One is started for it at once if a round of such readings would be this quick. A new worker
+    /// watches a card only once it has read it, and its first round has many more calls.
+    pub const QUICK_ROUND: Duration = millis(250);
     /// A worker can be stuck in the kernel beyond SIGKILL. This many may exist, stuck or not.
     pub const MOST: usize = 16;
     /// The most stuck workers that no card is to blame for.

@@ -1,6 +1,6 @@
 //! The ioctls that each monitor makes through NVIDIA's own NVML, for each GPU.
 
-use crate::ioctl_cost::{Asker, MIG, NO_JOB, OLD_JOB, Row, SHORT_JOBS};
+use crate::ioctl_cost::{Asker, MIG, NO_JOB, OLD_JOB, Row, SHORT_JOBS, YOUNG_JOB};
 use crate::real_nvml::Rates;
 
 const HEADING: &str = "Ioctls a minute for each GPU, on NVML 550. Lists are those of process lists.
@@ -11,7 +11,7 @@ const HEADING: &str = "Ioctls a minute for each GPU, on NVML 550. Lists are thos
 
 /// Runs all the pools at once, and counts for at most so many minutes.
 pub fn table(minutes: u64) -> String {
-    let scenarios = [&NO_JOB, &SHORT_JOBS, &OLD_JOB, &MIG];
+    let scenarios = [&NO_JOB, &YOUNG_JOB, &SHORT_JOBS, &OLD_JOB, &MIG];
     let counts = std::thread::scope(|scope| {
         let askers = [Asker::Stock, Asker::Ours, Asker::Pmon];
         let runs =

@@ -53,7 +53,18 @@ impl Calls {
         let (silent, outcomes, devices, cards_to_watch, checking) = Default::default();
         let (trace, look_gap) = (trace.then(Vec::new), polling::NORMAL);
         let last_call = BootTime::BOOT..=BootTime::BOOT;
-        Self { clock, send, trace, last_call, silent, outcomes, devices, cards_to_watch, look_gap, checking }
+        Self {
+            clock,
+            send,
+            trace,
+            last_call,
+            silent,
+            outcomes,
+            devices,
+            cards_to_watch,
+            look_gap,
+            checking,
+        }
     }
 
     pub fn now(&self) -> BootTime {

@@ -316,10 +316,6 @@ impl Core {
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));
             let mut slow = self.accounts.slow_calls(card, now, self.settings.list_users);
-            // A long interval is more than the memory controller's samples cover.
-            if self.settings.shows_sensors && self.settings.interval > polling::ENERGY {
-                slow.fullness = slow.fullness.or(Some(polling::ENERGY));
-            }
             let card = card.and_then(|card| self.accounts.cards.get(card));
             let resting = card.filter(|card| allows_rest && self.accounts.may_rest(card, now));
             if let Some(read_at) = resting.and_then(|card| card.read_at) {

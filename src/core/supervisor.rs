@@ -471,7 +471,7 @@ impl Supervisor {
         let others_have_no_worker = self.cannot_start_shared_worker();
         let isolated = self.cards.iter().filter(|card| card.isolated).count();
         let has_room = self.may_isolate() && isolated + self.dying.len() < MOST / 2;
-        let good_reading = GOOD_READING.min(SLOW_ROUND / 2 / self.cards.len().max(1) as u32);
+        let count = self.cards.len() as u32;
         let worker = self.workers.get_mut(&id)?;
         worker.pending.pop_front();
         let began = replace(&mut worker.card_since, now);
@@ -492,12 +492,10 @@ impl Supervisor {
         let card = &mut self.cards[index as usize];
         (card.fault, card.read_by) = (None, id);
         if card.isolated {
-            card.good_readings = if reading.at.since(began) < good_reading {
-                card.good_readings.saturating_add(1)
-            } else {
-                0
-            };
-            if card.good_readings == GOOD_READINGS_TO_REJOIN {
+            let took = reading.at.since(began);
+            card.good_readings =
+                if took < GOOD_READING { card.good_readings.saturating_add(1) } else { 0 };
+            if card.good_readings >= GOOD_READINGS_TO_REJOIN && took * count < QUICK_ROUND {
                 self.renew_at = now;
             }
             // No new worker can start for the other cards, so this one takes them back.

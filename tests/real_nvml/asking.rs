@@ -17,7 +17,12 @@ fn with_no_job() {
 }
 
 #[test]
-fn with_jobs_of_a_minute_and_beside_them() {
+fn with_a_job_a_minute_old_and_beside_it() {
+    assert_targets_are_met(&ioctl_cost::YOUNG_JOB);
+}
+
+#[test]
+fn with_jobs_of_a_minute() {
     assert_targets_are_met(&ioctl_cost::SHORT_JOBS);
 }
 

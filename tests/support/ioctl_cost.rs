@@ -57,16 +57,26 @@ pub const NO_JOB: Scenario = Scenario {
     rows: &[whole_gpu("A GPU of a node with no job", 50.0)],
 };
 
-pub const SHORT_JOBS: Scenario = Scenario {
+/// The minute around the job's age of one.
+pub const YOUNG_JOB: Scenario = Scenario {
     world: "gpu 0\ngpu 1",
+    jobs: Jobs::Steady(1),
+    wait: 30,
+    most_minutes: 1,
+    rows: &[
+        whole_gpu("A GPU with a job that is a minute old", 240.0),
+        // While the node has a job, every GPU's memory is read each second.
+        whole_gpu("A GPU that no job holds, beside that one", 110.0),
+    ],
+};
+
+/// In a job's first half minute its compute and energy are read every 2 s.
+pub const SHORT_JOBS: Scenario = Scenario {
+    world: "gpu 0",
     jobs: Jobs::Short,
     wait: 30,
     most_minutes: 5,
-    rows: &[
-        whole_gpu("A GPU with jobs of a minute, back to back", 240.0),
-        // While the node has a job, every GPU's memory is read each second.
-        whole_gpu("A GPU that no job holds, beside that one", 100.0),
-    ],
+    rows: &[whole_gpu("A GPU with jobs of a minute, back to back", 320.0)],
 };
 
 /// The minute around the job's age of six.

@@ -319,7 +319,7 @@ impl Accounts {
         };
         let energy = by_age.map_or(polling::ENERGY, |(_, period)| *period);
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
-        let fullness = if age < polling::YOUNG_JOB { energy } else { polling::ENERGY };
+        let fullness = if age < polling::YOUNG_JOB { energy } else { polling::FULLNESS };
         let fullness = devices.iter().any(has_one_job).then_some(fullness);
         SlowCalls { energy, weights, fullness, ..SlowCalls::default() }
     }

@@ -192,7 +192,7 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
         ..SlowCalls::default()
     };
     let ages =
-        [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 10.0), (610, 10.0, 10.0)];
+        [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 20.0), (610, 10.0, 20.0)];
     for (age, energy, fullness) in ages {
         node.run_until(3.0 + f64::from(age));
         let alone = SlowCalls { fullness: Some(seconds(fullness)), ..slow(energy, None) };

@@ -48,7 +48,8 @@ impl Worker {
     pub fn new(now: BootTime, is_lister: bool, interval: Duration) -> Self {
         let shared = Rc::new(RefCell::new(Shared { due: now + 25 * LATENCY, ..Shared::default() }));
         let (readers, watched, checking) = Default::default();
-        let host = Host { shared: shared.clone(), interval, readers, watched, look_gap: NORMAL, checking };
+        let host =
+            Host { shared: shared.clone(), interval, readers, watched, look_gap: NORMAL, checking };
         Self { shared, life: Box::pin(host.live(is_lister)) }
     }
 

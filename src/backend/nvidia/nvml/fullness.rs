@@ -6,6 +6,7 @@ use super::gpm::GpmReader;
 use crate::backend::ring::RingFollower;
 use crate::backend::{Cadence, Calls};
 use crate::model::{BootTime, Fullness};
+use crate::tuning::polling;
 use nvml_wrapper::Device;
 use nvml_wrapper_sys::bindings::nvmlSamplingType_enum_NVML_MEMORY_UTILIZATION_SAMPLES as MEMORY;
 use std::time::Duration;
@@ -34,6 +35,8 @@ impl FullnessReader {
         period: Duration,
         calls: &mut Calls,
     ) -> Option<Fullness> {
+        // The memory controller's ring holds only about 12 s.
+        let period = self.controller_read_at.map_or(period, |_| period.min(polling::ENERGY));
         if !self.due.due(calls.now(), period) && !self.lacks_ring {
             return None;
         }
