@@ -36,9 +36,11 @@ fn assert_busy_seconds(branch: Branch, step: i32) {
     assert_eq!(report["status"], "ok", "{report:?}");
     let bursts = f64::from(CYCLES) * BURST;
     println!("busy seconds: {:?}", [0, 1, 2].map(|n| report.busy(n)));
-    for (n, truth) in [bursts, bursts, STEADY * seconds].into_iter().enumerate() {
-        assert_near(report.busy(n), truth, SAMPLE / 2.0);
-    }
+    (0..2).for_each(|n| assert_near(report.busy(n), bursts, SAMPLE / 2.0));
+    // Where all samples are alike and their timestamps have moved, only the time tells how many
+    // are new, and that to within one or two.
+    let samples = if step == 0 { 0.5 } else { 2.5 };
+    assert_near(report.busy(2), STEADY * seconds, samples * STEADY * SAMPLE);
 }
 
 on_both!(across_restamps);

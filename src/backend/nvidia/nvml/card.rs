@@ -102,7 +102,7 @@ impl Card {
         period: Duration,
         calls: &mut Calls,
     ) -> Probe<Vec<DeviceReading>> {
-        let is_due = self.devices_due.due(calls.now(), period);
+        let (was_mig, is_due) = (self.is_mig, self.devices_due.due(calls.now(), period));
         if is_due {
             self.find_devices(calls)?;
         }
@@ -112,13 +112,15 @@ impl Card {
             devices = self.read_each(devices, slow, calls);
         }
         let before = std::mem::replace(&mut self.shapes, shapes(&devices));
-        let is_remade = |now: &Shape| {
-            let has_changed = |was: &Shape| was.1.is_some() && now.1.is_some() && was != now;
-            before.iter().any(|was| was.0[0] == now.0[0] && has_changed(was))
+        let is_same = |(was, is): (&Shape, &Shape)| {
+            was.0 == is.0 && was.1.zip(is.1).is_none_or(|(was, is)| was == is)
         };
-        // Until it is loaded afresh, the library gives an instance the UUID of the one in its place.
-        if self.is_mig && self.shapes.iter().any(is_remade) {
-            calls.reply(&Reply::NeedsReplacing("MIG instances have been remade".to_owned()));
+        // Until it is loaded afresh, the library gives a new instance the UUID of the one that it
+        // has replaced. And after calls on one that has gone, it may refuse all calls.
+        if was_mig
+            && !(before.len() == devices.len() && before.iter().zip(&self.shapes).all(is_same))
+        {
+            calls.reply(&Reply::NeedsReplacing("the MIG instances have changed".to_owned()));
         }
         card_fault(&devices).map_or(Ok(devices), Err)
     }
@@ -138,17 +140,16 @@ impl Card {
     }
 
     fn find_devices(&mut self, calls: &mut Calls) -> Probe<()> {
-        // Until this has gone well and found what it did before, it is due at each poll.
+        // Until this has gone well, it is due at each poll.
         let due = std::mem::take(&mut self.devices_due);
         let is_mig = mig::is_on(&self.handle, calls);
+        let is_answered = is_mig.as_ref().err().is_none_or(Fault::is_limitation);
         self.is_mig = is_mig.unwrap_or(self.is_mig);
         let found = match self.is_mig {
             true => mig::instances(&self.handle, calls)?,
             false => mig::whole(&self.handle, &self.uuid),
         };
-        let ids = found.targets.iter().map(|target| &target.ids);
-        let is_same = self.shapes.is_empty() || ids.eq(self.readers.iter().map(|it| &it.ids));
-        if is_same && is_mig.is_some() && !found.is_incomplete {
+        if is_answered && !found.is_incomplete {
             self.devices_due = due;
         }
         let mut before = std::mem::take(&mut self.readers);

@@ -26,12 +26,8 @@ pub struct Found {
     pub is_incomplete: bool,
 }
 
-/// `None` if the driver has failed to say.
-pub fn is_on(card: &Device, calls: &mut Calls) -> Option<bool> {
-    match calls.nvml("nvmlDeviceGetMigMode", || card.mig_mode()) {
-        Ok(mode) => Some(mode.current == 1),
-        Err(fault) => fault.is_limitation().then_some(false),
-    }
+pub fn is_on(card: &Device, calls: &mut Calls) -> Probe<bool> {
+    calls.nvml("nvmlDeviceGetMigMode", || card.mig_mode()).map(|mode| mode.current == 1)
 }
 
 pub fn whole(card: &Device<'static>, uuid: &DeviceId) -> Found {
