@@ -120,7 +120,9 @@ fn under_hidepid_a_job_that_began_while_the_monitor_was_frozen_gets_no_zeros() {
     let job = pool.submit("gpu 0 1 9000; hold 5; release 0; hold 15; mark idle; hold 15", "");
     pool.wait_for_mark("idle");
     pool.sh(User::Root, &format!("kill -CONT {monitor}"));
-    assert_eq!(figures(&pool.wait_finished(job, PATIENCE)), UNKNOWN);
+    // The worker has seen the peak unless the idle node had already come to rest.
+    let figures = figures(&pool.wait_finished(job, PATIENCE));
+    assert!([UNKNOWN, "undefined undefined 9000"].contains(&figures.as_str()), "{figures}");
 }
 
 /// The startd's quotient begins up to an interval before the job, hence the short interval. It

@@ -67,7 +67,13 @@ pub struct Users {
 
 fn traced(pid: u32, at: BootTime, owners: &Owners) -> Whose {
     let why = Untraced::Hidden("processes are not traced");
-    owners.get(&pid).cloned().unwrap_or(Whose::Unknown { pid, since: at, why })
+    match owners.get(&pid).cloned() {
+        // It is traced when the whole reading comes, which can be well after the look that found it.
+        Some(Whose::Unknown { since, why, .. }) => {
+            Whose::Unknown { pid, since: since.min(at), why }
+        }
+        whose => whose.unwrap_or(Whose::Unknown { pid, since: at, why }),
+    }
 }
 
 /// A process that is still untraced keeps what was concluded about it before.
