@@ -24,6 +24,10 @@ pub mod polling {
     pub const LOOK_LATE_BY: Duration = millis(20);
     /// So many calls can be ahead of a look that has fallen due, on a node with 8 GPUs.
     pub const CALLS_AHEAD_OF_A_LOOK: u32 = 6;
+    /// A round of calls makes way for looks only if one at each device takes no longer than the
+    /// first in all, and only for the second. The rings hold about 12 s.
+    pub const LONGEST_LOOKS: Duration = millis(500);
+    pub const LOOK_DURING_ROUND: Duration = seconds(7);
     /// At rest, devices whose looks fall due within this time are looked at in one waking.
     pub const LOOK_TOGETHER: Duration = millis(100);
     /// The time between polls of a card on which nothing changes. The worker still checks for
@@ -74,7 +78,8 @@ pub mod polling {
     pub const VIDEO: Duration = seconds(3);
     /// Processes are listed this often even if nothing suggests that they have changed.
     pub const ALL_PROCESS_LISTS: Duration = seconds(30);
-    /// The last list is sent again this often, since whose a process is can change.
+    /// The last list is sent again this often, since whose a process is can change. A move in
+    /// utilization has the processes listed no more often.
     pub const RETRACE: Duration = seconds(10);
 }
 

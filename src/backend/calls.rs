@@ -1,5 +1,6 @@
 //! What goes with every call to a driver: it is timed, and memory keeps its pace meanwhile.
 
+use super::looks::{Looks, have_room};
 use crate::model::{BootTime, FaultKind, Reply};
 use crate::tuning::{polling, workers};
 use std::cell::RefCell;
@@ -17,16 +18,8 @@ pub type Outcomes = Vec<(String, Result<(), FaultKind>)>;
 
 /// A device's memory. It has no high-water mark, so it cannot wait for a slow round of calls.
 pub trait Watched {
-    fn looked_at(&self) -> Option<BootTime>;
-    /// Begins a look, and says whether that needs `finish_look`.
-    fn read_memory(&mut self, calls: &mut Calls) -> bool;
-    fn finish_look(&mut self, calls: &mut Calls);
-}
-
-/// The time between looks, where reading memory takes so long. A look can wait behind some other
-/// calls, so on a slow driver it has to be due sooner.
-pub fn look_gap(call: Duration) -> Duration {
-    polling::NORMAL - (polling::CALLS_AHEAD_OF_A_LOOK * call).min(polling::NORMAL / 3)
+    fn looks(&self) -> &Looks;
+    fn look(&mut self, calls: &mut Calls);
 }
 
 /// Times driver calls, and shows the monitor that a slow driver is not a hung one.
@@ -41,9 +34,8 @@ pub struct Calls {
     pub(super) outcomes: Outcomes,
     /// Every device that has been read, with its card's index, and the cards to watch.
     devices: Vec<(u32, Weak<RefCell<dyn Watched>>)>,
-    pub cards_to_watch: BTreeSet<u32>,
-    /// The time between two looks at a device.
-    look_gap: Duration,
+    cards_to_watch: BTreeSet<u32>,
+    round_began: BootTime,
     /// The card that the monitor has been told is being checked.
     checking: Option<u32>,
 }
@@ -51,7 +43,7 @@ pub struct Calls {
 impl Calls {
     pub fn new(clock: fn() -> BootTime, send: Box<dyn FnMut(&Reply)>, trace: bool) -> Self {
         let (silent, outcomes, devices, cards_to_watch, checking) = Default::default();
-        let (trace, look_gap) = (trace.then(Vec::new), polling::NORMAL);
+        let (trace, round_began) = (trace.then(Vec::new), BootTime::BOOT);
         let last_call = BootTime::BOOT..=BootTime::BOOT;
         Self {
             clock,
@@ -62,7 +54,7 @@ impl Calls {
             outcomes,
             devices,
             cards_to_watch,
-            look_gap,
+            round_began,
             checking,
         }
     }
@@ -84,7 +76,10 @@ impl Calls {
     }
 
     pub(super) fn timed<T>(&mut self, name: &str, call: impl FnOnce() -> T) -> T {
-        self.look_where_late();
+        let each = self.watched().filter_map(|(_, it, _)| Some(it.try_borrow().ok()?.looks().took));
+        if have_room(each.sum(), self.now().since(self.round_began)) {
+            self.look_where_late();
+        }
         let start = self.now();
         let result = call();
         self.last_call = start..=self.now();
@@ -104,6 +99,11 @@ impl Calls {
         self.last_call.clone()
     }
 
+    pub fn begin_round(&mut self, cards_to_watch: &[u32]) {
+        self.cards_to_watch = cards_to_watch.iter().copied().collect();
+        self.round_began = self.now();
+    }
+
     /// Has a device of this card watched for as long as the device is kept.
     pub(super) fn watch(&mut self, card: u32, device: Weak<RefCell<dyn Watched>>) {
         self.devices.retain(|(_, device)| device.strong_count() > 0);
@@ -115,8 +115,8 @@ impl Calls {
         let watched = self.devices.iter().filter(|(card, _)| self.cards_to_watch.contains(card));
         watched.filter_map(|(card, device)| {
             let device = device.upgrade()?;
-            let looked_at = device.try_borrow().ok()?.looked_at()?;
-            Some((*card, device, looked_at + self.look_gap))
+            let due = device.try_borrow().ok()?.looks().next_due()?;
+            Some((*card, device, due))
         })
     }
 
@@ -128,8 +128,7 @@ impl Calls {
         self.watched().filter(|(.., due)| *due <= time).map(|(card, ..)| card).collect()
     }
 
-    /// Looks at the devices that no poll has got to in time. All their memory comes first, as a
-    /// peak is then known even if its list comes too late.
+    /// Looks at the devices that no poll has got to in time.
     pub fn look_where_late(&mut self) {
         let late_since = self.now() - polling::LOOK_LATE_BY;
         let mut late: Vec<_> = self.watched().filter(|(.., due)| *due <= late_since).collect();
@@ -139,14 +138,9 @@ impl Calls {
         // The calls that follow must not start on this again.
         let (cards, was_checking) = (std::mem::take(&mut self.cards_to_watch), self.checking);
         late.sort_by_key(|(.., due)| *due);
-        late.retain(|(card, device, _)| {
-            self.now_checking(Some(*card));
-            device.borrow_mut().read_memory(self)
-        });
-        self.look_gap = look_gap(self.last_call.end().since(*self.last_call.start()));
         for (card, device, _) in late {
             self.now_checking(Some(card));
-            device.borrow_mut().finish_look(self);
+            device.borrow_mut().look(self);
         }
         self.now_checking(was_checking);
         self.cards_to_watch = cards;

@@ -5,15 +5,24 @@
 
 use super::Cadence;
 use crate::model::{BootTime, Look, Memory, Probe, Process};
-use crate::tuning::polling::{ALL_PROCESS_LISTS, NO_REST_AFTER_CHANGE, NORMAL, RETRACE};
+use crate::tuning::polling::*;
 use crate::tuning::sharing::CONTEXT_LISTED_WITHIN;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 /// While the monitor asks for no reading, no more looks are kept for it than this.
 const MOST_KEPT: usize = 32;
 
+/// Whether a round of calls that has taken so long can make way for looks, where reading all
+/// devices' memory takes `all_looks`. On a very slow driver they would keep the rings unread.
+pub fn have_room(all_looks: Duration, round: Duration) -> bool {
+    all_looks <= LONGEST_LOOKS && round <= LOOK_DURING_ROUND
+}
+
 #[derive(Default)]
 pub struct Looks {
+    /// How long it last took to read the memory.
+    pub took: Duration,
     /// The last look, always with its processes.
     last: Option<Look>,
     /// Whether it has found a change that no reading has had yet, and the earlier ones that have.
@@ -25,11 +34,26 @@ pub struct Looks {
     /// The memory that the lists last left over, and when that last moved.
     unlisted: (Option<u64>, BootTime),
     retrace_due: Cadence,
+    /// The utilization that last called for a list.
+    percent: u32,
+    percent_due: Cadence,
 }
 
 impl Looks {
-    pub fn last_at(&self) -> Option<BootTime> {
-        self.last.as_ref().map(|look| look.at)
+    /// A look can wait behind some other calls, so on a slow driver it falls due sooner.
+    pub fn next_due(&self) -> Option<BootTime> {
+        Some(self.last.as_ref()?.at + NORMAL - (CALLS_AHEAD_OF_A_LOOK * self.took).min(NORMAL / 3))
+    }
+
+    /// Whether this utilization calls for a list. A newcomer can take just the memory that another
+    /// process frees.
+    pub fn has_work_moved(&mut self, at: BootTime, percent: u32) -> bool {
+        let has_moved =
+            percent.abs_diff(self.percent) >= NOTABLE_PERCENT && self.percent_due.due(at, RETRACE);
+        if has_moved {
+            self.percent = percent;
+        }
+        has_moved
     }
 
     /// Whether the last list may be out of date, now that memory has been read.
@@ -43,6 +67,8 @@ impl Looks {
             return true;
         };
         memory.as_ref() != Ok(was)
+            // With unified memory the figure is always 0.
+            || was.total == 0
             // One process can take over from another with just as much memory.
             || !list.iter().all(|process| exists(process.pid))
             // A new process can have its memory before it is listed.
@@ -71,7 +97,7 @@ impl Looks {
     pub fn add(&mut self, mut look: Look) -> Look {
         if let Some(Ok(list)) = &mut look.processes {
             list.extend(&self.others.1);
-            let unlisted = unlisted(&look.memory, list);
+            let unlisted = unlisted(&look.memory, list).map(|it| it.wrapping_sub(look.freed));
             if unlisted != self.unlisted.0 {
                 self.unlisted = (unlisted, look.at);
             }

@@ -1,8 +1,8 @@
 //! The seam for vendors. A back end keeps no totals, and reads GPUs only in a worker.
 
 pub mod amd;
-pub mod calls;
-mod looks;
+mod calls;
+pub mod looks;
 mod nvidia;
 mod pci;
 pub mod ring;

@@ -76,7 +76,7 @@ fn answer(
     for (round, line) in BufReader::new(channel).lines().enumerate() {
         let request: Request = serde_json::from_str(&line?)?;
         let mut processes_changed = false;
-        calls.cards_to_watch = request.watched.iter().copied().collect();
+        calls.begin_round(&request.watched);
         for &(index, slow) in &request.cards {
             let rests = |calls: &Calls| calls.now() < slow.rests_until;
             // The check itself can be slow.

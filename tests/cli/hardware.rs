@@ -125,6 +125,20 @@ fn a_silent_ring_reads_as_idle_and_its_next_sample_stands_for_no_gap() {
 }
 
 #[test]
+fn a_peak_of_unified_memory_is_seen_although_the_devices_figure_never_moves() {
+    each(["unsupported", "zero"], |kind| {
+        let node = Node::new(&format!("gpu 0 unified={kind}; load 0 PID 0.5 500"));
+        let mut monitor = node.json("");
+        monitor.until(|report| report.gpu(0)["memory_mib"] == 500);
+        // By then nothing else calls for a list.
+        sleep(3.0);
+        node.set("load 0 PID 0.5 9000");
+        node.set_at(now() + 5.0, "load 0 PID 0.5 500");
+        monitor.until(|report| report.gpu(0)["memory_mib"] == 9000);
+    });
+}
+
+#[test]
 fn unified_memory_is_the_sum_of_the_processes() {
     let node = Node::new(
         "gpu 0 unified=unsupported; gpu 1 unified=zero; gpu 2 unified=zero;

@@ -26,6 +26,8 @@ pub struct Step {
     pub measured: Duration,
     /// `None` if it could not be read.
     pub memory: Option<MemoryStep>,
+    /// Further bytes that the device's only user may have had a moment before.
+    pub fleeting: Option<u64>,
     /// The most memory that a process has ever held, where the driver keeps that.
     pub peaks: Vec<(Whose, u64)>,
     /// Who may be using the video encoder or decoder.
@@ -234,13 +236,18 @@ impl Device {
         let pids_before = std::mem::take(&mut self.pids_before_restart);
         let left_unseen = pids_before.iter().any(|pid| self.users.owner(*pid, at).is_none());
         let departed = departed.or(left_unseen.then(Departure::default));
-        // Memory that was freed before the list came is nobody's, unless only one can have had it.
+        // Memory that was freed before the list came is left out. With one user and no other sign, it
+        // was either that user's peak or a passing visitor's.
         let has_one_user = self.users.count() == 1 && self.users.changed_at < at;
-        let freed = if has_one_user && departed.is_none() { 0 } else { look.freed };
-        let memory = look.memory.map(|it| Memory { used: it.used.saturating_sub(freed), ..it });
+        let used = look.memory.as_ref().map_or(0, |memory| memory.used);
+        let gone = look.freed.min(used.saturating_sub(self.users.all_memory().known));
+        let fleeting = Some(gone).filter(|it| *it > 0 && has_one_user && departed.is_none());
+        let memory =
+            look.memory.map(|it| Memory { used: it.used.saturating_sub(look.freed), ..it });
         let listed = Some(&self.users).filter(|_| !self.coverage.lacks_processes());
         let memory = self.memory.read((at, look.follows_gap), memory, listed, departed);
-        self.interval.peak_bytes = self.interval.peak_bytes.max(memory.map(|memory| memory.used));
+        self.interval.peak_bytes =
+            self.interval.peak_bytes.max(memory.map(|it| it.used + fleeting.unwrap_or(0)));
 
         // A job that has ended is no holder, though its last process may still be listed.
         let is_new = |job: &JobKey| owners.values().any(|whose| whose.job() == Some(*job));
@@ -250,6 +257,7 @@ impl Device {
             sampled_at,
             elapsed,
             measured: span.known,
+            fleeting,
             peaks: Vec::new(),
             video_users: Vec::new(),
             fullness: None,

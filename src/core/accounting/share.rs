@@ -205,7 +205,10 @@ impl Share {
         let if_alone = most(&[Verdict::Own, Verdict::OwnIfAlone]);
         let possible = most(&[Verdict::Own, Verdict::OwnIfAlone, Verdict::Unknown]);
         self.own_peak = self.own_peak.max(most(&[Verdict::Own]));
-        self.possible_peak = self.possible_peak.max(if_alone).max(possible);
+        let so_far = most(&[Verdict::Own]).max(if_alone).max(possible);
+        let fleeting = step.fleeting.zip(so_far).map(|(more, so_far)| so_far.saturating_add(more));
+        let fleeting = fleeting.filter(|bytes| device.memory.is_possible(*bytes));
+        self.possible_peak = self.possible_peak.max(if_alone).max(possible).max(fleeting);
         if_alone
     }
 

@@ -57,20 +57,23 @@ impl Fit {
 }
 
 impl Host {
-    /// Gives the look as an error if it needs its list.
-    pub async fn begin_look(&mut self, index: u32, must_list: bool) -> Result<Look, Look> {
+    pub async fn look(&mut self, index: u32, must_list: bool, has_time: bool) -> Look {
         self.reader(index).is_looking = true;
         let works = self.call(index, "memory").await;
         let memory = works.then(|| self.gpu(index).memory()).ok_or_else(failure);
-        let look = Look::of_memory(self.now(), memory);
-        let looks = std::mem::take(&mut self.reader(index).looks);
+        let mut look = Look::of_memory(self.now(), memory);
+        let mut looks = std::mem::take(&mut self.reader(index).looks);
+        looks.took = look.at.since(self.call_began);
         let needs_list = looks.needs_list(look.at, &look.memory, |pid| self.process_exists(pid));
-        let reader = self.reader(index);
-        (reader.looks, reader.is_looking) = (looks, must_list || needs_list);
-        if reader.is_looking { Err(look) } else { Ok(reader.looks.add(look)) }
+        self.reader(index).looks = looks;
+        if must_list || needs_list {
+            self.list(index, &mut look, has_time).await;
+        }
+        self.reader(index).is_looking = false;
+        self.reader(index).looks.add(look)
     }
 
-    pub async fn finish_look(&mut self, index: u32, mut look: Look, has_time: bool) -> Look {
+    async fn list(&mut self, index: u32, look: &mut Look, has_time: bool) {
         let works = self.call(index, "list").await;
         let compute = if works { self.gpu(index).processes() } else { Err(failure()) };
         if let Ok(compute) = &compute {
@@ -86,19 +89,11 @@ impl Host {
                 look.freed = first.used.saturating_sub(self.gpu(index).memory().used);
             }
         }
-        self.reader(index).is_looking = false;
-        self.reader(index).looks.add(Look { processes: Some(compute), ..look })
-    }
-
-    async fn look(&mut self, index: u32, must_list: bool) -> Look {
-        match self.begin_look(index, must_list).await {
-            Ok(look) => look,
-            Err(look) => self.finish_look(index, look, true).await,
-        }
+        look.processes = Some(compute);
     }
 
     pub async fn is_unchanged(&mut self, index: u32) -> bool {
-        self.look(index, false).await;
+        self.look(index, false, true).await;
         if !self.reader(index).pids.is_empty() {
             self.call(index, "rate").await;
             let (now, percent) = (self.now(), self.gpu(index).percent);
@@ -115,7 +110,9 @@ impl Host {
         self.gpu(index).read_at.push(began);
         let activity = self.activity(index).await;
         let sampled_at = activity.as_ref().map_or(self.now(), |activity| activity.at);
-        let look = self.look(index, slow.weights.is_some()).await;
+        let (now, reader) = (self.now(), self.reader(index));
+        let must_list = reader.looks.has_work_moved(now, reader.percent) || slow.weights.is_some();
+        let look = self.look(index, must_list, true).await;
         let (now, interval) = (self.now(), self.interval);
         let reader = self.reader(index);
         let (earlier_looks, look) = reader.looks.take(look);

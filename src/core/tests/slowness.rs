@@ -190,3 +190,49 @@ fn memory_that_appears_on_an_idle_node_just_before_a_job_is_not_the_jobs() {
     node.work(60.0, &[(UNLISTED, 0, 7000), (1, 50, 500)]);
     assert_own(node.job(1), 0.5, 500);
 }
+
+#[test]
+fn a_newcomer_that_takes_just_what_the_job_frees_is_noticed_by_its_work() {
+    let mut node = Node::warm(1);
+    node.start_job(1, &[0]);
+    node.work(40.0, &[(1, 20, 500)]);
+    node.work(40.0, &[(1, 20, 300), (OUTSIDER, 70, 200)]);
+    assert_own(node.job(1), 0.2, 500);
+}
+
+#[test]
+fn a_visitor_that_leaves_before_the_list_is_never_the_jobs_own_peak() {
+    for phase in 0..20 {
+        let mut node = Node::warm(2);
+        // It lives on, so that it can be traced whenever it is listed.
+        node.gpus[1].loads = vec![(OUTSIDER, 0, 100)];
+        node.gpus[0].delay = Some(Box::new(|name| if name == "list" { 0.3 } else { 0.0 }));
+        node.start_job(1, &[0]);
+        node.work(40.0 + 0.05 * f64::from(phase), &[(1, 50, 500)]);
+        node.work(0.5, &[(1, 50, 500), (OUTSIDER, 0, 9000)]);
+        node.work(60.0, &[(1, 50, 500)]);
+        let figures = (node.job(1).attribution, node.job(1).memory_mib.unwrap());
+        assert!(
+            [(Attribution::Job, 500), (Attribution::Device, 9500)].contains(&figures),
+            "{figures:?}"
+        );
+    }
+}
+
+#[test]
+fn looks_at_memory_do_not_keep_a_very_slow_drivers_rings_unread() {
+    for (call, only_memory) in [(0.05, false), (0.06, false), (0.1, false), (0.5, true)] {
+        let mut node = Node::warm(8);
+        for (job, gpu) in (1..).zip(&mut node.gpus) {
+            let delay = move |name: &str| if only_memory && name != "memory" { 0.0 } else { call };
+            gpu.delay = Some(Box::new(delay));
+            gpu.loads = vec![(job, 50, 500)];
+        }
+        (0..8).for_each(|gpu| node.start_job(gpu as u32 + 1, &[gpu]));
+        node.run(120.0);
+        let gaps = node.gpus.iter().flat_map(|gpu| gpu.read_at.windows(2).map(|it| it[1] - it[0]));
+        let longest = gaps.fold(0.0, f64::max);
+        assert!(longest < 12.0, "{longest} s with calls of {call} s");
+        (1..=8).for_each(|job| assert_own(node.job(job), 0.5, 500));
+    }
+}

@@ -5,9 +5,9 @@
 
 use super::gpu::{Call, Gpu, failure, uuid};
 use super::reader::Reader;
-use crate::backend::calls::look_gap;
+use crate::backend::looks::have_room;
 use crate::model::*;
-use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER, NORMAL};
+use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER};
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -48,8 +48,15 @@ impl Worker {
     pub fn new(now: BootTime, is_lister: bool, interval: Duration) -> Self {
         let shared = Rc::new(RefCell::new(Shared { due: now + 25 * LATENCY, ..Shared::default() }));
         let (readers, watched, checking) = Default::default();
-        let host =
-            Host { shared: shared.clone(), interval, readers, watched, look_gap: NORMAL, checking };
+        let host = Host {
+            shared: shared.clone(),
+            interval,
+            readers,
+            watched,
+            call_began: now,
+            round_began: now,
+            checking,
+        };
         Self { shared, life: Box::pin(host.live(is_lister)) }
     }
 
@@ -86,9 +93,10 @@ impl Worker {
 pub struct Host {
     shared: Rc<RefCell<Shared>>,
     pub interval: Duration,
+    pub call_began: BootTime,
     readers: BTreeMap<u32, Reader>,
     watched: Vec<u32>,
-    look_gap: Duration,
+    round_began: BootTime,
     checking: Option<u32>,
 }
 
@@ -139,7 +147,11 @@ impl Host {
 
     /// Makes a call on a GPU, whose state after it is the answer. Memory keeps its pace meanwhile.
     pub async fn call(&mut self, index: u32, name: &'static str) -> bool {
-        Box::pin(self.look_where_late()).await;
+        let each = self.looks_due().map(|(_, index)| self.readers[&index].looks.took);
+        if have_room(each.sum(), self.now().since(self.round_began)) {
+            Box::pin(self.look_where_late()).await;
+        }
+        self.call_began = self.now();
         let delay = self.gpu(index).begin_call(name);
         if !delay.is_zero() {
             self.sleep_until(self.now() + delay).await;
@@ -154,7 +166,7 @@ impl Host {
     fn looks_due(&self) -> impl Iterator<Item = (BootTime, u32)> {
         let due = |index: &u32| {
             let reader = self.readers.get(index).filter(|reader| !reader.is_looking)?;
-            Some((reader.looks.last_at()? + self.look_gap, *index))
+            Some((reader.looks.next_due()?, *index))
         };
         self.watched.iter().filter_map(due)
     }
@@ -164,16 +176,9 @@ impl Host {
             self.looks_due().filter(|(due, _)| *due + LOOK_LATE_BY <= self.now()).collect();
         late.sort();
         let (watched, was_checking) = (std::mem::take(&mut self.watched), self.checking);
-        let mut begun = Vec::new();
         for (_, index) in late {
             self.now_checking(Some(index));
-            let began = self.now();
-            begun.extend(self.begin_look(index, false).await.err().map(|look| (index, look)));
-            self.look_gap = look_gap(self.now().since(began));
-        }
-        for (index, look) in begun {
-            self.now_checking(Some(index));
-            self.finish_look(index, look, false).await;
+            self.look(index, false, false).await;
         }
         self.now_checking(was_checking);
         self.watched = watched;
@@ -196,6 +201,7 @@ impl Host {
         loop {
             let request = self.await_request(is_resting).await;
             (self.watched, is_resting) = (request.watched, request.resting);
+            self.round_began = self.now();
             let mut processes_changed = false;
             for (index, slow) in request.cards {
                 let reply = self.answer(index, slow).await;

@@ -29,7 +29,7 @@ pub struct ActivityReader {
     ring: RingFollower,
     last_news: Option<BootTime>,
     /// The mean of the samples that the last reading added.
-    last_percent: u32,
+    pub last_percent: u32,
     failing: bool,
     pub gpm: GpmReader,
 }

@@ -45,7 +45,10 @@ impl Reader {
     ) -> Self {
         let Target { ids, handles, instance } = target;
         let gauge = Rc::new(RefCell::new(Gauge::new(handles, instance.is_some(), layout)));
-        calls.watch(index, Rc::downgrade(&gauge) as _);
+        // Reading an instance's memory locks every GPU, and is left to the polls.
+        if instance.is_none() {
+            calls.watch(index, Rc::downgrade(&gauge) as _);
+        }
         Self {
             ids,
             instance,
@@ -69,7 +72,7 @@ impl Reader {
     }
 
     pub fn is_unchanged(&mut self, card: &Device, calls: &mut Calls) -> bool {
-        self.gauge.borrow_mut().look(false, calls);
+        self.gauge.borrow_mut().look_now(false, calls);
         let is_empty = self.pids.as_ref().is_none_or(BTreeSet::is_empty);
         if !is_empty
             && (!self.activity.is_as_busy_as_before(card, calls)
@@ -90,8 +93,9 @@ impl Reader {
         let meter = self.instance.map_or(Meter::Whole, Meter::Instance);
         let activity = self.activity.read(card, meter, calls);
         let sampled_at = activity.as_ref().map_or(calls.now(), |activity| activity.at);
-        // Where several users share a device, what one frees can hide what another takes.
-        let (earlier_looks, look) = self.gauge.borrow_mut().poll(slow.weights.is_some(), calls);
+        let percent = self.activity.last_percent;
+        let (earlier_looks, look) =
+            self.gauge.borrow_mut().poll(slow.weights.is_some(), percent, calls);
         let mut reading = DeviceReading {
             ids: self.ids.clone(),
             earlier_looks,

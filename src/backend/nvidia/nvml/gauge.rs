@@ -18,17 +18,15 @@ pub struct Gauge {
     /// It is asked until it is known.
     is_under_wddm: Option<Probe<bool>>,
     pub looks: Looks,
-    /// A look that waits for its list.
-    begun: Option<Look>,
     /// Looks are also made amid other cards' calls, so it keeps the outcomes of its own.
     outcomes: Outcomes,
 }
 
 impl Gauge {
     pub fn new(handles: Vec<Device<'static>>, is_instance: bool, layout: Layout) -> Self {
-        let (memory, looks, begun, outcomes) = Default::default();
+        let (memory, looks, outcomes) = Default::default();
         let is_under_wddm = is_instance.then_some(Ok(false));
-        Self { handles, layout, memory, is_under_wddm, looks, begun, outcomes }
+        Self { handles, layout, memory, is_under_wddm, looks, outcomes }
     }
 
     /// The device's first handle, for calls during which it may be looked at.
@@ -37,31 +35,27 @@ impl Gauge {
     }
 
     /// Looks, and returns that look after those since the last poll that found a change.
-    pub fn poll(&mut self, must_list: bool, calls: &mut Calls) -> (Vec<Look>, Look) {
-        let look = self.look(must_list, calls);
+    pub fn poll(&mut self, is_shared: bool, percent: u32, calls: &mut Calls) -> (Vec<Look>, Look) {
+        // Where several users share a device, what one frees can hide what another takes.
+        let must_list = self.looks.has_work_moved(calls.now(), percent) || is_shared;
+        let look = self.look_now(must_list, calls);
         self.looks.take(look)
     }
 
     /// With `must_list`, the processes are listed even if memory is as before.
-    pub fn look(&mut self, must_list: bool, calls: &mut Calls) -> Look {
+    pub fn look_now(&mut self, must_list: bool, calls: &mut Calls) -> Look {
         calls.outcomes.append(&mut self.outcomes);
-        let look = self.begin(calls);
-        match must_list || self.needs_list(&look) {
-            true => self.finish(look, true, calls),
-            false => self.looks.add(look),
-        }
+        self.read(must_list, true, calls)
     }
 
-    fn begin(&mut self, calls: &mut Calls) -> Look {
+    /// Unless it `has_time`, lists that memory does not call for are left to the next poll.
+    fn read(&mut self, must_list: bool, has_time: bool, calls: &mut Calls) -> Look {
         let memory = self.memory.read(&self.handles[0], calls);
-        Look::of_memory(calls.now(), memory)
-    }
-
-    fn needs_list(&self, look: &Look) -> bool {
-        self.looks.needs_list(look.at, &look.memory, os::process_exists)
-    }
-
-    fn finish(&mut self, mut look: Look, has_time: bool, calls: &mut Calls) -> Look {
+        let mut look = Look::of_memory(calls.now(), memory);
+        self.looks.took = look.at.since(*calls.last_call().start());
+        if !must_list && !self.looks.needs_list(look.at, &look.memory, os::process_exists) {
+            return self.looks.add(look);
+        }
         let compute = self.compute_list(calls);
         if let Ok(compute) = &compute {
             let is_unexplained = self.looks.is_unexplained(&look.memory, compute);
@@ -89,36 +83,16 @@ impl Gauge {
             false => processes::list(&self.handles, List::Compute, self.layout, calls),
         }
     }
-
-    fn keeping_outcomes<T>(
-        &mut self,
-        calls: &mut Calls,
-        act: impl FnOnce(&mut Self, &mut Calls) -> T,
-    ) -> T {
-        swap(&mut self.outcomes, &mut calls.outcomes);
-        let result = act(self, calls);
-        swap(&mut self.outcomes, &mut calls.outcomes);
-        result
-    }
 }
 
 impl Watched for Gauge {
-    fn looked_at(&self) -> Option<BootTime> {
-        self.looks.last_at()
+    fn looks(&self) -> &Looks {
+        &self.looks
     }
 
-    fn read_memory(&mut self, calls: &mut Calls) -> bool {
-        let look = self.keeping_outcomes(calls, Self::begin);
-        match self.needs_list(&look) {
-            true => self.begun = Some(look),
-            false => _ = self.looks.add(look),
-        }
-        self.begun.is_some()
-    }
-
-    fn finish_look(&mut self, calls: &mut Calls) {
-        if let Some(look) = self.begun.take() {
-            self.keeping_outcomes(calls, |gauge, calls| gauge.finish(look, false, calls));
-        }
+    fn look(&mut self, calls: &mut Calls) {
+        swap(&mut self.outcomes, &mut calls.outcomes);
+        self.read(false, false, calls);
+        swap(&mut self.outcomes, &mut calls.outcomes);
     }
 }
