@@ -61,9 +61,7 @@ impl RingFollower {
         found.retain(|(stamp, _)| *stamp > 0);
         found.sort_unstable();
         found.dedup_by_key(|(stamp, _)| *stamp);
-        if found.len() + 1 == capacity as usize {
-            fill_hole(&mut found);
-        }
+        fill_hole(&mut found);
         let (is_first, before) = (self.at.is_none(), self.at.unwrap_or(*call.end()));
         let passed = call.end().since(before);
         let numbers = self
@@ -187,12 +185,14 @@ impl RingFollower {
 fn fill_hole(ring: &mut Vec<Stamped>) {
     let Some(gap) = usual_gap(ring.iter()) else { return };
     let is_hole = |pair: &[Stamped]| ((pair[1].0 - pair[0].0) as f64 / gap).round() == 2.0;
-    if let Some(index) = ring.windows(2).position(is_hole) {
-        let ((from, before), (to, after)) = (ring[index], ring[index + 1]);
+    // A ring with several holes leaves out samples for another reason.
+    let holes: Vec<usize> = (1..ring.len()).filter(|at| is_hole(&ring[at - 1..=*at])).collect();
+    if let [index] = holes[..] {
+        let ((from, before), (to, after)) = (ring[index - 1], ring[index]);
         // Garbage must stay recognizable.
         let percent =
             if before.max(after) > 100 { before.max(after) } else { before.midpoint(after) };
-        ring.insert(index + 1, (from.midpoint(to), percent));
+        ring.insert(index, (from.midpoint(to), percent));
     }
 }
 

@@ -74,6 +74,15 @@ proptest! {
 }
 
 #[test]
+fn the_missing_sample_is_filled_in_even_where_the_ring_is_not_full() {
+    let (now, at) = (730 * PERIOD, instant(730 * PERIOD));
+    let mut ring = ring_at(now, (1.0, 0), |number| number as u32 - 650);
+    ring.retain(|(_, percent)| *percent > 60);
+    let (ring, _) = RingFollower::default().read(ring, 72, at..=at);
+    assert!(ring.samples.iter().map(|sample| sample.percent()).eq(61..=80), "{ring:?}");
+}
+
+#[test]
 fn a_silent_ring_gives_nothing_however_it_is_restamped() {
     let mut follower = RingFollower::default();
     for (second, line) in (100..).zip([(1.0, 0), (1.0, 0), (1.0, 30), (0.2, 0), (0.25, 77_000)]) {
