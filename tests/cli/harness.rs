@@ -33,13 +33,21 @@ pub fn sleep(seconds: f64) {
 /// NVML never gives the sample in its ring's first slot. Its neighbours can stand in for it only
 /// if the load neither starts nor ends among them.
 pub fn clear_start(seconds: f64) -> f64 {
+    first_start(seconds, |_, _| true)
+}
+
+/// The same for a load that is not steady, and so must not meet that slot at all.
+pub fn clear_start_of_bursts(seconds: f64) -> f64 {
+    first_start(seconds, |first_slot, last_slot| first_slot < last_slot)
+}
+
+fn first_start(seconds: f64, fits: impl Fn(f64, f64) -> bool) -> f64 {
     const PERIOD: f64 = 0.166_667;
-    let is_clear = |time: f64| (1.1..69.9).contains(&(time / PERIOD % 72.0));
-    let mut start = now() + 0.2;
-    while !(is_clear(start) && is_clear(start + seconds)) {
-        start += 0.05;
-    }
-    start
+    let is_clear = |start: &f64| {
+        let slots = [*start, start + seconds].map(|time| time / PERIOD % 72.0);
+        slots.iter().all(|slot| (1.1..69.9).contains(slot)) && fits(slots[0], slots[1])
+    };
+    std::iter::successors(Some(now() + 0.2), |start| Some(start + 0.05)).find(is_clear).unwrap()
 }
 
 pub fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {

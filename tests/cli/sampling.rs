@@ -7,7 +7,7 @@ fn bursty_loads_are_measured_within_one_percent() {
     let node = Node::new("gpu 0; gpu 1; gpu 2 ring=100; gpu 3 clock=boot");
     let mut monitor = node.json("-interval 1s");
     monitor.until_status("ok");
-    let start = clear_start(4.0);
+    let start = clear_start_of_bursts(4.0);
     // Each is busy for 40% of any 4 s.
     let loads = ["1 1 burst=0.4:0.6", "1 1 burst=0.02:0.03", "0.8 1 burst=1:1", "0.4 1"];
     for (n, load) in loads.iter().enumerate() {
