@@ -81,12 +81,12 @@ fn once_prints_an_ad_for_each_gpu() {
 #[test]
 fn once_gives_each_process_its_own_figures() {
     let (own, other) = (std::process::id(), std::os::unix::process::parent_id());
-    let node = Node::new(&format!("gpu 0; load 0 {own} 0.2 500; load 0 {other} 0.6 8000"));
+    let node = Node::new(&format!("gpu 0; load 0 {own} 0 500; load 0 {other} 0.8 8000"));
     let report = start(&node, "-once -json -call-timeout 20s").finish().expect(0).report();
     let gpu = Report(report.gpu(0).clone());
     let figures = ["name", "usage", "memory_mib", "power_watts"].map(|name| &gpu[name]);
     assert_eq!(json!(figures), json!(["NVIDIA H100", 0.8, 8500, 210.0]));
-    for (pid, usage, memory) in [(own, 0.2, 500), (other, 0.6, 8000)] {
+    for (pid, usage, memory) in [(own, 0.0, 500), (other, 0.8, 8000)] {
         let user = gpu.list("users").iter().find(|user| user["pid"] == pid);
         let user = user.unwrap_or_else(|| panic!("no process {pid} in {gpu:?}"));
         assert_near(user["usage"].clone(), usage, 0.01);
@@ -112,7 +112,7 @@ fn the_energy_is_that_of_the_work() {
 
 #[test]
 fn the_stream_adds_up_to_the_work_and_stops_cleanly() {
-    let node = Node::new("gpu 0 ring=600; gpu 1");
+    let node = Node::new("gpu 0 ring=600 linear=yes; gpu 1");
     let mut monitor = start(&node, FAST);
     monitor.until_ad(|ad| ad.has_status("ok"));
     let from = soon();
@@ -133,11 +133,11 @@ fn the_stream_adds_up_to_the_work_and_stops_cleanly() {
 
 #[test]
 fn under_a_startd_jobs_that_share_a_gpu_get_their_own_figures() {
-    let node = Node::new("gpu 0 ring=600");
+    let node = Node::new("gpu 0 ring=600 linear=yes");
     let mut startd = Startd::new(&node);
     startd.output.classads = false;
     startd.output.write_line(&format!("({}) &", emulated(&format!("{FAST} -json"))));
-    let jobs = [("slot1_1", 0.1, 500), ("slot1_2", 0.6, 8000)];
+    let jobs = [("slot1_1", 0.2, 500), ("slot1_2", 0.6, 8000)];
     let pids = jobs.map(|(slot, ..)| startd.job(slot));
     let load = |time, factor: f64| {
         for (pid, (_, busy, memory)) in pids.iter().zip(jobs) {
@@ -152,14 +152,14 @@ fn under_a_startd_jobs_that_share_a_gpu_get_their_own_figures() {
     let report = startd.output.after(from + 6.0);
     for (slot, busy, memory) in jobs {
         let job = report.job(slot);
-        assert_near(job["busy_seconds"].clone(), 4.0 * busy, 0.1);
+        assert_near(job["busy_seconds"].clone(), 4.0 * busy, SHARE_ERROR);
         assert_eq!((&job["memory_mib"], &job["attribution"]), (&json!(memory), &json!("job")));
     }
 }
 
 #[test]
 fn a_hung_gpu_costs_only_its_own_figures_and_comes_back() {
-    let node = Node::new("gpu 0 ring=600; gpu 1; load 1 PID 0.3 100");
+    let node = Node::new("gpu 0 ring=600 linear=yes; gpu 1; load 1 PID 0.3 100");
     let mut monitor = start(&node, &format!("{FAST} -json -call-timeout 5s"));
     a_fault_costs_only_its_own_gpu(&node, &mut monitor, std::process::id(), "* hang");
 }

@@ -61,7 +61,7 @@ fn a_kill_while_the_reader_has_stalled_leaves_only_whole_ads() {
 
 #[test]
 fn a_stalled_reader_stops_no_sampling_and_loses_no_busy_seconds() {
-    let node = Windows::new("gpu 0 model=tcc ring=600");
+    let node = Windows::new("gpu 0 model=tcc ring=600 linear=yes");
     let mut condor = Condor::new(&node);
     let monitor = condor.unread_monitor("-interval 100ms");
     condor.until_reading_after(0.0);
@@ -95,7 +95,7 @@ fn a_closed_stdout_ends_it() {
 #[test]
 fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
     each(["break", "softkill"], |verb| {
-        let node = Windows::new("gpu 0 model=tcc ring=600");
+        let node = Windows::new("gpu 0 model=tcc ring=600 linear=yes");
         let mut condor = Condor::new(&node);
         condor.tell(&condor.startd, "desktop");
         let monitor = condor.monitor("");
@@ -114,7 +114,7 @@ fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
 
 #[test]
 fn the_last_ads_wait_for_a_startd_that_is_busy_with_its_shutdown() {
-    let node = Windows::new("gpu 0 model=tcc ring=600");
+    let node = Windows::new("gpu 0 model=tcc ring=600 linear=yes");
     let mut condor = Condor::new(&node);
     condor.tell(&condor.startd, "desktop");
     let monitor = condor.unread_monitor("");
@@ -137,7 +137,7 @@ fn the_last_ads_wait_for_a_startd_that_is_busy_with_its_shutdown() {
 
 #[test]
 fn a_jobs_total_and_peak_survive_a_kill() {
-    let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc ring=600");
+    let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc ring=600 linear=yes");
     let mut condor = Condor::new(&node);
     let first = condor.monitor("");
     let job = condor.job("slot1_1", 1).pid();

@@ -20,7 +20,7 @@ fn a_failing_init_is_tried_again_with_backoff_until_it_works() {
 
 fn costs_only_its_own_gpu(fault: &str, cause: &str) {
     let node = Windows::new(&format!(
-        "gpu 0 model=tcc ring=600; gpu 1 model=tcc; load 1 {NOBODY} 0.3 100"
+        "gpu 0 model=tcc ring=600 linear=yes; gpu 1 model=tcc; load 1 {NOBODY} 0.3 100"
     ));
     let mut monitor = node.json("-call-timeout 4s -retry-min 1s -retry-max 1s");
     let sick = a_fault_costs_only_its_own_gpu(&node, &mut monitor, NOBODY, fault);

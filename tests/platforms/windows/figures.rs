@@ -56,7 +56,7 @@ fn the_exit_codes_are_those_of_linux() {
 
 #[test]
 fn the_stream_adds_up_to_the_work_and_stops_at_ctrl_c() {
-    let node = Windows::new("gpu 0 model=tcc ring=600; gpu 1 model=tcc; banner always");
+    let node = Windows::new("gpu 0 model=tcc ring=600 linear=yes; gpu 1 model=tcc; banner always");
     let mut monitor = node.start(FAST);
     monitor.until_ad(|ad| ad.has_status("ok"));
     let from = soon();

@@ -5,7 +5,9 @@ use crate::harness::*;
 use crate::wine::*;
 
 fn node(model: &str) -> Windows {
-    Windows::new(&format!("gpu 0 model={model} ring=600; gpu 1 model={model} ring=600"))
+    Windows::new(&format!(
+        "gpu 0 model={model} ring=600 linear=yes; gpu 1 model={model} ring=600 linear=yes"
+    ))
 }
 
 /// Has processes, each with a busy fraction and MiB, work on GPU `n` for 4 s. Returns once the
@@ -26,9 +28,14 @@ fn work(node: &Windows, condor: &Condor, n: usize, loads: &[(&Process, f64, u64)
 
 /// Checks a job's busy seconds, its peak in MiB, and whether those are its own.
 #[track_caller]
-fn assert_figures(condor: &Condor, slot: &str, (busy, mib, are_own): (f64, u64, bool)) {
+fn assert_figures(condor: &Condor, slot: &str, figures: (f64, u64, bool)) {
+    assert_within(condor, slot, figures, 0.1);
+}
+
+#[track_caller]
+fn assert_within(condor: &Condor, slot: &str, (busy, mib, are_own): (f64, u64, bool), error: f64) {
     let metric = |name| condor.metric(name, &format!("\"{slot}\""));
-    assert_near(metric("slot_busy_seconds_total"), busy, 0.1);
+    assert_near(metric("slot_busy_seconds_total"), busy, error);
     assert_eq!(metric("slot_memory_peak_bytes"), (mib << 20) as f64);
     assert_eq!(metric("slot_attributed") == 1.0, are_own);
 }
@@ -42,10 +49,10 @@ fn jobs_that_share_a_gpu_get_their_own_figures_and_not_an_outsiders() {
     let [first, second] = ["slot1_1", "slot1_2"].map(|slot| condor.job(slot, 0));
     let grandchild = condor.spawn(&condor.spawn(&second, "job.exe"), "job.exe");
     let loads =
-        [(&first, 0.1, 500), (&second, 0.2, 3000), (&grandchild, 0.3, 5000), (&outsider, 0.3, 700)];
+        [(&first, 0.2, 500), (&second, 0.2, 3000), (&grandchild, 0.3, 5000), (&outsider, 0.2, 700)];
     work(&node, &condor, 0, &loads);
-    assert_figures(&condor, "slot1_1", (0.4, 500, true));
-    assert_figures(&condor, "slot1_2", (2.0, 8000, true));
+    assert_within(&condor, "slot1_1", (0.8, 500, true), SHARE_ERROR);
+    assert_within(&condor, "slot1_2", (2.0, 8000, true), SHARE_ERROR);
     assert_near(condor.metric("busy_seconds_total", &short_id(0)), 3.6, 0.05);
 
     let ad = condor.output.until_ad(|ad| ad.is_for("slot1_2") && ad.number("GPUsUsage") > 0.0);
@@ -78,7 +85,7 @@ fn an_orphan_on_a_shared_gpu_leaves_its_jobs_with_device_figures() {
     condor.end(&parent);
     work(&node, &condor, 0, &[(&orphan, 0.5, 2000), (&second, 0.25, 500)]);
     // The orphan may be either's, but the second job's own process is certainly not the first's.
-    assert_figures(&condor, "slot1_1", (2.0, 2000, false));
+    assert_within(&condor, "slot1_1", (2.0, 2000, false), SHARE_ERROR);
     assert_figures(&condor, "slot1_2", (3.0, 2500, false));
 }
 
@@ -118,7 +125,7 @@ fn a_job_that_gets_the_pid_of_an_orphans_parent_does_not_get_the_orphan() {
     assert_eq!(job.pid(), parent.pid());
     condor.monitor("");
     work(&node, &condor, 0, &[(&job, 0.25, 500), (&orphan, 0.5, 2000)]);
-    assert_figures(&condor, "slot1_1", (1.0, 500, true));
+    assert_within(&condor, "slot1_1", (1.0, 500, true), SHARE_ERROR);
 }
 
 #[test]
