@@ -56,7 +56,7 @@ fn instances_are_not_searched_for_at_each_poll_and_keep_their_samples() {
 
 #[test]
 fn a_lost_gpu_is_not_kept_busy_by_its_last_rate() {
-    let node = Node::new("gpu 0 ring=0; load 0 PID 0.6 100");
+    let node = Node::new("gpu 0 ring=0; gpu 1; load 0 PID 0.6 100");
     let mut monitor = node.json("");
     monitor.until(|report| report.usage(0) == 0.6);
     node.set("remove 0");

@@ -25,6 +25,8 @@ const SHARED_WITH_CONTAINER: [&str; 9] = [
 const PATIENCE: Duration = Duration::from_secs(200);
 /// A job's usage may be off by this many seconds of its work.
 const SECONDS_OFF: f64 = 2.0;
+/// On a shared GPU by this many busy seconds more: three samples, each of which names one process.
+const SHARE_OFF: f64 = 0.5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setup {
@@ -103,7 +105,10 @@ impl Node {
             "\n  {:10}{:>4}{:>8}{:>7}{:>8}{:>7}{:>7}  Figures",
             "Job", "GPU", "Run, s", "Usage", "Record", "Peak", "Record"
         );
-        let is_wrong = |(job, id): &(&Job, u32)| !compare(job, starts[id], &records[id]);
+        let is_wrong = |(job, id): &(&Job, u32)| {
+            let neighbours = jobs.iter().filter(|it| it.gpu == job.gpu).count() - 1;
+            !compare(job, neighbours > 0, starts[id], &records[id])
+        };
         let wrong: Vec<_> = jobs.iter().zip(clusters).filter(is_wrong).collect();
         assert!(wrong.is_empty(), "these jobs have wrong records: {wrong:?}");
         let master = fs::read_to_string("/var/log/condor/MasterLog").unwrap();
@@ -192,14 +197,15 @@ fn history() -> BTreeMap<u32, Record> {
 }
 
 /// Prints a job's record beside the truth, and says whether it is as it must be.
-fn compare(job: &Job, start: f64, record: &Record) -> bool {
+fn compare(job: &Job, is_shared: bool, start: f64, record: &Record) -> bool {
     assert_eq!((record.exit_code, &record.gpus), (Some(0), &fake::short_id(job.gpu)), "{job:?}");
     let (run, usage, tolerance) = match job.kind {
         Kind::Idle => (None, 0.0, 0.0),
         _ => {
             let (began, ended) = driver::times_of(job.mib).expect("a job has made no load");
             let run = ended - start;
-            (Some(run), job.busy * (ended - began) / run, job.busy * SECONDS_OFF / run)
+            let off = job.busy * SECONDS_OFF + if is_shared { SHARE_OFF } else { 0.0 };
+            (Some(run), job.busy * (ended - began) / run, off / run)
         }
     };
     let peak = f64::from(job.mib);
