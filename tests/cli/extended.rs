@@ -113,16 +113,19 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
             std::io::BufRead::lines(std::io::BufReader::new(ours.try_clone().unwrap()));
         for resting in [false, false, true] {
             let often = time(100);
-            let slow_calls =
-                json!({"energy": often, "weights": often, "fullness": often, "sensors": true});
+            let slow_calls = json!({
+                "energy": often, "weights": often, "fullness": often, "sensors": true, "rests_until": 0
+            });
             let cards: Value = (0..3).map(|n| json!([n, slow_calls])).collect();
-            writeln!(ours, "{}", json!({"cards": cards, "resting": resting})).unwrap();
+            let request = json!({"cards": cards, "watched": [0, 1, 2], "resting": resting});
+            writeln!(ours, "{request}").unwrap();
             let cards = replies.by_ref().map(Result::unwrap).filter(|r| r.starts_with("{\"Card\""));
             assert_eq!(cards.take(3).filter(|reply| reply.contains("devices")).count(), 3);
             node.set("xid 0 79");
             sleep(0.2);
         }
-        assert!(replies.any(|reply| reply.unwrap() == r#"{"Checking":null}"#));
+        // Only NVML's GPUs are checked between the polls.
+        assert!(backend == "Cuda" || replies.any(|it| it.unwrap() == r#"{"Checking":null}"#));
         ours.shutdown(std::net::Shutdown::Write).unwrap();
         worker.finish().expect(0);
     }
