@@ -10,7 +10,7 @@ mod cards;
 
 use super::backoff::{Backoff, Limits};
 use super::schedule::Poll;
-use super::{Action, Driver};
+use super::{Action, Driver, Settings};
 use crate::model::*;
 use crate::tuning::{polling, workers::*};
 use std::collections::{BTreeMap, VecDeque};
@@ -77,6 +77,8 @@ pub struct ListedCard {
 pub struct Supervisor {
     pub driver: Driver,
     timing: Timing,
+    /// For a worker's first reading, from which the next one counts.
+    first_calls: SlowCalls,
     rng: fastrand::Rng,
     /// The ids of its workers to come, which no other supervisor uses.
     ids: StepBy<RangeFrom<WorkerId>>,
@@ -103,13 +105,18 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(
         driver: Driver,
-        timing: Timing,
+        settings: &Settings,
         ids: StepBy<RangeFrom<WorkerId>>,
         seed: u64,
     ) -> Self {
         Self {
             driver,
-            timing,
+            timing: settings.timing,
+            first_calls: SlowCalls {
+                energy: polling::ENERGY,
+                fullness: settings.shows_sensors.then_some(FOR_EVER),
+                ..SlowCalls::default()
+            },
             rng: fastrand::Rng::with_seed(seed),
             ids,
             workers: BTreeMap::new(),
@@ -456,9 +463,8 @@ impl Supervisor {
                 worker.role = Role::Shared;
             }
         }
-        self.ask(id, now, Poll::Normal, &|_| {
-            Some(SlowCalls { energy: polling::ENERGY, ..SlowCalls::default() })
-        });
+        let first_calls = self.first_calls;
+        self.ask(id, now, Poll::Normal, &|_| Some(first_calls));
     }
 
     fn answered(

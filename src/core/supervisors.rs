@@ -13,7 +13,7 @@ impl Supervisors {
     pub fn new(settings: &Settings, seed: u64) -> Self {
         let count = settings.drivers.len() as WorkerId;
         let supervisor = |(first_id, driver)| {
-            Supervisor::new(driver, settings.timing, (first_id..).step_by(count as usize), seed)
+            Supervisor::new(driver, settings, (first_id..).step_by(count as usize), seed)
         };
         Self((1..).zip(settings.drivers.iter().copied()).map(supervisor).collect())
     }

@@ -25,6 +25,12 @@ fn compute_and_bandwidth_come_from_whatever_the_gpu_offers() {
 }
 
 #[test]
+fn once_has_them_even_if_it_gets_only_two_readings() {
+    let node = Node::new("gpu 0; load 0 PID 0.5 100 sm=0.1; fault 0 nvmlDeviceGetSamples slow:1");
+    assert_eq!(node.once("").gpu(0)["compute_usage"], 0.05);
+}
+
+#[test]
 fn with_gpm_off_a_whole_gpus_counters_are_left_alone() {
     let node = Node::new("gpu 0; load 0 PID 0.5 100 bandwidth=0.6");
     let report = node.once("-gpm off");
