@@ -27,6 +27,17 @@ pub fn check(
     let is_true =
         |value: String| ["true", "t", "yes", "1"].contains(&value.to_lowercase().as_str());
     let nested = can_nest && setting("STARTER_NESTED_SCRATCH").is_some_and(is_true);
+    let hides_the_file = setting("STARTD_ENFORCE_DISK_LIMITS").is_some_and(is_true)
+        && setting("LVM_HIDE_MOUNT")
+            .is_some_and(|it| it.eq_ignore_ascii_case("auto") || is_true(it));
+    if hides_the_file && !nested {
+        let detail = "with STARTD_ENFORCE_DISK_LIMITS and LVM_HIDE_MOUNT, a job's private disk hides \
+            the file that has its figures, so no monitor's figures reach it";
+        let cure =
+            if can_nest { "STARTER_NESTED_SCRATCH = true" } else { "LVM_HIDE_MOUNT = false" };
+        let fix = format!("set {cure} and run condor_reconfig; it applies to new jobs");
+        return checks.fail("delivery", detail, &fix);
+    }
     let switched_off = options.is_some_and(|cli| cli.delivery == DeliveryChoice::Ad);
 
     // A startd without root runs jobs as its own user, and so needs no nested folder.
