@@ -368,6 +368,21 @@ pub mod lookup {
 pub mod delivery {
     use super::*;
 
+    /// What a record may lack of its run and still have `GPUsUsage`: the longer of a time and a part.
+    #[derive(Clone, Copy)]
+    pub struct Allowance {
+        pub least: Duration,
+        pub part: f64,
+    }
+    pub const LACKS_BY_FILE: Allowance = Allowance { least: seconds(3), part: 0.02 };
+    pub const LACKS_BY_AD: Allowance = Allowance { least: seconds(30), part: 0.1 };
+    /// Where the startd ignores requests for an update, an ad is late whatever the job has done.
+    pub const LACKS_BY_LATE_AD: Allowance = Allowance { least: seconds(3), part: 0.1 };
+    /// The file is renewed when it lacks this part of the run, even if no figure has moved.
+    pub const FILE_REACH_STEP: f64 = 0.002;
+    /// So is an ad, before it lacks too much, but only once it lacks more than this.
+    pub const AD_REACH_STEP: Duration = seconds(22);
+
     /// By file, a usage of 0 is given once the job's program has been measured for the first time,
     /// and its first GPU process for the second. Before that its work may just not have shown yet.
     pub const ZERO_AFTER_PROGRAM: Duration = millis(750);
@@ -402,7 +417,7 @@ pub mod delivery {
     /// hundred times before any GPU is full.
     pub const PEAK_STEP: f64 = 0.02;
     /// So does energy that has grown by this part, this long after the last update.
-    pub const ENERGY_STEP: f64 = 0.1;
+    pub const ENERGY_STEP: f64 = 0.11;
     pub const ENERGY_GAP: Duration = seconds(30);
     /// The average has moved if the record would be off by the work that the job does in this
     /// time, and by the small step.
@@ -516,8 +531,6 @@ pub mod switch {
     /// For the old monitor to exit, which takes half a second unless it is frozen.
     pub const WAIT_FOR_EXIT: Duration = seconds(3);
     pub const WAIT_FOR_RESTART: Duration = seconds(10);
-    /// For the new monitor to send the ads of the running jobs.
-    pub const WAIT_FOR_JOB_ADS: Duration = seconds(15);
     /// For the new monitor's status. A startd starts no cron job during its benchmarks.
     pub const WAIT_FOR_MONITOR: Duration = seconds(90);
 }

@@ -78,5 +78,5 @@ impl Load {
 fn usage_in(pool: &Pool, update_file: &str) -> Option<f64> {
     let text = pool.read(update_file);
     let mut lines = text.lines().filter_map(|line| line.split_once('='));
-    lines.rfind(|(name, _)| name.trim() == "GPUsUsage")?.1.trim().parse().ok()
+    lines.rfind(|(name, _)| name.trim() == "GPUsAverageUsage")?.1.trim().parse().ok()
 }

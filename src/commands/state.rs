@@ -1,6 +1,6 @@
 //! The optional state file, which carries job totals across a restart of the monitor.
 
-use super::files::AtomicFile;
+use super::files::{AtomicFile, refuse_special};
 use super::log::Log;
 use super::naming::SavedNames;
 use super::runtime::Runtime;
@@ -13,11 +13,15 @@ use crate::tuning::polling::YOUNG_JOB;
 use crate::tuning::restart::{SAVE, SAVE_WITH_YOUNG_JOBS};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
 use std::path::Path;
+use std::time::SystemTime;
 
 const VERSION: u64 = 1;
 /// The startd runs its cron jobs in its log folder.
 const DEFAULT_PATH: &str = ".condor_gpu_monitor.state";
+/// A file that could not be replaced gets this date, which takes no room on a full disk.
+const OUT_OF_DATE: SystemTime = SystemTime::UNIX_EPOCH;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -83,13 +87,31 @@ impl StateFile {
                 .ok()
         });
         match state {
-            Some(state) if state.scope == self.scope => state,
+            Some(state) if state.scope == self.scope && self.is_up_to_date() => state,
+            // The last monitor may have seen a peak that the file lacks.
+            Some(state) if state.scope == self.scope => {
+                log.say("the state file could not be kept up to date, so running jobs start over");
+                State { accounts: state.accounts.without_jobs(), ..state }
+            }
             // A restart of the startd ends its jobs and its ads, but resets no GPU.
             Some(state) if hardware(&state.scope) == hardware(&self.scope) => {
                 State { accounts: state.accounts.only_sick_cards(), ..State::default() }
             }
             _ => State::default(),
         }
+    }
+
+    /// Not if a failed write has marked it. Some disks allow no mark, so it must be writable too.
+    fn is_up_to_date(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| {
+            fs::metadata(&file.path).and_then(|it| it.modified()).is_ok_and(|at| at != OUT_OF_DATE)
+                && file.read().and_then(|text| file.replace(&text)).is_ok()
+        })
+    }
+
+    /// Leaves the file to a successor.
+    pub fn hand_over(&mut self) {
+        self.file = None;
     }
 
     /// Why the file cannot be written.
@@ -118,8 +140,12 @@ impl StateFile {
     pub fn save(&mut self, runtime: &mut Runtime, tags: SavedTags) {
         self.saved = (runtime.clock.now, self.latest.clone());
         let text = self.file.is_some().then(|| self.text(runtime, tags));
-        if let (Some(file), Some(text)) = (&mut self.file, text) {
-            file.write(&text, &mut runtime.log);
+        if let (Some(file), Some(text)) = (&mut self.file, text)
+            && !file.write(&text, &mut runtime.log)
+        {
+            let _ = refuse_special(&file.path)
+                .and_then(|()| File::options().write(true).open(&file.path))
+                .and_then(|file| file.set_modified(OUT_OF_DATE));
         }
     }
 

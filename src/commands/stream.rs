@@ -65,11 +65,12 @@ pub fn run(
             break Some(sender);
         }
     };
-    stream.stop();
-    // A startd that shuts down stops us at once, and lets its jobs run on for days.
+    // A startd that shuts down stops us, and lets its jobs run on for days. Its SIGKILL can follow
+    // at once, so the successor comes before anything else.
     if let Some(startd) = startd.filter(|startd| Some(startd.pid) == stopped_by) {
         stream.leave_successor(&startd, options);
     }
+    stream.stop();
     stream.flush_for_the_last_time();
     Ok(Exit::Success)
 }
@@ -89,16 +90,8 @@ pub fn take_signals(signals: &mut Signals, runtime: &mut Runtime) -> Option<u32>
 
 /// Writes the jobs' figures into their starters' files.
 pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtime) {
-    delivery.deliver(jobs, |job| runtime.finder()?.folder_of(job), runtime.clock.now);
+    delivery.deliver(jobs, |job| runtime.finder()?.folder_of(job), &runtime.clock);
     delivery.take_complaints().iter().for_each(|complaint| runtime.log.say(complaint));
-}
-
-/// The jobs will run on unmeasured, so their last figures must not pass for their whole run.
-pub fn mark_as_cut_short(jobs: &mut [JobReport]) {
-    for job in jobs {
-        (job.run.is_whole, job.timeline_usage) = (false, None);
-        (job.idle_seconds, job.partly_idle_seconds) = (None, None);
-    }
 }
 
 impl Stream {
@@ -207,12 +200,7 @@ impl Stream {
         if let Some(publisher) = &mut self.output.publisher {
             let ad_delay =
                 self.runtime.finder().map_or(UPDATE_DELAY, |finder| finder.config.ad_delay);
-            publisher.set_jobs(
-                jobs,
-                |job| self.delivery.route(job),
-                ad_delay,
-                self.runtime.clock.now,
-            );
+            publisher.set_jobs(jobs, |job| self.delivery.route(job), ad_delay, &self.runtime.clock);
         }
     }
 
@@ -222,7 +210,6 @@ impl Stream {
         let mut report = self.runtime.take_report();
         (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
         self.publish(&mut report);
-        mark_as_cut_short(&mut report.jobs);
         self.publish_jobs(&mut report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);
         self.state.save(&mut self.runtime, self.output.saved_tags());
@@ -231,8 +218,12 @@ impl Stream {
     fn leave_successor(&mut self, startd: &Startd, options: &[OsString]) {
         if self.by_file && self.runtime.finder().is_some_and(|finder| finder.may_have_file_jobs()) {
             let state = self.state.text(&self.runtime, self.output.saved_tags());
-            if let Err(error) = os::successor::start(startd.pid, options, &state) {
-                self.runtime.log.say(&format!("cannot stay behind for the running jobs: {error}"));
+            match os::successor::start(startd.pid, options, &state) {
+                Ok(()) => self.state.hand_over(),
+                Err(error) => self
+                    .runtime
+                    .log
+                    .say(&format!("cannot stay behind for the running jobs: {error}")),
             }
         }
     }

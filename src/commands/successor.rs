@@ -8,7 +8,7 @@ use super::log::Log;
 use super::mode::{Format, Mode};
 use super::runtime::Runtime;
 use super::state::{State, StateFile};
-use super::stream::{deliver, mark_as_cut_short, take_signals};
+use super::stream::{deliver, take_signals};
 use crate::cli;
 use crate::htcondor::delivery::Delivery;
 use crate::model::BootTime;
@@ -59,8 +59,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
             break;
         }
     }
-    let mut jobs = runtime.core.jobs(runtime.clock.now);
-    mark_as_cut_short(&mut jobs);
+    let jobs = runtime.core.jobs(runtime.clock.now);
     deliver(&mut delivery, &jobs, &mut runtime);
     // By now the file may be that of a new startd's monitor.
     if startd.is_running() {

@@ -2,7 +2,7 @@
 
 use super::job_file;
 use super::record::Record;
-use crate::model::{BootTime, JobKey, JobReport};
+use crate::model::{BootTime, Clock, JobKey, JobReport};
 use crate::os::{FolderWatch, OwnFolder, WaitSet, WatchId};
 use crate::tuning::delivery::FILE_MISSING_FOR;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
@@ -55,7 +55,7 @@ impl Delivery {
         &mut self,
         jobs: &[JobReport],
         folder_of: impl Fn(JobKey) -> Option<&'a OwnFolder>,
-        now: BootTime,
+        clock: &Clock,
     ) {
         let running: BTreeSet<JobKey> = jobs.iter().map(|job| job.run.key).collect();
         self.files.retain(|job, _| running.contains(job));
@@ -63,7 +63,7 @@ impl Delivery {
         for job in jobs {
             let key = job.run.key;
             if let Some(folder) = folder_of(key).filter(|_| !self.given_up.contains(&key)) {
-                let result = self.deliver_one(job, folder, now);
+                let result = self.deliver_one(job, folder, clock);
                 self.give_up_on_error(key, result);
             }
         }
@@ -73,9 +73,10 @@ impl Delivery {
         &mut self,
         job: &JobReport,
         folder: &OwnFolder,
-        now: BootTime,
+        clock: &Clock,
     ) -> io::Result<()> {
-        let (record, age) = (Record::for_file(job), now.since(job.run.key.started));
+        let now = clock.now;
+        let (record, age) = (Record::for_file(job, clock), now.since(job.run.key.started));
         let file = match self.files.entry(job.run.key) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -100,7 +101,7 @@ impl Delivery {
     }
 
     /// Puts the figures back into the files that the startd has replaced. A job that ends before
-    /// that gets the older figures of its slot, so this comes first after every wake.
+    /// that gets the older figures of its slot, which seldom count, so this comes first after every wake.
     pub fn repair(&mut self, now: BootTime) {
         let Some(watch) = &self.watch else { return };
         let changes = watch.take_changes();

@@ -20,8 +20,6 @@ pub struct DropIns {
     pub passing: DropIn,
     /// There from `-switch stock` until the next `-switch`.
     pub stock: DropIn,
-    /// An ad on its way to the startd, and no configuration.
-    pub ad: DropIn,
 }
 
 pub struct DropIn {
@@ -37,9 +35,14 @@ impl DropIns {
         Some(Self {
             passing: file("99-gpu-monitor-switch.conf"),
             stock: file("99-gpu-monitor-stock.conf"),
-            ad: file(".gpu-monitor.ad"),
             folder,
         })
+    }
+
+    /// Writing a file is the surest test, and HTCondor does not read this one.
+    pub fn try_writing(&self) -> Result<()> {
+        let file = DropIn { path: self.folder.join(".gpu-monitor.test") };
+        file.write("").and_then(|()| file.remove())
     }
 }
 

@@ -23,8 +23,6 @@ pub struct Slots {
     pub monitor: Option<MonitorStatus>,
     /// The `GPUsJobDelivery` of each running GPU job.
     pub deliveries: Vec<String>,
-    /// The `GPUsJobUpdated` of each running job that gets its figures by ad.
-    pub job_ads_sent: Vec<UnixTime>,
     /// Whether every slot refuses jobs for good, and not for a drain.
     pub is_shutting_down: bool,
 }
@@ -59,17 +57,6 @@ impl LocalStartd {
         pid.ok_or("it does not give its pid".to_owned())
     }
 
-    /// Whether this user may call `add_to_slots`.
-    pub fn allows_administration(&self) -> Result<(), String> {
-        run("condor_ping", &["-address", &self.address, "ADMINISTRATOR"])
-    }
-
-    /// Puts the attributes of `file` in every slot until the startd restarts. They outrank those
-    /// that it copies from a job, and give way to those of a cron job.
-    pub fn add_to_slots(&self, file: &str) -> Result<(), String> {
-        run("condor_update_machine_ad", &["-name", &self.address, file])
-    }
-
     pub fn slots(&self) -> Result<Slots, String> {
         let query = [
             "-direct",
@@ -78,7 +65,6 @@ impl LocalStartd {
             "TotalGPUs",
             "AssignedGPUs",
             "GPUsJobDelivery",
-            r#"GPUsJobFiguresCurrent && GPUsJobDelivery == "ad" ? GPUsJobUpdated : undefined"#,
             r#"DynamicSlot is true || (unparse(Requirements) == "false" && Draining isnt true)"#,
             "string(GPUsMonitorUpdated)",
             "GPUsMonitorStatus",
@@ -91,13 +77,12 @@ impl LocalStartd {
         let mut slots = Slots { is_shutting_down: true, ..Slots::default() };
         for row in rows.lines() {
             let mut fields = row.split('\t').map(str::trim);
-            let [total, assigned, delivery, job_ad, is_closed, sent, status, reason] =
-                [(); 8].map(|()| fields.next().filter(|field| *field != "undefined"));
+            let [total, assigned, delivery, is_closed, sent, status, reason] =
+                [(); 7].map(|()| fields.next().filter(|field| *field != "undefined"));
             let number = |field: Option<&str>| field?.parse::<f64>().ok();
             slots.total_gpus = number(total).unwrap_or(0.0) as usize;
             slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
             slots.deliveries.extend(delivery.map(str::to_owned));
-            slots.job_ads_sent.extend(number(job_ad).map(UnixTime::from_seconds));
             slots.is_shutting_down &= is_closed == Some("true");
             let monitor = status.map(|status| MonitorStatus {
                 status: status.to_owned(),
@@ -108,8 +93,4 @@ impl LocalStartd {
         }
         Ok(slots)
     }
-}
-
-fn run(name: &str, arguments: &[&str]) -> Result<(), String> {
-    tool::run(name, arguments).map(drop).map_err(|failure| failure.to_string())
 }

@@ -2,6 +2,7 @@
 
 pub mod ads;
 pub mod config;
+mod cover;
 pub mod cron;
 pub mod delivery;
 pub mod drop_ins;

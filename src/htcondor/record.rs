@@ -1,20 +1,24 @@
 //! The figures that a starter passes on to its job's record.
 
 use super::ads::real;
-use crate::model::{Attribution, BootTime, JobReport, UnixTime, Usages};
+use super::cover::Cover;
+use super::delivery::Route;
+use crate::model::{Attribution, BootTime, Clock, JobReport, UnixTime, Usages};
 use crate::tuning::delivery::*;
 use std::time::Duration;
 
 /// A usage below this is written as 0.000.
 const ROUNDS_TO_ZERO: f64 = 0.0005;
 
-/// A job can end at any moment, and keeps whatever it was given last. So a record holds only what
-/// would be true of the whole run if the job ended before the next one reached it.
+/// A job can end at any moment, and keeps whatever it was given last. So a record says how much of
+/// the run it covers, and holds no zero that the job's next moment may belie.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub average_usage: Option<f64>,
-    /// The average again, but only if it is the job's own and covers its whole run.
-    pub usage: Option<f64>,
+    /// Whether the figures are the job's own, and not device figures.
+    pub is_own: bool,
+    /// `None` without an average.
+    pub cover: Option<Cover>,
     pub recent_usage: Option<f64>,
     pub memory_mib: Option<u64>,
     pub energy_joules: Option<f64>,
@@ -31,27 +35,32 @@ pub struct Record {
 
 impl Record {
     /// For the starter's file, which is renewed after every reading.
-    pub fn for_file(job: &JobReport) -> Self {
+    pub fn for_file(job: &JobReport, clock: &Clock) -> Self {
         let run = &job.run;
         let measured_for = |since: BootTime| run.measured_until.since(since);
         let settled = match run.first_process {
             Some(at) => measured_for(at) >= ZERO_AFTER_PROCESS,
             None => run.program_started.is_some_and(|at| measured_for(at) >= ZERO_AFTER_PROGRAM),
         };
-        Self::new(job, settled)
+        Self::new(job, settled, Cover::new(run, LACKS_BY_FILE, clock))
     }
 
-    /// For an ad, which takes up to `delay` to reach the job.
-    pub fn for_ad(job: &JobReport, delay: Duration) -> Self {
+    /// For an ad, which takes up to `delay` to reach the job. It can do so by either `route`.
+    pub fn for_ad(job: &JobReport, route: Route, delay: Duration, clock: &Clock) -> Self {
         let run = &job.run;
         let last_start = run.program_started.max(run.first_process);
         let settled =
             last_start.is_some_and(|at| run.measured_until.since(at) >= delay * ZERO_AFTER_DELAYS);
-        Self::new(job, settled)
+        let allowance = match route {
+            Route::File => LACKS_BY_FILE,
+            Route::Ad if delay <= UPDATE_DELAY => LACKS_BY_AD,
+            Route::Ad => LACKS_BY_LATE_AD,
+        };
+        Self::new(job, settled, Cover::new(run, allowance, clock))
     }
 
     /// A job reads 0 until its work shows, so zeros are left out until they have `settled`.
-    fn new(job: &JobReport, settled: bool) -> Self {
+    fn new(job: &JobReport, settled: bool, cover: Cover) -> Self {
         // A job whose slot has no GPU gets no figures, even if it helps itself to one.
         if job.run.info.as_ref().is_some_and(|info| info.gpu_count == 0) {
             return Self::default();
@@ -64,8 +73,8 @@ impl Record {
         let info = job.run.info.as_ref();
         Self {
             average_usage,
-            usage: average_usage
-                .filter(|_| job.attribution == Attribution::Job && job.run.is_whole),
+            is_own: job.attribution == Attribution::Job,
+            cover: average_usage.and(Some(cover)),
             recent_usage: average_usage.and(job.recent_usage),
             memory_mib: job.memory_mib.filter(|mib| zeros_stand || *mib > 0),
             energy_joules: job.energy_joules.filter(|joules| zeros_stand || *joules >= 1.0),
@@ -79,11 +88,22 @@ impl Record {
         }
     }
 
+    /// Whether the job would have `GPUsUsage` if it ended now.
+    pub fn has_usage(&self) -> bool {
+        self.is_own && self.cover.is_some_and(|cover| cover.is_whole)
+    }
+
+    /// By how many seconds this reaches further into the run than `old`.
+    pub fn reach_beyond(&self, old: &Self) -> f64 {
+        let until = |record: &Self| record.cover.map(|cover| cover.until);
+        distance(until(old), until(self))
+    }
+
     /// Whether a figure has become known or unknown, or has stopped being 0.
     pub fn differs_in_kind(&self, other: &Self) -> bool {
         let kind = |record: &Self| {
             let known = [
-                record.usage.is_some(),
+                record.has_usage(),
                 record.recent_usage.is_some(),
                 record.energy_joules.is_some(),
                 record.per_device.is_some(),
@@ -107,6 +127,7 @@ impl Record {
     pub fn is_news_for_file(&self, old: &Self, age: Duration) -> bool {
         self.differs_in_kind(old)
             || self.memory_mib != old.memory_mib
+            || self.reach_beyond(old) > age.as_secs_f64() * FILE_REACH_STEP
             || distance(old.average_usage, self.average_usage)
                 > FILE_WORK_STEP.div_duration_f64(age).clamp(ROUNDS_TO_ZERO, FILE_RECENT_STEP)
             || distance(old.recent_usage, self.recent_usage) > FILE_RECENT_STEP
@@ -118,9 +139,12 @@ impl Record {
     /// Each figure's name and text. An unknown figure has to be said, or a job would keep that of
     /// its last run.
     pub fn attributes(&self) -> [(&'static str, String); 12] {
+        let usage = |(average, cover): (f64, Cover)| {
+            cover.expression(average, self.is_own, self.memory_mib)
+        };
         [
             ("GPUsAverageUsage", real(self.average_usage, 3)),
-            ("GPUsUsage", real(self.usage, 3)),
+            ("GPUsUsage", self.average_usage.zip(self.cover).map(usage)),
             ("RecentGPUsUsage", real(self.recent_usage, 3)),
             ("GPUsPerDeviceUsage", self.per_device.as_ref().map(|usages| list(usages, 3))),
             ("GPUsTimelineUsage", self.timeline.as_ref().map(|usages| list(usages, 2))),

@@ -40,6 +40,8 @@ pub struct JobInfo {
     pub slot: String,
     /// The slot's `JobStart`, in whole seconds.
     pub start: Option<UnixTime>,
+    /// The job's `JobCurrentStartDate`, which the slot has with the shipped configuration.
+    pub start_at_access_point: Option<UnixTime>,
     /// How many GPUs the slot has. Shares of one GPU count as one each.
     pub gpu_count: u32,
     /// The slot's `AssignedGPUs`, which is empty where GPUs are only counted.

@@ -235,8 +235,11 @@ pub struct Run {
     pub program_started: Option<BootTime>,
     /// When a process of the job was first seen on a GPU.
     pub first_process: Option<BootTime>,
-    /// The figures cover the run up to here.
+    /// Its GPUs were last read then.
     pub measured_until: BootTime,
+    /// The figures are of this much of the run from its start, and lack `unread` of that.
+    pub reach: std::time::Duration,
+    pub unread: std::time::Duration,
     /// Whether enough of the run was measured for the figures to stand for all of it.
     pub is_whole: bool,
 }

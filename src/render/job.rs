@@ -16,6 +16,10 @@ const TIMELINE_WIDTH: usize = 48;
 pub fn lines(job: &Job) -> Vec<String> {
     let mut lines =
         vec![format!("Job {} of {}: {}", job.job_id, cut(&one_line(&job.owner), 32), job.status)];
+    if let Some(reason) = &job.hold_reason {
+        let label = if job.status == "held" { "Held" } else { "Was held" };
+        lines.extend(wrap(&format!("{label}: {}", one_line(reason)), "  ", WIDTH));
+    }
     if let Some(run) = job.runs.last() {
         lines.extend(run_lines(run));
     }
@@ -71,10 +75,14 @@ fn run_lines(run: &Run) -> Vec<String> {
         }
         Some(Attribution::Device) => {
             let mark =
-                "DEVICE FIGURES, or partial ones: they may have others' work, or lack some time.";
+                "DEVICE FIGURES, or partial ones: they may have others' work, or lack the job's.";
             lines.push(mark.to_owned());
         }
         Some(Attribution::Job) => {}
+    }
+    if let Some(measured) = figures.measured_seconds.filter(|_| run.figures.is_cut_short) {
+        let measured = length_of_time(measured);
+        lines.push(format!("CUT SHORT: the figures are from only {measured} of the run."));
     }
     let line = |label: &str, part: Option<f64>, text: &str| match part {
         Some(part) => format!("{label:LABEL$}{}  {text}", bar(part, BAR)),
@@ -150,13 +158,9 @@ fn timeline(parts: &Usages, run: &Run) -> Vec<String> {
         )
     };
     let mut lines: Vec<String> = (0..TIMELINE_ROWS).rev().map(row).collect();
-    let until = run
-        .figures
-        .updated
-        .map_or(run.seconds, |at| (at.seconds() - run.start.seconds()).clamp(0.0, run.seconds));
     let unknown = if parts.contains(&None) { "  ? is unknown" } else { "" };
     let width = (each * parts.len()).saturating_sub(4);
-    lines.push(format!("{:LABEL$}start {:>width$}{unknown}", "", length_of_time(until)));
+    lines.push(format!("{:LABEL$}start {:>width$}{unknown}", "", length_of_time(run.seconds)));
     lines
 }
 
@@ -167,7 +171,11 @@ fn all_runs(job: &Job) -> Vec<String> {
         )
     };
     let mut lines = vec![row(["RUN", "START", "TIME", "HOST", "USED", "PEAK MiB", "kWh", "END"])];
-    let is_device = |run: &Run| run.figures.attribution == Some(Attribution::Device);
+    let mark = |run: &Run| match run.figures.attribution {
+        Some(Attribution::Device) => "D ",
+        _ if run.figures.is_cut_short => "C ",
+        _ => "",
+    };
     for run in &job.runs {
         let usage = or_dash(run.figures.average_usage.map(|usage| format!("{usage:.2}")));
         lines.push(row([
@@ -175,15 +183,17 @@ fn all_runs(job: &Job) -> Vec<String> {
             &date(run.start)[5..],
             &length_of_time(run.seconds),
             &host(run, 14),
-            &format!("{}{usage}", if is_device(run) { "D " } else { "" }),
+            &format!("{}{usage}", mark(run)),
             &or_dash(run.figures.memory_mib),
             &amount(run.figures.energy_kwh),
             &ending(run.ending),
         ]));
     }
-    lines.extend(
-        job.runs.iter().any(is_device).then(|| "D marks a run with device figures.".to_owned()),
-    );
+    for (letter, meaning) in [("D ", "with device figures"), ("C ", "whose figures are cut short")]
+    {
+        let is_used = job.runs.iter().any(|run| mark(run) == letter);
+        lines.extend(is_used.then(|| format!("{letter}marks a run {meaning}.")));
+    }
     let unrecorded = job.unrecorded_seconds.map(length_of_time);
     lines.extend(
         unrecorded

@@ -1,4 +1,4 @@
-//! What a job's owner might do differently. It rests only on figures that are the job's own.
+//! What a job's owner might do differently. It rests only on a job's own figures for its run.
 
 use super::run::{Ending, Figures, Run};
 use crate::model::Usages;
@@ -19,7 +19,8 @@ fn advice(kind: &'static str, text: String) -> Option<Advice> {
 
 /// It is about the last of `runs`, and never goes against what an earlier one needed.
 pub fn for_job(runs: &[Run]) -> Vec<Advice> {
-    let Some((run, figures)) = runs.last().and_then(|run| Some((run, run.own_figures()?))) else {
+    let last = runs.last().filter(|run| !run.figures.is_cut_short);
+    let Some((run, figures)) = last.and_then(|run| Some((run, run.own_figures()?))) else {
         return Vec::new();
     };
     let mut all = Vec::from_iter(memory_when_it_failed(run, figures));
@@ -96,17 +97,24 @@ fn idle_gpus(run: &Run, runs: &[Run]) -> Option<Advice> {
     advice("fewer-gpus", text)
 }
 
+/// A timeline without the last parts, which the figures have not reached.
+fn known_parts(timeline: &Option<Usages>) -> Option<&[Option<f64>]> {
+    let parts = timeline.as_ref()?;
+    Some(&parts[..=parts.iter().rposition(Option::is_some)?])
+}
+
 /// The first and the last part of the run that have work, or may have.
 fn working_parts(timeline: &Option<Usages>) -> Option<(usize, usize)> {
-    let parts = timeline.as_ref()?;
+    let parts = known_parts(timeline)?;
     let may_work = |usage: &Option<f64>| usage.is_none_or(|usage| usage >= IDLE_PART);
     Some((parts.iter().position(may_work)?, parts.iter().rposition(may_work)?))
 }
 
 fn waiting(run: &Run, figures: &Figures) -> Option<Advice> {
     let (first, last) = working_parts(&figures.timeline_usage)?;
-    let count = figures.timeline_usage.as_ref()?.len();
-    let (before, after) = (first as f64 / count as f64, (count - 1 - last) as f64 / count as f64);
+    let (known, count) =
+        (known_parts(&figures.timeline_usage)?.len(), figures.timeline_usage.as_ref()?.len());
+    let (before, after) = (first as f64 / count as f64, (known - 1 - last) as f64 / count as f64);
     let time = |part: f64| {
         let length = length_of_time(part * run.seconds);
         match (part - 0.5).abs() < 0.05 {
@@ -307,8 +315,11 @@ mod tests {
     }
 
     #[test]
-    fn device_figures_lead_to_no_advice() {
+    fn device_figures_and_those_of_a_part_of_the_run_lead_to_no_advice() {
         for (mut run, ..) in warranted() {
+            let mut cut_short = run.clone();
+            cut_short.figures.is_cut_short = true;
+            assert!(for_job(&[cut_short]).is_empty());
             run.figures.attribution = Some(Attribution::Device);
             assert!(for_job(&[run]).is_empty());
         }

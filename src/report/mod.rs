@@ -14,6 +14,8 @@ pub struct Job {
     pub job_id: String,
     pub owner: String,
     pub status: &'static str,
+    /// Why it is held, or last was.
+    pub hold_reason: Option<String>,
     /// The runs that HTCondor has a record of, oldest first.
     pub runs: Vec<Run>,
     /// The length of those that it has none of.

@@ -75,6 +75,11 @@ pub struct Figures {
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub energy_kwh: Option<f64>,
+    /// How much of the run they are from, if that is too little to stand for all of it.
+    pub measured_seconds: Option<f64>,
+    /// The same, unless the job runs and they are merely old.
+    #[serde(skip)]
+    pub is_cut_short: bool,
     /// When a running job's slot got them.
     pub updated: Option<UnixTime>,
 }
@@ -103,7 +108,7 @@ impl Run {
         Stretch { seconds: self.seconds, end }
     }
 
-    /// Its figures, if they are its own and cover all of it.
+    /// Its figures, if they are its own.
     pub fn own_figures(&self) -> Option<&Figures> {
         Some(&self.figures).filter(|figures| figures.attribution == Some(Attribution::Job))
     }
@@ -118,5 +123,35 @@ impl Run {
         let listed = self.figures.per_device_usage.as_ref().map(Vec::len);
         let named = Some(self.gpus.len()).filter(|count| *count > 0);
         listed.or(named).unwrap_or(self.gpu_count as usize).max(1)
+    }
+}
+
+/// A timeline of the first `covered` part of a run, as one of the whole run.
+pub fn timeline_of_whole_run(parts: &Usages, covered: f64) -> Option<Usages> {
+    let count = parts.len() as f64;
+    let part = |index: usize| {
+        // Where it begins and ends, counted in the old parts.
+        let [from, to] = [index, index + 1].map(|edge| edge as f64 / covered);
+        let overlap = |old: usize| to.min(old as f64 + 1.0) - from.max(old as f64);
+        let weighted = parts.iter().enumerate().map(|(old, usage)| (overlap(old), *usage));
+        let busy =
+            weighted.filter(|(weight, _)| *weight > 0.0).map(|(it, usage)| Some(it * usage?));
+        let usage = busy.sum::<Option<f64>>()? / (to.min(count) - from);
+        ((from + to) / 2.0 < count).then(|| (usage * 100.0).round() / 100.0)
+    };
+    Some(Usages::from_iter((0..parts.len()).map(part))).filter(|it| it.iter().any(Option::is_some))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeline_keeps_its_times_and_the_rest_of_the_run_is_unknown() {
+        let parts = [Some(0.0), Some(0.2), Some(1.0), Some(1.0), None, Some(0.5)].to_vec();
+        assert_eq!(timeline_of_whole_run(&parts, 1.0).unwrap(), parts);
+        let half = timeline_of_whole_run(&parts, 0.5).unwrap();
+        assert_eq!(half, [Some(0.1), Some(1.0), None, None, None, None]);
+        assert_eq!([0.0, 0.05].map(|it| timeline_of_whole_run(&parts, it)), [None, None]);
     }
 }

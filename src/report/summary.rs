@@ -10,7 +10,7 @@ use serde::Serialize;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-/// Used, wasted and kWh are those of the runs that have figures of their own, and are unknown if
+/// Used, wasted and kWh are those of the time that has figures of the job's own, and are unknown if
 /// there is none. The serialized field names here are the JSON output.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Hours {
@@ -59,12 +59,19 @@ impl Hours {
     /// A run that began before `since` counts in proportion.
     fn of(run: &Run, since: UnixTime) -> Self {
         let seconds = run.stretch().seconds_after(since);
-        let (hours, held) = (seconds / 3600.0, run.held_gpus * seconds / 3600.0);
-        let Some(figures) = run.own_figures() else { return Self::unknown(held, 1) };
+        let all_held = run.held_gpus * seconds / 3600.0;
+        let Some(figures) = run.own_figures() else { return Self::unknown(all_held, 1) };
+        let measured = figures.measured_seconds.unwrap_or(run.seconds);
+        let in_period = (seconds - (run.seconds - measured)).max(0.0);
+        if in_period == 0.0 && seconds > 0.0 {
+            return Self::unknown(all_held, 1);
+        }
+        let (hours, held) = (in_period / 3600.0, run.held_gpus * in_period / 3600.0);
         let used = figures.average_usage.map(|usage| usage * hours);
-        let part = if seconds < run.seconds { seconds / run.seconds } else { 1.0 };
-        Self {
-            runs: 1,
+        let part = if in_period < measured { in_period / measured } else { 1.0 };
+        let mut all = Self::unknown((all_held - held).max(0.0), 1);
+        all.add(&Self {
+            runs: 0,
             gpu_hours_held: held,
             gpu_hours_used: used,
             // A job can use more than its share of a divided GPU.
@@ -73,7 +80,8 @@ impl Hours {
             energy_kwh: figures.energy_kwh.map(|kwh| kwh * part),
             gpu_hours_without_energy: if figures.energy_kwh.is_some() { 0.0 } else { held },
             gpu_hours_assumed_whole: if run.knows_its_share { 0.0 } else { held },
-        }
+        });
+        all
     }
 
     fn add(&mut self, other: &Self) {
@@ -244,6 +252,16 @@ mod tests {
         let summary = summary(runs(1, 2.0, &[(1.0, Some(2.0)), (4.0, Some(0.5))]), 5.0);
         assert_eq!(figures(&summary.total), (2.0, Some(0.5), Some(1.5), 0.0, Some(1.0)));
         assert_eq!(summary.total.runs, 1);
+    }
+
+    #[test]
+    fn of_a_run_that_was_cut_short_only_the_measured_part_has_figures() {
+        let mut cut_short = runs(1, 2.0, &[(10.0, Some(0.5))]);
+        cut_short[0].figures.measured_seconds = Some(4.0 * 3600.0);
+        let total = |since| figures(&summary(cut_short.clone(), since).total);
+        assert_eq!(total(0.0), (20.0, Some(2.0), Some(6.0), 12.0, Some(10.0)));
+        assert_eq!(total(3.0), (14.0, Some(0.5), Some(1.5), 12.0, Some(2.5)));
+        assert_eq!(total(5.0), (10.0, None, None, 10.0, None));
     }
 
     #[test]

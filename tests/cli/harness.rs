@@ -388,7 +388,7 @@ impl Ad {
 
     /// The expression without outer quotes, or `absent`.
     pub fn get(&self, name: &str) -> &str {
-        self.attributes.get(name).map_or("absent", |value| value.trim_matches('"'))
+        self.attributes.get(name).map_or("absent", |value| in_a_slot(value).trim_matches('"'))
     }
 
     pub fn number(&self, name: &str) -> f64 {
@@ -401,6 +401,15 @@ impl Ad {
 
     pub fn has_status(&self, status: &str) -> bool {
         self.get("GPUsMonitorStatus").contains(&format!("? \"{status}\""))
+    }
+}
+
+/// A job's `GPUsUsage` as a slot evaluates it. Any other value stays as it is.
+pub fn in_a_slot(value: &str) -> &str {
+    match value.split_once(" && GPUsAverageUsage == ") {
+        Some(("true", rest)) => rest.rsplit(' ').nth(2).unwrap(),
+        Some(_) => "undefined",
+        None => value,
     }
 }
 

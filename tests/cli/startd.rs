@@ -51,6 +51,12 @@ impl<'a> Startd<'a> {
         self.launch(&format!("kill {monitor}; wait {monitor}; echo {monitor} > pid"));
     }
 
+    /// The same, with SIGKILL 50 ms later.
+    pub fn stop_and_kill_monitor(&mut self, monitor: u32) {
+        let kill = format!("kill {monitor}; /bin/sleep 0.05; kill -9 {monitor}");
+        self.launch(&format!("{kill}; wait {monitor} 2>&-; echo {monitor} > pid"));
+    }
+
     /// The processes that have stayed behind for this startd's jobs.
     pub fn successors(&self) -> Vec<u32> {
         let arguments = format!("\0--successor\0{}\0", self.output.pid());
@@ -134,11 +140,22 @@ impl Job {
     }
 
     /// What the starter would read, which is the last value in the file, or else `absent`.
-    pub fn figure(&self, name: &str) -> String {
+    fn text(&self, name: &str) -> String {
         let file = self.file();
         let value =
             file.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = "));
         value.unwrap_or("absent").to_owned()
+    }
+
+    pub fn figure(&self, name: &str) -> String {
+        in_a_slot(&self.text(name)).to_owned()
+    }
+
+    /// How many seconds longer the job could run and still have its `GPUsUsage`.
+    pub fn usage_lasts(&self) -> f64 {
+        let text = self.text("GPUsUsage");
+        let longest = text.split(" <= ").nth(1).unwrap().split(')').next().unwrap().split(" + ");
+        self.started + longest.map(|it| it.parse::<f64>().unwrap()).sum::<f64>() - now()
     }
 
     #[track_caller]

@@ -63,7 +63,21 @@ fn a_successor_ends_with_the_startd_and_leaves_no_usage_that_passes_for_the_whol
     signal(startd.output.pid(), SIGKILL);
     until_ended(&processes);
     end(job.pid);
-    assert_eq!([job.figure("GPUsUsage"), job.figure("GPUsMemoryUsage")], ["undefined", "9000"]);
+    assert!(job.usage_lasts() < 4.1 && job.figure("GPUsMemoryUsage") == "9000", "{}", job.file());
+}
+
+#[test]
+fn a_successor_stays_behind_if_sigkill_follows_during_a_slow_call() {
+    let node = Node::new("gpu 0");
+    let mut startd = Startd::new(&node);
+    let (monitor, job) = idle_job(&node, &mut startd);
+    node.set("fault 0 nvmlDeviceGetSamples slow:0.4");
+    startd.stop_and_kill_monitor(monitor);
+    node.set(&format!("load 0 {} 1 9000", job.pid));
+    job.until_figure("GPUsMemoryUsage", "9000");
+    let successors = startd.successors();
+    startd.end_job(job.pid);
+    until_ended(&successors);
 }
 
 #[test]
@@ -94,11 +108,8 @@ fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage_that_passes_for_the_who
     end(monitor);
     assert_eq!(startd.successors(), [0; 0]);
     until_ended(&workers);
-    assert_eq!([job.figure("GPUsUsage"), job.figure("GPUsMemoryUsage")], ["undefined", "500"]);
+    assert!(job.usage_lasts() < 4.1 && job.figure("GPUsMemoryUsage") == "500", "{}", job.file());
     startd.output.until_ad(|ad| ad.has_status("stopped"));
-    let ads = Ad::parse_all(&startd.output.stdout());
-    let last = ads.iter().rfind(|ad| ad.is_for("slot1_1")).unwrap();
-    assert_eq!([last.get("GPUsUsage"), last.get("GPUsIdleSeconds")], ["undefined"; 2]);
 }
 
 #[test]
@@ -114,8 +125,5 @@ fn nothing_stays_behind_where_no_job_gets_its_figures_by_file() {
         }
         startd.stop_monitor(monitor);
         assert_eq!(startd.successors(), [0; 0]);
-        if has_job {
-            startd.output.until_ad(|ad| ad.update && ad.get("GPUsUsage") == "undefined");
-        }
     });
 }

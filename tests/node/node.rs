@@ -173,27 +173,25 @@ fn running_jobs() -> impl Iterator<Item = (u32, f64)> {
     })
 }
 
-#[derive(Debug, serde::Deserialize)]
+#[derive(Debug)]
 struct Record {
-    #[serde(rename = "ClusterId")]
-    cluster: u32,
-    #[serde(rename = "ExitCode")]
     exit_code: Option<i32>,
-    #[serde(rename = "AssignedGPUs")]
     gpus: String,
-    #[serde(rename = "GPUsAverageUsage")]
     usage: Option<f64>,
-    #[serde(rename = "GPUsUsage")]
     own_usage: Option<f64>,
-    #[serde(rename = "GPUsMemoryUsage")]
     peak: Option<f64>,
 }
 
+/// By cluster.
 fn history() -> BTreeMap<u32, Record> {
-    let names = "ClusterId,ExitCode,AssignedGPUs,GPUsAverageUsage,GPUsUsage,GPUsMemoryUsage";
-    let text = sh(&format!("condor_history -jsonl -attributes {names}"));
-    let records = text.lines().map(|line| serde_json::from_str::<Record>(line).expect(line));
-    records.map(|record| (record.cluster, record)).collect()
+    let names = "ClusterId ExitCode AssignedGPUs GPUsAverageUsage GPUsUsage GPUsMemoryUsage";
+    let record = |line: &str| {
+        let words = Vec::from_iter(line.split('\t').map(str::trim));
+        let [usage, own_usage, peak] = [3, 4, 5].map(|index| words[index].parse().ok());
+        let (exit_code, gpus) = (words[1].parse().ok(), words[2].to_owned());
+        (words[0].parse().expect(line), Record { exit_code, gpus, usage, own_usage, peak })
+    };
+    sh(&format!("condor_history -af:t {names}")).lines().map(record).collect()
 }
 
 /// Prints a job's record beside the truth, and says whether it is as it must be.

@@ -45,7 +45,7 @@ fn late_changes_and_energy_reach_the_record(delivery: Delivery) {
         work.assert_own_figures(&pool);
         let energy = pool.history(work.job).number("GPUsEnergyUsage");
         let part = energy.unwrap_or_default() / (WATTS * f64::from(seconds));
-        // By ad, energy earns an update each time that it has grown by a tenth.
+        // By ad, energy earns an update each time that it has grown by about a tenth.
         let least = if delivery == Delivery::File { 0.98 } else { 0.87 };
         assert!((least..=1.02).contains(&part), "{energy:?} J in {seconds} s");
     }
@@ -62,8 +62,9 @@ fn htcondor_23_9_gives_late_figures_and_no_false_zeros() {
     let late_peak = Work::submit(&pool, late_peak, "", 187.5, 9000);
 
     wait_long(&pool, &late_peak);
-    late_peak.assert_own_figures(&pool);
-    assert_eq!(figures(&pool.wait_finished(idle, PATIENCE)), ZEROS);
+    late_peak.outcome(&pool).assert_true();
+    let record = pool.wait_finished(idle, PATIENCE);
+    assert_eq!([record.get("GPUsAverageUsage"), record.get("GPUsMemoryUsage")], ["0.0", "0"]);
     let record = pool.wait_finished(last_moment, PATIENCE);
     assert!(record.number("GPUsMemoryUsage").is_none_or(|mib| mib == 5000.0), "{}", record.long());
     assert_ne!(record.number("GPUsAverageUsage"), Some(0.0));
@@ -71,4 +72,26 @@ fn htcondor_23_9_gives_late_figures_and_no_false_zeros() {
     assert_eq!(outcome.peak, Some(6000.0));
     let most = outcome.true_usage + USAGE_TOLERANCE;
     assert!(outcome.usage.is_some_and(|usage| usage > 0.0 && usage <= most), "{outcome:?}");
+}
+
+/// There a record is up to a minute old, which is more than a tenth of these runs.
+#[test]
+fn on_htcondor_23_9_jobs_of_two_phases_have_a_true_usage_or_none() {
+    let pool = ours(&gpus(16)).version(Version::V23_9).default_intervals().start();
+    let works = Vec::from_iter((0..16).map(|n| {
+        let half = 40.0 + 2.5 * f64::from(n);
+        let script = format!("gpu 0 1 500; hold {half}; gpu 0 0.2 500; hold {half}");
+        (Work::submit(&pool, &script, "", 1.2 * half, 500), 2.0 * half)
+    }));
+    let mut counted = 0;
+    for (work, seconds) in works {
+        let Outcome { true_usage: truth, usage: average, .. } = work.outcome(&pool);
+        assert!(average.is_some(), "no figures after {seconds} s");
+        let Some(usage) = pool.history(work.job).number("GPUsUsage") else { continue };
+        let covered = 0.9 * seconds - 2.0;
+        let highest = 0.2 + 0.4 * seconds / covered;
+        assert!((truth - 0.02..highest + 0.01).contains(&usage), "{usage} after {seconds} s");
+        counted += 1;
+    }
+    println!("{counted} of 16 have GPUsUsage");
 }

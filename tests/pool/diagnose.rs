@@ -51,6 +51,29 @@ fn delivery_by_ad_is_a_warning_that_names_its_cause() {
 }
 
 #[test]
+fn a_later_list_of_job_attributes_is_a_warning() {
+    let (_, findings) = diagnose(&ours("gpu 0").config("STARTD_JOB_ATTRS = ImageSize").start());
+    assert_says(&findings, "add JobCurrentStartDate to STARTD_JOB_ATTRS");
+}
+
+/// This machine has no volumes to give, so the startd is not told.
+#[test]
+fn disk_limits_that_hide_the_figures_are_a_failure_that_names_its_cure() {
+    let pool = ours("gpu 0").start();
+    let limits = |more: &str| {
+        let text = format!("STARTD_ENFORCE_DISK_LIMITS = true\n{more}");
+        pool.write("/etc/condor/config.d/zzz.conf", &text)
+    };
+    limits("");
+    assert_delivery(&pool, "pass", "by file", "");
+    limits("STARTER_NESTED_SCRATCH = false");
+    assert_delivery(&pool, "fail", "no monitor's figures", "set STARTER_NESTED_SCRATCH = true");
+    assert_fails_with(&pool, &["STARTD_ENFORCE_DISK_LIMITS"]);
+    limits("STARTER_NESTED_SCRATCH = false\nLVM_HIDE_MOUNT = false");
+    assert_delivery(&pool, "warn", "by ad", "");
+}
+
+#[test]
 fn a_sound_node_passes_and_the_table_shows_its_job() {
     let pool = ours("gpu 0\ngpu 1").start();
     assert_delivery(&pool, "pass", "by file", "");

@@ -135,7 +135,7 @@ fn a_short_second_run_on_htcondor_23_9_keeps_nothing_of_the_first() {
     pool.wait_for_mark("first");
     pool.sh(User::Root, "condor_reconfig -startd");
     pool.wait_until("the first run's end", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
-    assert_near(pool.queued(job).number("GPUsUsage"), 0.75, 0.2);
+    assert_near(pool.queued(job).number("GPUsAverageUsage"), 0.75, 0.2);
     pool.sh(User::Submitter, &format!("condor_release {}", job.0));
     pool.wait_for_mark("second");
     pool.sh(User::Root, "sleep 3; condor_reconfig -startd");

@@ -75,7 +75,10 @@ fn a_week_of_odd_records(version: Version) {
     pool.wait_finished(cpu_job, PATIENCE);
     assert_says(&report(&pool, &format!("{}.0", cpu_job.0)), "It held no GPU.");
     let waiting = pool.submit("true", "hold = true");
-    assert_says(&report(&pool, &format!("{}.0", waiting.0)), "held It has not run.");
+    assert_says(
+        &report(&pool, &format!("{}.0", waiting.0)),
+        "held Held: submitted on hold at user's request It has not run.",
+    );
     assert_says(
         &complaint(&pool, "condor_gpu_monitor -report 999.0"),
         "job 999.0 is not in the queue or the history",

@@ -1,6 +1,6 @@
 //! The shipped policies for jobs, firing and not firing.
 
-use crate::pool::{Builder, Job, PATIENCE, Pool, User, Version};
+use crate::pool::{Builder, Delivery, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
 fn wait_held(pool: &Pool, job: Job, subcode: &str, pattern: &str) {
@@ -82,11 +82,13 @@ sleep 30
 sed 's/Url =/TransferSuccess = true; TransferUrl =/g; s/LocalFileName/TransferFileName/g' "$2" >"$4"
 "#;
 
+pub fn with_slow_plugin(pool: Builder) -> Builder {
+    pool.config("FILETRANSFER_PLUGINS = /pool/slow")
+        .before_start(&format!("install /dev/stdin /pool/slow <<'END'\n{SLOW_PLUGIN}END"))
+}
+
 fn transfers_are_not_idle_time(version: Version) {
-    let pool = ours("gpu 0\ngpu 1").version(version).config("FILETRANSFER_PLUGINS = /pool/slow");
-    let pool =
-        pool.before_start(&format!("install /dev/stdin /pool/slow <<'END'\n{SLOW_PLUGIN}END"));
-    let pool = idle_policy(pool, 0);
+    let pool = idle_policy(with_slow_plugin(ours("gpu 0\ngpu 1").version(version)), 0);
     let jobs = [
         pool.submit("gpu 0 0 100; hold 9", "transfer_input_files = slow://store/in"),
         pool.submit(
@@ -135,6 +137,76 @@ fn a_job_over_its_memory_share_is_held_and_its_neighbour_and_successor_are_not()
     wait_held(&pool, greedy, "702", "used 24000 MiB.*share is 20230 MiB.*memory above 24000");
     assert_completes(&pool, neighbour);
     assert_completes(&pool, successor);
+}
+
+/// HTCondor's own intervals leave a held job with the record of its first seconds.
+fn held_jobs_have_their_true_figures(pool: Builder, may_lack: f64) -> (Pool, [Job; 2]) {
+    let pool = pool.world("gpu 0 memory=81920 name=0\ngpu 1 name=1").default_intervals();
+    let pool = pool.config("GPU_DISCOVERY_EXTRA = -divide 2");
+    let pool = idle_policy(pool.config_file("policies/95-hold-gpu-memory.conf"), 0);
+    let on = |n| format!("require_gpus = DeviceName == \"{n}\"");
+    let greedy = pool.submit("gpu 0 0.1 500; hold 20; gpu 0 0.5 60000; hold 200", &on(0));
+    let idle = pool.submit("gpu 0 0.9 700; hold 20; gpu 0 0 700; hold 200", &on(1));
+    wait_held(&pool, greedy, "702", "used 60000 MiB");
+    wait_held(&pool, idle, "701", "idle for");
+    // The fake's load goes on while its job is suspended.
+    for (job, [first, then], peak) in [(greedy, [0.1, 0.5], "60000"), (idle, [0.9, 0.0], "700")] {
+        let record = pool.queued(job);
+        let seconds =
+            pool.wait_for("its end", PATIENCE, || record.number("LastRemoteWallClockTime"));
+        let at = |age: f64| (20.0 * first + (age - 20.0).max(0.0) * then) / age;
+        let tolerance = (at(seconds) - at(seconds - may_lack)).abs() + USAGE_TOLERANCE;
+        println!("{seconds} s: {} {}", figures(&record), record.raw("GPUsUsage"));
+        assert_near(record.number("GPUsAverageUsage"), at(seconds), tolerance);
+        assert_eq!([record.get("GPUsMemoryUsage"), record.get("TotalSuspensions")], [peak, "1"]);
+    }
+    assert_says(&report(&pool, &format!("{}.0", idle.0)), "The job left its GPUs idle for");
+    (pool, [greedy, idle])
+}
+
+both_ways!(held_jobs_have_their_usage);
+fn held_jobs_have_their_usage(delivery: Delivery) {
+    let (pool, jobs) = held_jobs_have_their_true_figures(ours("").delivery(delivery), 8.0);
+    for job in jobs {
+        let epoch = pool.query(&format!("condor_history -epochs {} -limit 1", job.0));
+        for record in [pool.queued(job), epoch] {
+            assert_eq!(record.get("GPUsUsage == GPUsAverageUsage"), "true", "{}", record.long());
+        }
+    }
+}
+
+#[test]
+fn on_23_9_held_jobs_have_the_figures_of_their_suspension() {
+    held_jobs_have_their_true_figures(ours("").version(Version::V23_9), 10.0);
+}
+
+#[test]
+fn a_job_that_the_site_suspends_is_resumed_by_the_sites_rule_and_not_held() {
+    let site = "printf '%s\\n' 'WANT_SUSPEND = TARGET.Suspendable is true' \
+        'SUSPEND = TotalJobRunTime > 5 && TotalJobSuspendTime is undefined' \
+        'CONTINUE = TotalJobSuspendTime > 30' >/etc/condor/config.d/50-site.conf";
+    let pool = ours(&gpus(3)).config_file("policies/95-hold-gpu-memory.conf").before_start(site);
+    let pool = idle_policy(pool, 0);
+    // A suspended job does no work, but the fake would go on with its load.
+    let script = "gpu 0 0.5 100; hold 3; gpu 0 0 100; for _ in {1..8}; do hold 1; done";
+    let suspended = pool.submit(script, "+Suspendable = true");
+    let other = pool.submit("gpu 0 0.5 100; hold 20", "");
+    let idle = pool.submit("hold 200", "+Suspendable = true");
+    [suspended, other].into_iter().for_each(|job| assert_completes(&pool, job));
+    assert_near(pool.history(suspended).number("CumulativeSuspensionTime"), 32.0, 3.0);
+    assert_eq!([suspended, other].map(|job| pool.history(job).get("TotalSuspensions")), ["1", "0"]);
+    wait_held(&pool, idle, "701", "idle for");
+}
+
+#[test]
+fn a_job_is_held_even_where_the_site_rules_out_its_suspension() {
+    for site in ["SUSPEND = false", "SUSPEND_VANILLA = false", "WANT_SUSPEND_VANILLA = false"] {
+        let pool = ours("gpu 0").config("GPU_DISCOVERY_EXTRA = -divide 2").config(site);
+        let pool = pool.config_file("policies/95-hold-gpu-memory.conf").start();
+        let job = pool.submit("gpu 0 0.2 24000; hold 200", "");
+        wait_held(&pool, job, "702", "used 24000 MiB");
+        assert_eq!(pool.queued(job).get("TotalSuspensions"), "0");
+    }
 }
 
 #[test]

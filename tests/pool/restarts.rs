@@ -18,7 +18,7 @@ fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage(delivery: Delivery) {
     let pool = ours("gpu 0").config("STARTD_CRON_GPUs_MONITOR_PERIOD = 600");
     let pool = pool.delivery(delivery).default_intervals().start();
     let job =
-        pool.submit("gpu 0 0.1 500; hold 15; mark running; hold 3; gpu 0 1 9000; hold 25", "");
+        pool.submit("gpu 0 0.1 500; hold 15; mark running; hold 3; gpu 0 1 9000; hold 35", "");
     pool.wait_for_mark("running");
     terminate_monitor(&pool);
     pool.wait_until("its worker to end", 5, || pool.worker_pid().is_none());
@@ -90,5 +90,5 @@ fn a_young_job_that_ends_while_the_monitor_restarts_keeps_its_partial_figures() 
     wait_for_slot(&pool, "slot1_1", r#"GPUsMonitorStatus == "stopped""#);
     pool.write("/pool/marks/end", "");
     let record = pool.wait_finished(job, PATIENCE);
-    assert_eq!([record.get("GPUsUsage"), record.get("GPUsMemoryUsage")], ["undefined", "5000"]);
+    assert_eq!(record.get("GPUsMemoryUsage"), "5000");
 }

@@ -2,7 +2,7 @@
 # Usage: setup-root.sh forky|trixie
 #
 # Makes a Debian root with HTCondor in it (forky has 25.x, trixie has 23.9), once,
-# and prints its path. Forky also gets amd-smi. Needs root.
+# and prints its path. Forky also gets amd-smi and libfaketime. Needs root.
 set -euo pipefail
 
 suite=${1:-}
@@ -35,19 +35,19 @@ build() {
     mv -T "$new" "$root"
 }
 
-# Pools may be running on this root, so nothing that it has is upgraded unless amd-smi needs it.
-add_amd_smi() {
+# Pools may be running on this root, so nothing that it has is upgraded unless these need it.
+add_extras() {
     isolated chroot "$root" sh -ec '
         mount -t proc proc /proc
         dpkg --configure -a
         apt-get update
-        apt-get install -y --no-install-recommends --no-upgrade amd-smi
+        apt-get install -y --no-install-recommends --no-upgrade amd-smi libfaketime
         apt-get clean
-        touch /etc/has-amd-smi'
+        touch /etc/has-amd-smi-and-faketime'
 }
 
-lacks_amd_smi() {
-    [[ $suite == forky && ! -e $root/etc/has-amd-smi ]]
+lacks_extras() {
+    [[ $suite == forky && ! -e $root/etc/has-amd-smi-and-faketime ]]
 }
 
 # An interrupted build must leave no mount or process behind.
@@ -55,7 +55,7 @@ isolated() {
     unshare --mount --pid --fork --kill-child "$@"
 }
 
-if [[ ! -d $root ]] || lacks_amd_smi; then
+if [[ ! -d $root ]] || lacks_extras; then
     if ((EUID != 0)); then
         echo "$0: making $root needs root" >&2
         exit 1
@@ -67,8 +67,8 @@ if [[ ! -d $root ]] || lacks_amd_smi; then
     if [[ ! -d $root ]]; then
         build >&2
     fi
-    if lacks_amd_smi; then
-        add_amd_smi >&2
+    if lacks_extras; then
+        add_extras >&2
     fi
 fi
 echo "$root"

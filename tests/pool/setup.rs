@@ -87,7 +87,7 @@ fn gpus_listed_by_hand() {
 fn on_23_9_the_shipped_config_gets_figures_to_a_job_of_over_a_minute() {
     let pool = ours("gpu 0").version(Version::V23_9).default_intervals().start();
     assert_eq!(startd_setting(&pool, "UPDATE_INTERVAL"), "60");
-    Work::steady(&pool, 0.5, 2000, 125, "").assert_own_figures(&pool);
+    Work::steady(&pool, 0.5, 2000, 125, "").outcome(&pool).assert_true();
 }
 
 #[test]

@@ -15,11 +15,6 @@ fn wait_for_no_successor(pool: &Pool) {
     pool.wait_until("the successor to end", PROMPTLY, || pool.successor_pid().is_none());
 }
 
-/// A script that goes on once the test has written this mark.
-fn until(mark: &str) -> String {
-    format!("until [[ -e /pool/marks/{mark} ]]; do hold 0.5; done")
-}
-
 both_ways!(a_peaceful_restart);
 fn a_peaceful_restart(delivery: Delivery) {
     let pool = ours("gpu 0").delivery(delivery).default_intervals().start();

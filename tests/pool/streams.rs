@@ -177,6 +177,11 @@ fn jobs_of_3_to_30_s_in_64_slots(delivery: Delivery) {
     WIDE.check(delivery);
 }
 
+#[test]
+fn jobs_that_exit_or_are_removed_or_held_at_random_have_their_usage_by_file() {
+    assert!(crate::endings::run(Delivery::File, 100, 4..=14, false) >= 99);
+}
+
 /// There most jobs this short end with no figures, so the one promise is that none is false.
 #[test]
 fn jobs_of_3_to_20_s_on_htcondor_23_9() {

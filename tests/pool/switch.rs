@@ -39,10 +39,6 @@ pub fn assert_exits(pool: &Pool, user: User, command: &str, code: i32, words: &s
     assert_says(&said, words);
 }
 
-fn until(mark: &str) -> String {
-    format!("until [[ -e /pool/marks/{mark} ]]; do hold 0.5; done")
-}
-
 fn install_the_new_program(pool: &Pool) {
     pool.copy_in(BUILT_MONITOR, &format!("{MONITOR}.new"));
     pool.sh(User::Root, &format!("mv {MONITOR}.new {MONITOR}"));
@@ -94,7 +90,6 @@ fn from_the_stock_monitor_and_back(version: Version) {
     let rest = ["GPUsUsage", "GPUsMemoryUsage", "NumJobStarts"].map(|name| record.get(name));
     assert_eq!(rest, ["undefined", "1000", "1"]);
 
-    // A frozen monitor cannot mark its figures as partial itself.
     pool.wait_until("our figures", PATIENCE, || pool.queued(late).number("GPUsUsage").is_some());
     pool.sh(User::Root, &format!("kill -STOP {}", pool.monitor_pid().unwrap()));
     let back = format!("umask 077; {SWITCH} stock");
@@ -106,11 +101,16 @@ fn from_the_stock_monitor_and_back(version: Version) {
     assert_fails_with(&pool, &["the stock monitor is configured", "99-gpu-monitor-stock.conf"]);
     wait_for_slot(&pool, "slot1", "GPUsMonitorStatus is undefined && UptimeGPUsSeconds > 0");
     let last = pool.submit("gpu 0 0.6 3000; hold 33", "");
+    pool.wait_finished(last, PATIENCE);
     pool.write("/pool/marks/end-late", "");
     let record = pool.wait_finished(late, PATIENCE);
-    let rest = ["GPUsUsage", "GPUsTimelineUsage", "NumJobStarts"].map(|name| record.get(name));
-    assert_eq!(rest, ["undefined", "undefined", "1"]);
-    let record = pool.wait_finished(last, PATIENCE);
+    assert_eq!(["GPUsUsage", "NumJobStarts"].map(|name| record.get(name)), ["undefined", "1"]);
+    let run = report_json(&pool, &format!("{}.0", late.0))["runs"][0].take();
+    assert!(
+        run["attribution"] == "device" || run["memory_mib"].as_u64().is_none_or(|it| it == 2000),
+        "{run}"
+    );
+    let record = pool.history(last);
     // The stock monitor reports every 10 s, so that much of the job's work can be missing.
     assert_near(record.number("GPUsAverageUsage"), 0.6, 0.6 * 12.0 / 33.0);
     assert!(record.number("GPUsMemoryUsage") >= Some(3000.0), "{}", record.long());
@@ -212,8 +212,7 @@ fn it_refuses_what_cannot_work_and_starts_a_program_that_was_missing() {
         !pool.run(User::Root, "condor_ping -type STARTD ADMINISTRATOR").status.success()
     });
     switch(&pool);
-    let back = format!("{SWITCH} STOCK");
-    assert_exits(&pool, User::Root, &back, 3, "nothing was changed: the way back needs");
+    assert_exits(&pool, User::Root, &format!("{SWITCH} STOCK"), 0, "That is the stock monitor");
 }
 
 #[test]
@@ -224,7 +223,7 @@ fn on_23_9_a_job_that_ends_just_after_a_switch_has_its_figures() {
     pool.wait_for_mark("old");
     switch(&pool);
     pool.write("/pool/marks/end", "");
-    assert_near(pool.wait_finished(job, PATIENCE).number("GPUsUsage"), 0.5, 0.05);
+    assert_near(pool.wait_finished(job, PATIENCE).number("GPUsAverageUsage"), 0.5, 0.05);
 }
 
 #[test]

@@ -40,6 +40,11 @@ pub fn with_arguments(pool: Builder, arguments: &str) -> Builder {
     pool.config(&format!("STARTD_CRON_GPUs_MONITOR_ARGS = {arguments}"))
 }
 
+/// A script that goes on once the test has written this mark.
+pub fn until(mark: &str) -> String {
+    format!("until [[ -e /pool/marks/{mark} ]]; do hold 0.5; done")
+}
+
 /// Two static slots with one GPU each.
 pub const STATIC_SLOTS: &str = "NUM_SLOTS_TYPE_1 = 2
     SLOT_TYPE_1 = cpus=1, gpus=1

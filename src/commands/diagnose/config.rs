@@ -7,7 +7,7 @@ use crate::htcondor::config::{self, Config};
 use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::drop_ins::{DropIns, MARK};
 use crate::htcondor::local_startd::LocalStartd;
-use crate::htcondor::tool;
+use crate::htcondor::{items, tool};
 use crate::os::User;
 use crate::os::advice::{SHIPPED_FILE, WHO_CAN_TRY_FILES};
 use std::io;
@@ -73,7 +73,13 @@ fn metrics(checks: &mut Checks, monitor: &Monitor) {
     if !(monitor.has_metric("SUM:GPUs") && monitor.has_metric("PEAK:GPUsMemory")) {
         checks.fail("config", &format!("{detail}, but jobs get no usage or no memory"), &fix);
     } else if monitor.has_metric("PEAK:GPUsTimeline") {
-        checks.pass("config", &detail);
+        let copied = setting("STARTD_JOB_ATTRS").unwrap_or_default();
+        if items(&copied).any(|name| name.eq_ignore_ascii_case("JobCurrentStartDate")) {
+            return checks.pass("config", &detail);
+        }
+        let detail = format!("{detail}, but a job's runs are told apart by this node's clock");
+        let fix = "add JobCurrentStartDate to STARTD_JOB_ATTRS, and run condor_reconfig";
+        checks.warn("config", &detail, fix);
     } else if monitor.has_metric("PEAK:GPUsEnergy") {
         // An earlier release's file does all that it ever did.
         let more =

@@ -10,7 +10,14 @@ const POLICIES: [(&str, &str, &[&str]); 4] = [
     ("95-hold-gpu-memory.conf", "GPU_MEMORY_EXCEEDED", FOR_A_HOLD),
     ("95-hold-idle-gpus.conf", "GPU_IDLE_TOO_LONG", FOR_A_HOLD),
 ];
-const FOR_A_HOLD: &[&str] = &["PREEMPT", "MAXJOBRETIREMENTTIME", "WANT_HOLD", "WANT_HOLD_REASON"];
+const FOR_A_HOLD: &[&str] = &[
+    "PREEMPT",
+    "MAXJOBRETIREMENTTIME",
+    "WANT_HOLD",
+    "WANT_HOLD_REASON",
+    "WANT_SUSPEND",
+    "SUSPEND",
+];
 
 pub fn check(checks: &mut Checks) {
     for (file, condition, settings) in POLICIES {

@@ -14,10 +14,6 @@ use crate::os::monitors::{Kind, Process};
 use crate::tuning::switch::{WAIT_FOR_EXIT, WAIT_FOR_RESTART, WAIT_FOR_STARTD};
 use anyhow::{Context, Error, Result, bail};
 
-/// The stock monitor leaves these alone, so a running job would keep our last ones as if they
-/// covered its whole run.
-const WHOLE_RUN_FIGURES: &str = "GPUsUsage = undefined\nGPUsTimelineUsage = undefined\n";
-
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
     /// The stock monitor runs already. A new one would give the running jobs no usage.
@@ -46,11 +42,6 @@ pub fn start_afresh(node: &Node, monitor: &Monitor) -> Result<UnixTime> {
         }
         _ => Way::Replace,
     };
-    // A script may run either program, and is most likely there for ours.
-    if way == Way::Replace && !monitor.is_ours() {
-        withdraw_whole_run_figures(node)
-            .or_else(|why| if monitor.is_stock() { Err(why) } else { Ok(()) })?;
-    }
     // A periodic job that still runs is left alone, and one that has ended is started again.
     let other_mode = if waits_for_exit { "Periodic" } else { "WaitForExit" };
     let settings: &[_] = match way {
@@ -113,14 +104,6 @@ fn reconfig(node: &Node, mark: Option<&str>) -> Result<()> {
     };
     poll(WAIT_FOR_STARTD, has_read_it)?
         .context("the startd has not read the configuration again; see its StartLog")
-}
-
-fn withdraw_whole_run_figures(node: &Node) -> Result<()> {
-    let file = &node.files.ad;
-    file.write(WHOLE_RUN_FIGURES)?;
-    let outcome = node.startd.add_to_slots(&file.path.to_string_lossy());
-    file.remove()?;
-    outcome.map_err(Error::msg)
 }
 
 fn now() -> UnixTime {

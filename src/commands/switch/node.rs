@@ -39,8 +39,7 @@ impl Node {
         let startd_pid = startd.pid().map_err(|why| anyhow!("cannot ask the startd: {why}"))?;
         let user = User::owning(&startd.address_file)
             .context("only root, or the owner of a personal HTCondor, can switch")?;
-        // Writing a file is the surest test, and HTCondor does not read this one.
-        files.ad.write("").and_then(|()| files.ad.remove()).context("run this as root")?;
+        files.try_writing().context("run this as root")?;
         Ok(Self { startd, startd_pid, files, user, _lock: lock })
     }
 
@@ -74,9 +73,6 @@ impl Node {
         match to {
             SwitchTo::Configured => stock.remove()?,
             SwitchTo::Stock => {
-                self.startd.allows_administration().map_err(|why| {
-                    anyhow!("the way back needs ALLOW_ADMINISTRATOR for this user: {why}")
-                })?;
                 let monitor = configured::the_monitor().map_err(explain)?;
                 stock.write(&drop_ins::stock_text(&monitor.as_stock()))?;
             }

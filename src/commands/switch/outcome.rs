@@ -8,7 +8,7 @@ use crate::htcondor::local_startd::MonitorStatus;
 use crate::model::{Status, UnixTime};
 use crate::os::Signals;
 use crate::os::monitors::Kind;
-use crate::tuning::switch::{WAIT_FOR_JOB_ADS, WAIT_FOR_MONITOR};
+use crate::tuning::switch::WAIT_FOR_MONITOR;
 use anyhow::{Context, Error, Result, ensure};
 
 /// Only what has been sent after `since` is the new monitor's.
@@ -46,22 +46,10 @@ pub fn wait(
         })?;
         return Ok((Exit::Success, text));
     };
-    advertise_job_ads(node, since)?;
     let reason = if reason.is_empty() { reason } else { format!(": {reason}") };
     let text = format!("{runs}Its status is '{status}'{reason}.\n");
     Ok(match status == Status::Ok.name() {
         true => (Exit::Success, text),
         false => (Exit::Partial, text + "For the fix, run condor_gpu_monitor -diagnose.\n"),
     })
-}
-
-/// The last reconfig has passed on the old monitor's last ads, which have no `GPUsUsage`. An older
-/// startd would leave the jobs with those until its next regular advertisement.
-fn advertise_job_ads(node: &Node, since: UnixTime) -> Result<()> {
-    let sent = || node.startd.slots().map(|slots| slots.job_ads_sent).map_err(Error::msg);
-    if sent()?.is_empty() {
-        return Ok(());
-    }
-    poll(WAIT_FOR_JOB_ADS, || Ok(sent()?.iter().all(|at| *at > since).then_some(())))?;
-    node.reconfig()
 }

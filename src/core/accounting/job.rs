@@ -159,6 +159,11 @@ impl Account {
         let one_idle = self.held.iter().filter_map(|id| Some(self.shares.get(id)?.idle)).max();
 
         let age = now.since(self.key.started);
+        // The last seconds have just not been read yet. After a longer silence they are unknown.
+        let unread_end = if silence < STALE_JOB { Duration::ZERO } else { silence };
+        let reach = measured_until.since(self.key.started) + unread_end;
+        let unread = shares.iter().map(|share| share.unread).max().unwrap_or_default() + unread_end;
+        let courses: Vec<&Course> = shares.iter().map(|share| &share.course).collect();
         let fullest = shares.iter().max_by_key(|share| share.peak());
         let held_gpus = self.held_in_order();
         let unheld =
@@ -175,7 +180,7 @@ impl Account {
                 .filter(|held| self.knows_its_gpus() && !held.is_empty() && average.is_some())
                 .map(|held| held.iter().map(average_on).collect()),
             held_gpus,
-            timeline_usage: average.map(|_| self.timeline(&shares, now)),
+            timeline_usage: average.map(|_| timeline(&courses, reach)),
             compute_usage: sum(&|share| share.fullness.means(share.total, age)[0]),
             bandwidth_usage: sum(&|share| share.fullness.means(share.total, age)[1]),
             memory_total_mib: fullest.and_then(|share| share.total_mib),
@@ -199,6 +204,8 @@ impl Account {
                 program_started: self.program_started,
                 first_process: self.first_process,
                 measured_until,
+                reach,
+                unread,
                 is_whole: has_all && shares.iter().all(|share| share.covers_run(self.key, now)),
             },
             gpus,
@@ -225,14 +232,6 @@ impl Account {
         let devices = self.info.as_ref()?.gpus.iter().filter_map(|name| self.matched.get(name));
         let mut seen = BTreeSet::new();
         Some(devices.filter(|device| seen.insert(*device)).cloned().collect())
-    }
-
-    fn timeline(&self, shares: &[&Share], now: BootTime) -> Usages {
-        let courses: Vec<&Course> = shares.iter().map(|share| &share.course).collect();
-        let measured = courses.iter().map(|course| course.until).min().unwrap_or_default();
-        // The last seconds have just not been read yet. After a longer silence they are unknown.
-        let age = now.since(self.key.started);
-        timeline(&courses, if age < measured + STALE_JOB { measured } else { age })
     }
 
     /// A name that matches no device may stand for one that has never been read, unless the job

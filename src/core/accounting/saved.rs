@@ -44,13 +44,20 @@ pub(super) struct SavedCard {
 }
 
 impl Saved {
-    /// What still holds under another startd: which cards need a reset, or have contained errors.
-    pub fn only_sick_cards(self) -> Self {
-        let sick = self.cards.into_iter().filter(|(_, card)| card.errors.is_needed_later());
+    /// The cards alone. All of a running job's time so far is then unread.
+    pub fn without_jobs(self) -> Self {
         let without_readings = |(uuid, card)| {
             (uuid, SavedCard { read_at: None, pids: Vec::new(), energy: None, ..card })
         };
-        Self { cards: sick.map(without_readings).collect(), ..Self::default() }
+        let cards = self.cards.into_iter().map(without_readings).collect();
+        Self { cards, ordinals: self.ordinals, ..Self::default() }
+    }
+
+    /// What still holds under another startd: which cards need a reset, or have contained errors.
+    pub fn only_sick_cards(self) -> Self {
+        let mut cards = self.without_jobs().cards;
+        cards.retain(|_, card| card.errors.is_needed_later());
+        Self { cards, ..Self::default() }
     }
 }
 

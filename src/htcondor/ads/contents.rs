@@ -120,7 +120,7 @@ pub fn refusal(reason: &str, clock: &Clock, update: bool) -> String {
 
 /// `started` is when the job's starter began.
 pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad {
-    let Figures { job, record, route } = figures;
+    let Figures { job, record, route, .. } = figures;
     // The figures linger in the slot after the job, so policies are told whose they are.
     let is_this_job = matching::job_start(job, started, "MY");
     let idle = [job.idle_seconds, job.partly_idle_seconds];

@@ -8,6 +8,7 @@ use crate::htcondor::rate_limit::RateLimit;
 use crate::htcondor::record::{Record, distance, has_grown};
 use crate::model::{Attribution, BootTime, JobReport};
 use crate::tuning::delivery::*;
+use crate::tuning::polling::{NORMAL, RESTING, YOUNG_JOB};
 use std::time::Duration;
 
 /// A job's figures as an ad would have them.
@@ -16,12 +17,14 @@ pub struct Figures {
     pub job: JobReport,
     pub record: Record,
     pub route: Route,
+    /// The longest that an ad takes to reach the job.
+    pub ad_delay: Duration,
 }
 
 /// Why a job's ad should ask for a collector update.
 #[derive(Clone, Copy, PartialEq)]
 enum Update {
-    /// The record would be false, or far too low. This can happen only so often.
+    /// The record would be false, far too low or too old. This can happen only so often.
     Needed,
     /// The record would be a little off, or lack a figure. This can go on for ever, so it is limited.
     Useful,
@@ -76,6 +79,7 @@ impl JobAd {
         let mib = |record: &Record| record.memory_mib.map(|mib| mib as f64);
         if repeat
             || takes_back(old, new)
+            || is_about_to_lapse(old, new, age, self.latest.ad_delay)
             || has_grown(mib(old), mib(new), PEAK_STEP)
             || (since >= ENERGY_GAP && has_grown(old.energy_joules, new.energy_joules, ENERGY_STEP))
         {
@@ -147,6 +151,14 @@ fn rate_of_work(old: &Record, new: &Record, since: Duration, age: Duration) -> f
 
 /// Whether the old record claims a zero, or figures of the job's own, and the new one does not.
 fn takes_back(old: &Record, new: &Record) -> bool {
-    let claims = |record: &Record| [record.usage.is_some(), record.average_usage == Some(0.0)];
+    let claims = |record: &Record| [record.has_usage(), record.average_usage == Some(0.0)];
     claims(old).into_iter().zip(claims(new)).any(|(before, now)| before && !now)
+}
+
+/// Whether the old record would lack too much before an ad made after the next reading arrives.
+fn is_about_to_lapse(old: &Record, new: &Record, age: Duration, delay: Duration) -> bool {
+    let next_reading = if age < YOUNG_JOB { NORMAL } else { RESTING };
+    let allowance = old.cover.map_or(0.0, |cover| cover.allowance);
+    let lasts = allowance - (next_reading + delay).as_secs_f64();
+    new.has_usage() && new.reach_beyond(old) > lasts.max(AD_REACH_STEP.as_secs_f64())
 }

@@ -121,20 +121,18 @@ impl Publisher {
         jobs: &[JobReport],
         route_of: impl Fn(JobKey) -> Route,
         ad_delay: Duration,
-        now: BootTime,
+        clock: &Clock,
     ) {
         if self.report.is_none() {
             return;
         }
+        let now = clock.now;
         let (waits, resend) = (self.waits(), std::mem::take(&mut self.resend_jobs));
         let mut before = std::mem::take(&mut self.jobs);
         for job in jobs {
-            let key = job.run.key;
-            let figures = Figures {
-                job: job.clone(),
-                record: Record::for_ad(job, ad_delay),
-                route: route_of(key),
-            };
+            let (key, route) = (job.run.key, route_of(job.run.key));
+            let record = Record::for_ad(job, route, ad_delay, clock);
+            let figures = Figures { job: job.clone(), record, route, ad_delay };
             let mut ad = before.remove(&key).unwrap_or_else(|| JobAd::new(figures.clone()));
             ad.update(figures, now, waits, resend);
             if !self.settings.paced {

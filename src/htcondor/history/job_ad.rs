@@ -1,9 +1,10 @@
 //! What a job's ad, or its slot's, says of a run.
 
 use super::listing::Listed;
+use crate::htcondor::cover::Cover;
 use crate::htcondor::items;
 use crate::model::{Attribution, UnixTime};
-use crate::report::run::{Ending, Figures, JobId, Run, Stretch};
+use crate::report::run::{Ending, Figures, JobId, Run, Stretch, timeline_of_whole_run};
 use crate::tuning::timeline::MOST_PARTS;
 use std::collections::BTreeSet;
 
@@ -24,7 +25,7 @@ const SHARED: [&str; 13] = [
     "GPUsJobStartUsage",
 ];
 const OF_SLOT: [&str; 1] = ["GPUsJobUpdated"];
-const OF_JOB: [&str; 24] = [
+const OF_JOB: [&str; 27] = [
     "ClusterId",
     "ProcId",
     "Owner",
@@ -40,6 +41,9 @@ const OF_JOB: [&str; 24] = [
     "LastRemoteWallClockTime",
     "EpochWriteDate",
     "LastVacateTime",
+    "HoldReason",
+    "LastHoldReason",
+    "MaxHosts",
     "ExitBySignal",
     "ExitSignal",
     "ExitCode",
@@ -58,7 +62,7 @@ const MOST: f64 = 1e11;
 const JOULES_PER_KWH: f64 = 3.6e6;
 
 pub fn job_attributes() -> Vec<&'static str> {
-    [&OF_JOB[..], &SHARED].concat()
+    [&OF_JOB[..], &Cover::NAMES, &SHARED].concat()
 }
 
 pub fn slot_attributes() -> Vec<&'static str> {
@@ -70,6 +74,7 @@ pub struct JobAd {
     pub id: JobId,
     pub owner: String,
     pub status: &'static str,
+    pub hold_reason: Option<String>,
     /// Its latest run. `None` if it has had none with a GPU.
     pub run: Option<Run>,
     pub has_run: bool,
@@ -95,6 +100,7 @@ impl JobAd {
             id,
             owner,
             status,
+            hold_reason: ad.text("HoldReason").or_else(|| ad.text("LastHoldReason")),
             has_run: ad.number("JobCurrentStartDate", MOST).is_some(),
             global_id: ad.text("GlobalJobId"),
             startd_address: ad.text("StartdIpAddr").filter(|address| address.starts_with('<')),
@@ -178,19 +184,32 @@ fn run(ad: &Listed, status: &str, now: UnixTime) -> Option<Run> {
         previous_start: last_start.map(UnixTime::from_seconds),
         ..Run::default()
     };
-    // A job keeps an earlier run's figures until it gets new ones, which it may never do. The two
-    // machines' clocks differ, so the figures are taken to be those of the nearer start.
-    let is_of_earlier_run = match (last_start, time("GPUsJobStartUsage")) {
-        (Some(last_start), Some(measured)) => {
-            (measured - last_start).abs() < (measured - start).abs()
-        }
-        (Some(_), None) => ending == Ending::Running,
+    // A job keeps an earlier run's figures until it gets new ones, which it may never do. The start
+    // that they name can be by the node's clock, so they are taken to be those of the nearer one.
+    let measured_start = usage(ad).0.map(|cover| cover.start).or(time("GPUsJobStartUsage"));
+    let is_of_earlier_run = match (last_start, measured_start) {
+        (Some(last_start), Some(measured)) => start - measured > measured - last_start,
+        (Some(_), None) => is_running,
         (None, _) => false,
     };
     if !is_of_earlier_run {
-        take_figures(&mut run, ad);
+        let length = if is_running { Some(seconds) } else { Cover::length_of_run(time) };
+        take_figures(&mut run, ad, length);
+    }
+    // A parallel job's figures are those of one of its nodes.
+    if time("MaxHosts") > Some(1.0) {
+        run.figures.attribution = run.figures.attribution.and(Some(Attribution::Device));
     }
     Some(run)
+}
+
+/// What `GPUsUsage` covers, and its number if that is the job's own. Records of earlier releases
+/// have just the number.
+fn usage(ad: &Listed) -> (Option<Cover>, Option<f64>) {
+    match ad.value("GPUsUsage").and_then(Cover::parse) {
+        Some((cover, own)) => (Some(cover), own),
+        None => (None, ad.number("GPUsUsage", MOST_GPUS)),
+    }
 }
 
 fn mib(ad: &Listed, name: &str) -> Option<u64> {
@@ -203,11 +222,12 @@ pub const HAS_FIGURES: &str = "GPUsJobFiguresCurrent && GPUsMonitorStatus =!= \"
 
 /// Gives a running job the figures of its slot, which must be one of those.
 pub fn take_from_slot(run: &mut Run, slot: &Listed) {
-    take_figures(run, slot);
+    take_figures(run, slot, Some(run.seconds));
     run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
 }
 
-fn take_figures(run: &mut Run, ad: &Listed) {
+/// `length` is that of the run, as `GPUsUsage` reckons it.
+fn take_figures(run: &mut Run, ad: &Listed, length: Option<f64>) {
     let (assigned, mut seen) = (ad.text("AssignedGPUs").unwrap_or_default(), BTreeSet::new());
     run.gpus = items(&assigned).filter(|id| seen.insert(*id)).map(str::to_owned).collect();
     run.gpu_count = run.gpu_count.max(items(&assigned).count() as u32);
@@ -216,7 +236,8 @@ fn take_figures(run: &mut Run, ad: &Listed) {
     let held = ad.number("GPUsHeldUsage", most).filter(|held| *held > 0.0);
     (run.held_gpus, run.knows_its_share) = (held.unwrap_or(run.held_gpus), held.is_some());
 
-    let (own, average) = (ad.number("GPUsUsage", most), ad.number("GPUsAverageUsage", most));
+    let (cover, own) = usage(ad);
+    let (own, average) = (own.filter(|own| *own <= most), ad.number("GPUsAverageUsage", most));
     let (memory_mib, joules) = (mib(ad, "GPUsMemoryUsage"), ad.number("GPUsEnergyUsage", MOST));
     // The stock monitor renews the average, and leaves the rest as an earlier run had it.
     if own.is_some() && average.is_some() && own != average {
@@ -225,17 +246,31 @@ fn take_figures(run: &mut Run, ad: &Listed) {
             Figures { attribution, average_usage: average, memory_mib, ..Figures::default() };
         return;
     }
+    // It can also renew just the peak, which is then the device's.
+    let is_ours = |mib: &u64| ad.value("GPUsUsage").is_some_and(|it| Cover::is_for_peak(it, *mib));
+    let memory_mib = memory_mib.filter(|mib| cover.is_none() || is_ours(mib));
     let has_any = average.is_some() || memory_mib.is_some() || joules.is_some();
+    // A run whose end the access point has missed lasted at least as long as its figures.
+    let reach = cover.map_or(0.0, |cover| cover.until);
+    run.seconds = run.seconds.max(if length.is_none() { reach } else { 0.0 });
+    let covered = cover.map_or(1.0, |_| (reach / length.unwrap_or(run.seconds).max(1.0)).min(1.0));
+    let timeline = ad.numbers("GPUsTimelineUsage", MOST_GPUS, MOST_PARTS);
+    let length_so_far = if run.ending == Ending::Running { Some(reach) } else { length };
+    let too_little_for = |length: Option<f64>| {
+        cover.filter(|cover| length.is_none_or(|length| !cover.is_enough_for(length)))
+    };
     run.figures = Figures {
         attribution: own.map(|_| Attribution::Job).or(has_any.then_some(Attribution::Device)),
         average_usage: average.or(own),
         per_device_usage: ad.numbers("GPUsPerDeviceUsage", 1.0, run.gpu_count as usize),
-        timeline_usage: ad.numbers("GPUsTimelineUsage", MOST_GPUS, MOST_PARTS),
+        timeline_usage: timeline.and_then(|parts| timeline_of_whole_run(&parts, covered)),
         compute_usage: ad.number("GPUsComputeUsage", most),
         bandwidth_usage: ad.number("GPUsBandwidthUsage", most),
         memory_mib,
         memory_total_mib: mib(ad, "GPUsMemoryCapacityUsage").filter(|mib| *mib > 0),
         energy_kwh: joules.map(|joules| joules / JOULES_PER_KWH),
+        measured_seconds: too_little_for(length).map(|cover| cover.measured().min(run.seconds)),
+        is_cut_short: too_little_for(length_so_far).is_some(),
         updated: None,
     };
 }

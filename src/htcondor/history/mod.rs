@@ -272,6 +272,7 @@ pub fn job(id: JobId, now: UnixTime) -> Result<Job> {
         job_id: name,
         owner: ad.owner,
         status: ad.status,
+        hold_reason: ad.hold_reason,
         runs,
         unrecorded_seconds,
         advice,

@@ -5,7 +5,7 @@ use crate::model::{JobInfo, UnixTime, one_line};
 use std::collections::BTreeSet;
 
 /// The attributes that `SlotAd::parse` reads.
-pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType";
+pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,JobCurrentStartDate,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotAd {
@@ -49,6 +49,7 @@ impl SlotAd {
                 owner: string("RemoteUser").map(one_line),
                 slot: slot.to_owned(),
                 start: number("JobStart").map(UnixTime::from_seconds),
+                start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
                 gpu_count: (number("GPUs").unwrap_or(0.0).ceil() as u32).max(gpus.len() as u32),
                 whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
                 gpus,
@@ -81,7 +82,7 @@ mod tests {
         let ad = SlotAd::parse(
             "AssignedGPUs = \"GPU-a0c0de00, CUDA1\"\nGpus = 2\n\
              DetectedGPUs = \"GPU-a0c0de00, CUDA1, GPU-a0c0de00, GPU-a0c0de00, GPU-a0c0de00\"\n\
-             JobId = \"12.3\"\nJobStart = 1798226091\n\
+             JobId = \"12.3\"\nJobStart = 1798226091\nJobCurrentStartDate = 1798226300\n\
              MyAddress = \"<10.0.0.1:9618?addrs=10.0.0.1-9618&noUDP&sock=startd_40_03e0>\"\n\
              Name = \"slot1_4@second@node\"\nRemoteUser = \"a\x1bb@pool\"\nStarterPid = 88\n\
              TotalGPUs = 5\n",
@@ -93,6 +94,7 @@ mod tests {
             owner: Some("a?b@pool".into()),
             slot: "slot1_4".into(),
             start: Some(UnixTime::from_seconds(1798226091.0)),
+            start_at_access_point: Some(UnixTime::from_seconds(1798226300.0)),
             gpu_count: 2,
             gpus: vec!["GPU-a0c0de00".into(), "CUDA1".into()],
             whole_gpus: Some(1.25),

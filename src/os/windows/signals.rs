@@ -31,7 +31,7 @@ extern "system" fn on_console_event(event: u32) -> i32 {
 }
 
 /// A second before it kills us, a startd that shuts down has `condor_softkill` post `WM_CLOSE` to a
-/// window of ours. Without one, the figures of the jobs that run on could not be marked as partial.
+/// window of ours. Without one, the last ads could not be sent, nor the state saved.
 fn await_softkill() {
     let (class, mut message, none) = (wide("STATIC"), MSG::default(), null_mut());
     // SAFETY: the class is one of the system's, and its name ends in a NUL. The other pointers are

@@ -105,9 +105,6 @@ fn ctrl_break_and_condor_softkill_stop_it_with_a_last_word() {
         wait_for("its window", || condor.on("window", monitor) != 0);
         condor.on(verb, monitor);
         assert_eq!(condor.on("wait", monitor), 0);
-        // The job runs on, so what was measured so far must not pass for its whole run.
-        let is_cut_short = |ad: &Ad| ad.is_for("slot1_1") && ad.get("GPUsUsage") == "undefined";
-        assert!(condor.output.until_ad(is_cut_short).update);
         wait_for("its last status", || condor.output.stdout().contains("\"stopped\""));
     });
 }
@@ -128,11 +125,7 @@ fn the_last_ads_wait_for_a_startd_that_is_busy_with_its_shutdown() {
     condor.on("follow", monitor);
     assert_eq!(condor.on("wait", monitor), 0);
     wait_for("its last status", || condor.output.stdout().contains("\"stopped\""));
-    condor.output.until_ad(|ad| {
-        ad.is_for("slot1_1")
-            && ad.get("GPUsUsage") == "undefined"
-            && ad.number("GPUsAverageUsage") > 0.0
-    });
+    condor.output.until_ad(|ad| ad.is_for("slot1_1") && ad.number("GPUsAverageUsage") > 0.0);
 }
 
 #[test]

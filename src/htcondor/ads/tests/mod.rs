@@ -6,6 +6,7 @@ mod tags;
 mod updates;
 
 use super::{Publisher, SavedTags, Settings};
+use crate::htcondor::cover::Cover;
 use crate::htcondor::delivery::Route;
 use crate::model::*;
 use std::time::Duration;
@@ -67,6 +68,8 @@ fn job(starter: u32, started: u32) -> JobReport {
             program_started: Some(started),
             first_process: Some(started),
             measured_until: started,
+            reach: Duration::ZERO,
+            unread: Duration::ZERO,
             is_whole: true,
         },
         slot,
@@ -92,6 +95,14 @@ fn job(starter: u32, started: u32) -> JobReport {
     }
 }
 
+fn in_a_slot(value: &str) -> String {
+    match Cover::parse(value) {
+        Some((cover, Some(own))) if cover.is_whole => format!("{own:.3}"),
+        Some(_) => "undefined".to_owned(),
+        None => value.to_owned(),
+    }
+}
+
 #[derive(Debug)]
 struct Block {
     at: BootTime,
@@ -107,6 +118,11 @@ impl Block {
     fn get(&self, name: &str) -> &str {
         let mut lines = self.text.lines();
         lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(" = ")).unwrap_or("absent")
+    }
+
+    /// The same, but `GPUsUsage` as a slot evaluates it.
+    fn figure(&self, name: &str) -> String {
+        in_a_slot(self.get(name))
     }
 
     fn asks_for_update(&self) -> bool {
@@ -170,11 +186,13 @@ impl Bench {
             let now = at(self.second);
             self.clock.now = now;
             change(&mut self.report, self.second);
-            self.report.jobs.iter_mut().for_each(|job| job.run.measured_until = now);
+            for JobReport { run, .. } in &mut self.report.jobs {
+                (run.measured_until, run.reach) = (now, now.since(run.key.started));
+            }
             if self.second.is_multiple_of(10) {
                 self.publisher.set_report(&self.report, &self.clock);
             }
-            self.publisher.set_jobs(&self.report.jobs, |_| self.route, AD_DELAY, now);
+            self.publisher.set_jobs(&self.report.jobs, |_| self.route, AD_DELAY, &self.clock);
             self.second += self.period;
             self.send_until(at(self.second));
         }

@@ -53,15 +53,16 @@ fn a_job_ad_is_one_block_even_with_the_longest_slot_name() {
     assert_eq!(bench.blocks("job", 0).len(), 1);
 }
 
+/// By ad, each job's record is also renewed at every tenth of its run.
 #[test]
-fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute() {
-    for route in [Route::File, Route::Ad] {
+fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute_by_file_and_twenty_by_ad() {
+    for (route, most) in [(Route::File, 12), (Route::Ad, 21)] {
         let mut bench = Bench::new(56, route);
         bench.period = 10;
         bench.report.jobs = (0..56).map(|starter| job(starter, 0)).collect();
         bench.wait(600 + 7200);
         let a_minute = bench.blocks("", 600).len() / 120;
-        assert!((10..=12).contains(&a_minute), "{route:?}: {a_minute}");
+        assert!((10..=most).contains(&a_minute), "{route:?}: {a_minute}");
     }
 }
 

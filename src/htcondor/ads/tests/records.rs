@@ -18,15 +18,15 @@ fn idle_job(measured_until: f64) -> JobReport {
 }
 
 fn figures(record: Record) -> [String; 5] {
-    NAMES.map(|name| record.attributes().into_iter().find(|it| it.0 == name).unwrap().1)
+    NAMES.map(|name| in_a_slot(&record.attributes().iter().find(|it| it.0 == name).unwrap().1))
 }
 
 fn by_file(job: &JobReport) -> [String; 5] {
-    figures(Record::for_file(job))
+    figures(Record::for_file(job, &Clock::default()))
 }
 
 fn by_ad(job: &JobReport) -> [String; 5] {
-    figures(Record::for_ad(job, AD_DELAY))
+    figures(Record::for_ad(job, Route::Ad, AD_DELAY, &Clock::default()))
 }
 
 #[test]
@@ -52,7 +52,12 @@ fn by_ad_zeros_wait_for_three_delays_after_the_program_and_its_first_process() {
         assert_eq!(by_ad(&job), expected);
     }
     for (measured_until, expected) in [(899.0, UNKNOWN), (900.0, ZEROS)] {
-        let record = Record::for_ad(&idle_job(measured_until), Duration::from_secs(300));
+        let record = Record::for_ad(
+            &idle_job(measured_until),
+            Route::Ad,
+            Duration::from_secs(300),
+            &Clock::default(),
+        );
         assert_eq!(figures(record), expected);
     }
 }
@@ -61,10 +66,11 @@ fn by_ad_zeros_wait_for_three_delays_after_the_program_and_its_first_process() {
 fn the_ads_of_an_idle_job_say_undefined_and_then_zero() {
     let mut bench = Bench::new(1, Route::Ad);
     bench.report.jobs = vec![idle_job(0.0)];
-    bench.wait(60);
+    bench.wait(30);
     let ads = bench.updates(0);
-    let said: Vec<_> = ads.iter().map(|ad| (ad.at, NAMES.map(|name| ad.get(name)))).collect();
-    assert_eq!(said, [(at(3), UNKNOWN), (at(9), ZEROS), (at(10), ZEROS)]);
+    let said: Vec<_> = ads.iter().map(|ad| (ad.at, NAMES.map(|name| ad.figure(name)))).collect();
+    let expected = [(at(3), UNKNOWN), (at(9), ZEROS), (at(10), ZEROS)];
+    assert_eq!(said, expected.map(|(at, figures)| (at, figures.map(str::to_owned))));
 }
 
 #[test]
@@ -101,7 +107,7 @@ fn a_run_that_stops_being_whole_has_its_usage_taken_back_at_once() {
     bench.wait(1003);
     bench.run(1, |report, _| report.jobs[0].run.is_whole = false);
     let ad = bench.updates(1003)[0];
-    assert_eq!([ad.get("GPUsUsage"), ad.get("GPUsAverageUsage")], ["undefined", "0.500"]);
+    assert_eq!([ad.figure("GPUsUsage"), ad.figure("GPUsAverageUsage")], ["undefined", "0.500"]);
 }
 
 #[test]
@@ -116,4 +122,31 @@ fn a_job_whose_slot_has_no_gpu_gets_no_figures() {
     let mut job = job(1, 0);
     job.run.info = Some(JobInfo::default());
     assert_eq!([by_file(&job), by_ad(&job)], [UNKNOWN; 2]);
+}
+
+#[test]
+fn a_record_may_lack_a_time_or_a_part_of_its_run_and_unread_time_counts_against_that() {
+    let longest = |route, delay, reach, unread| {
+        let mut job = job(1, 0);
+        (job.run.reach, job.run.unread) = (Duration::from_secs(reach), Duration::from_secs(unread));
+        let record = Record::for_ad(&job, route, Duration::from_secs(delay), &Clock::default());
+        let (cover, _) = Cover::parse(&record.attributes()[1].1).unwrap();
+        assert_eq!(Some(cover), record.cover);
+        (0..).take_while(|length| cover.is_enough_for(f64::from(*length))).last().unwrap()
+    };
+    assert_eq!([40, 980].map(|reach| longest(Route::File, 3, reach, 0)), [43, 1000]);
+    assert_eq!([40, 900].map(|reach| longest(Route::Ad, 3, reach, 0)), [70, 1000]);
+    assert_eq!([9, 90, 900].map(|reach| longest(Route::Ad, 60, reach, 0)), [12, 100, 1000]);
+    assert_eq!(longest(Route::File, 3, 995, 15), 1000);
+}
+
+#[test]
+fn the_file_of_a_job_whose_figures_stand_still_is_renewed_long_before_it_lapses() {
+    let record = |reach: u64| {
+        let mut job = idle_job(reach as f64);
+        job.run.reach = Duration::from_secs(reach);
+        Record::for_file(&job, &Clock::default())
+    };
+    let is_news = |old, new| record(new).is_news_for_file(&record(old), Duration::from_secs(new));
+    assert!(is_news(100, 101) && is_news(100_000, 100_300) && !is_news(100_000, 100_100));
 }

@@ -93,17 +93,17 @@ fn a_long_jobs_last_surge_is_advertised_although_its_memory_has_crept() {
     }
 }
 
-/// It gets 2 updates at its start, a burst of 30, and then one in 400 s. Over a day that is fewer
-/// than the 288 that the startd makes anyway.
+/// It gets 2 updates at its start, a burst of 30, and then one in 400 s, beside some renewals. Over a
+/// day that is fewer than the 288 that the startd makes anyway.
 #[test]
 fn a_long_restless_job_at_most_doubles_the_update_rate() {
     let mut bench = one_job(Route::Ad);
     bench.run(DAY, restless());
     let count = bench.updates(0).len() as u32;
-    assert!((DAY / 400..=2 + 30 + DAY / 400).contains(&count), "{count}");
+    assert!((DAY / 400..288).contains(&count), "{count}");
 }
 
-/// To the bound above comes one update for each 2% of memory and each 10% of energy.
+/// To the limited updates comes one for each 2% of memory and each 11% of energy or of time.
 #[test]
 fn growing_memory_and_energy_add_updates_only_by_their_logarithm() {
     let (mut bench, mut restless) = (one_job(Route::Ad), restless());
@@ -119,16 +119,24 @@ fn growing_memory_and_energy_add_updates_only_by_their_logarithm() {
     let updates = bench.updates(0);
     assert!(updates.len() as f64 <= most, "{} of {most}", updates.len());
     let joules: f64 = updates.last().unwrap().get("GPUsEnergyUsage").parse().unwrap();
-    assert!(joules * 1.1 >= 500.0 * f64::from(seconds), "{joules}");
+    assert!(joules * 1.11 >= 500.0 * f64::from(seconds), "{joules}");
 }
 
 #[test]
-fn a_steady_job_asks_for_no_update_until_its_usage_moves() {
+fn a_steady_job_asks_for_an_update_only_just_before_its_record_would_lapse() {
     let mut bench = one_job(Route::Ad);
-    bench.wait(3600);
-    assert_eq!(Vec::from_iter(bench.updates(0).iter().map(|ad| ad.at)), [at(3), at(10)]);
+    bench.wait(300);
+    // Its card rests from now on.
+    bench.period = 5;
+    bench.wait(3300);
+    bench.period = 1;
+    for pair in bench.updates(10).windows(2) {
+        let (cover, _) = Cover::parse(pair[0].get("GPUsUsage")).unwrap();
+        let arrives = (pair[1].at + AD_DELAY).since(at(0)).as_secs_f64();
+        assert!(cover.is_enough_for(arrives) && !cover.is_enough_for(arrives + 6.0), "{pair:?}");
+    }
     bench.run(60, |report, now| report.jobs[0].average_usage = Some(1800.0 / f64::from(now)));
-    let usage: f64 = bench.updates(3600).last().unwrap().get("GPUsUsage").parse().unwrap();
+    let usage: f64 = bench.updates(3600).last().unwrap().figure("GPUsUsage").parse().unwrap();
     assert!((usage - 1800.0 / 3660.0).abs() <= 0.005, "{usage}");
 }
 
@@ -141,7 +149,7 @@ fn by_ad_a_light_jobs_record_follows_its_work_as_closely_as_a_heavy_ones() {
         bench.run(10, |report, now| report.jobs[0].average_usage = Some(average(now)));
         for age in 10..300 {
             bench.run(1, |report, now| report.jobs[0].average_usage = Some(average(now)));
-            let sent: f64 = bench.updates(0).last().unwrap().get("GPUsUsage").parse().unwrap();
+            let sent: f64 = bench.updates(0).last().unwrap().figure("GPUsUsage").parse().unwrap();
             let allowed = f64::max(rate / f64::from(age), 0.005) + 0.0005;
             assert!(average(age) - sent <= allowed, "{sent} at {age} s, at a rate of {rate}");
         }
@@ -155,7 +163,7 @@ fn a_job_that_starts_idle_spends_no_update_on_less_than_a_second_of_its_work() {
         bench.run(120, |report, now| {
             report.jobs[0].average_usage = Some(f64::max(rate * (1.0 - 40.0 / f64::from(now)), 0.0))
         });
-        let usage = |ad: &Block| ad.get("GPUsUsage").parse::<f64>().unwrap();
+        let usage = |ad: &Block| ad.figure("GPUsUsage").parse::<f64>().unwrap();
         let updates = bench.updates(41);
         assert!(updates.len() > 10);
         for pair in updates.windows(2) {
@@ -220,5 +228,18 @@ fn a_job_that_is_no_longer_idle_has_its_ad_at_once() {
         bench.run(1003, |report, now| report.jobs[0].idle_seconds = Some(now.into()));
         bench.run(1, |report, _| report.jobs[0].idle_seconds = Some(0.0));
         assert_eq!(bench.blocks("job", 1003)[0].get("GPUsIdleSeconds"), "0");
+    }
+}
+
+/// Energy alone would earn about as many.
+#[test]
+fn renewals_and_growing_energy_share_their_updates() {
+    for watts in [None, Some(300.0)] {
+        let mut bench = one_job(Route::Ad);
+        bench.run(DAY, |report, now| {
+            report.jobs[0].energy_joules = watts.map(|it| it * f64::from(now))
+        });
+        let until = |age: u32| bench.updates(0).iter().filter(|ad| ad.at <= at(age)).count();
+        assert_eq!([60, 300, 3600, DAY].map(until), [3, 12, 38, 68]);
     }
 }
