@@ -76,7 +76,7 @@ put() {
 stage_manual() {
     local file
     put "$1/LICENSE" <LICENSE
-    for file in README.md docs/*.md; do
+    for file in README.md CHANGELOG.md docs/*.md; do
         # Links that lead out of the manual would be dead in a package, and become plain text.
         sed -E 's#\[([^]]*)\]\((\.\./[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" | put "$1/$file"
     done

@@ -152,7 +152,7 @@ fn each_package_holds_the_right_files() {
         find condor-config -type f ! -name 90-gpu-monitor.conf ! -name '*-windows.conf' \
             -printf 'share/condor-gpu-monitor/%P\n'
         find monitoring -type f -printf 'share/condor-gpu-monitor/%p\n'
-        find . -maxdepth 2 '(' -path ./README.md -o -path './docs/*.md' ')' \
+        find . -maxdepth 2 '(' -path ./README.md -o -path ./CHANGELOG.md -o -path './docs/*.md' ')' \
             -printf 'share/doc/condor-gpu-monitor/%P\n'"#);
     let expected = |prefix: &str, licence: &str, zsh: &str| {
         let files = format!(

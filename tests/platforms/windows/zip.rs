@@ -19,7 +19,7 @@ fn the_zip_holds_the_program_its_configuration_and_the_manual() {
     let expected = sh(&format!(
         r#"cd "$REPOSITORY"
         printf '{top}/%s\n' condor_gpu_monitor.exe 90-gpu-monitor-windows.conf LICENSE README.md \
-            docs/*.md | sort"#
+            CHANGELOG.md docs/*.md | sort"#
     ));
     assert_eq!(found, expected);
 }
