@@ -13,7 +13,11 @@ const FILE_BYTES: u64 = 1 << 20;
 
 /// Writes a line to stderr, unless its reader has stalled.
 pub fn complain(text: &str) {
-    crate::os::stdout::write_to_stderr(&format!("condor_gpu_monitor: {text}\n"));
+    try_to_complain(text);
+}
+
+fn try_to_complain(text: &str) -> bool {
+    crate::os::stdout::write_to_stderr(&format!("condor_gpu_monitor: {text}\n"))
 }
 
 pub struct Log {
@@ -70,10 +74,14 @@ impl Log {
     }
 
     fn write_stderr(&mut self, line: &str) {
-        if self.stderr_room > 0 {
-            self.stderr_room = self.stderr_room.saturating_sub(line.len() + 21);
+        let needs = line.len() + 21;
+        if self.stderr_room > needs {
+            self.stderr_room -= needs;
+            complain(line);
+        } else if self.stderr_room > 0 {
+            // The pipe can be full just now, and this line must not be lost.
             let full = "stderr has reached its limit; use -log FILE to see more";
-            complain(if self.stderr_room > 0 { line } else { full });
+            self.stderr_room = if try_to_complain(full) { 0 } else { 1 };
         }
     }
 

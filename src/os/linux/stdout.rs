@@ -26,11 +26,10 @@ fn is_writable(fd: impl AsFd) -> bool {
     events(fd).contains(PollFlags::OUT)
 }
 
-/// Writes to stderr, as far as its reader has room.
-pub fn write_to_stderr(text: &str) {
-    for piece in text.as_bytes().chunks(PIPE_BUF).take_while(|_| is_writable(io::stderr())) {
-        let _ = io::stderr().write_all(piece);
-    }
+/// Writes to stderr, as far as its reader has room. Returns whether it had room for all.
+pub fn write_to_stderr(text: &str) -> bool {
+    let write = |piece| is_writable(io::stderr()) && io::stderr().write_all(piece).is_ok();
+    text.as_bytes().chunks(PIPE_BUF).all(write)
 }
 
 #[derive(Default)]

@@ -20,11 +20,11 @@ pub const LAST_FLUSH: Duration = Duration::from_secs(5);
 /// A reader of stderr that has not taken a line by then has stalled.
 const STDERR_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Writes to stderr, unless an earlier text is still waiting for its reader.
-pub fn write_to_stderr(text: &str) {
+/// Writes to stderr, unless an earlier text is still waiting for its reader. Returns false then.
+pub fn write_to_stderr(text: &str) -> bool {
     static IS_WRITING: AtomicBool = AtomicBool::new(false);
     if IS_WRITING.swap(true, SeqCst) {
-        return;
+        return false;
     }
     let (text, (done, wait)) = (text.to_owned(), mpsc::channel::<()>());
     let write = move || {
@@ -36,6 +36,7 @@ pub fn write_to_stderr(text: &str) {
         Ok(_) => drop(wait.recv_timeout(STDERR_PATIENCE)),
         Err(_) => IS_WRITING.store(false, SeqCst),
     }
+    true
 }
 
 #[derive(Default)]
