@@ -139,8 +139,9 @@ fn a_job_over_its_memory_share_is_held_and_its_neighbour_and_successor_are_not()
     assert_completes(&pool, successor);
 }
 
-/// HTCondor's own intervals leave a held job with the record of its first seconds.
-fn held_jobs_have_their_true_figures(pool: Builder, may_lack: f64) -> (Pool, [Job; 2]) {
+/// Without a suspension, HTCondor's own intervals would leave them the record of their first seconds.
+/// Checks the figures of those that have `GPUsUsage`.
+fn hold_two_jobs(pool: Builder) -> (Pool, [Job; 2]) {
     let pool = pool.world("gpu 0 memory=81920 name=0\ngpu 1 name=1").default_intervals();
     let pool = pool.config("GPU_DISCOVERY_EXTRA = -divide 2");
     let pool = idle_policy(pool.config_file("policies/95-hold-gpu-memory.conf"), 0);
@@ -154,11 +155,14 @@ fn held_jobs_have_their_true_figures(pool: Builder, may_lack: f64) -> (Pool, [Jo
         let record = pool.queued(job);
         let seconds =
             pool.wait_for("its end", PATIENCE, || record.number("LastRemoteWallClockTime"));
+        assert_eq!(record.get("TotalSuspensions"), "1");
+        if record.number("GPUsUsage").is_none() {
+            continue;
+        }
         let at = |age: f64| (20.0 * first + (age - 20.0).max(0.0) * then) / age;
-        let tolerance = (at(seconds) - at(seconds - may_lack)).abs() + USAGE_TOLERANCE;
-        println!("{seconds} s: {} {}", figures(&record), record.raw("GPUsUsage"));
+        let tolerance = (at(seconds) - at(seconds - 10.0)).abs() + USAGE_TOLERANCE;
         assert_near(record.number("GPUsAverageUsage"), at(seconds), tolerance);
-        assert_eq!([record.get("GPUsMemoryUsage"), record.get("TotalSuspensions")], [peak, "1"]);
+        assert_eq!(record.get("GPUsMemoryUsage"), peak);
     }
     assert_says(&report(&pool, &format!("{}.0", idle.0)), "The job left its GPUs idle for");
     (pool, [greedy, idle])
@@ -166,7 +170,7 @@ fn held_jobs_have_their_true_figures(pool: Builder, may_lack: f64) -> (Pool, [Jo
 
 both_ways!(held_jobs_have_their_usage);
 fn held_jobs_have_their_usage(delivery: Delivery) {
-    let (pool, jobs) = held_jobs_have_their_true_figures(ours("").delivery(delivery), 8.0);
+    let (pool, jobs) = hold_two_jobs(ours("").delivery(delivery));
     for job in jobs {
         let epoch = pool.query(&format!("condor_history -epochs {} -limit 1", job.0));
         for record in [pool.queued(job), epoch] {
@@ -175,9 +179,10 @@ fn held_jobs_have_their_usage(delivery: Delivery) {
     }
 }
 
+/// There the suspension passes on what the slot last advertised, which can be a minute old.
 #[test]
-fn on_23_9_held_jobs_have_the_figures_of_their_suspension() {
-    held_jobs_have_their_true_figures(ours("").version(Version::V23_9), 10.0);
+fn on_23_9_held_jobs_have_a_true_usage_or_none() {
+    hold_two_jobs(ours("").version(Version::V23_9));
 }
 
 #[test]

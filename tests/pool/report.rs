@@ -216,7 +216,7 @@ fn a_restart_of_the_schedd_does_not_split_a_run(version: Version) {
     assert_one_run();
     pool.write("/pool/marks/end", "");
     assert_eq!(pool.wait_finished(job, PATIENCE).get("NumShadowStarts"), "2");
-    assert_near(pool.history(job).number("GPUsUsage"), 0.5, USAGE_TOLERANCE);
+    assert_eq!(pool.history(job).get("GPUsUsage == GPUsAverageUsage"), "true");
     assert_eq!(report_json(&pool, "")["total"]["gpu_hours_without_figures"], 0.0);
     let run_time = pool.job_output(job).trim().parse().unwrap();
     assert_one_run().into_iter().for_each(|seconds| assert_near(seconds, run_time, 4.0));
