@@ -22,6 +22,7 @@ fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {
         ("STARTD_CRON_GPUs_MONITOR_EXECUTABLE", MONITOR),
         ("STARTD_CRON_GPUs_MONITOR_METRICS", "SUM:GPUs, PEAK:GPUsMemory, PEAK:GPUsTimeline"),
         ("STARTD_CRON_GPUs_MONITOR_MODE", "WaitForExit"),
+        ("STARTD_JOB_ATTRS", "GPUsUsage GPUsMemoryUsage JobCurrentStartDate"),
         ("-dump", "CONDOR_VERSION = 25.14.1"),
     ] {
         say(&format!("condor_config_val {name}"), value);
