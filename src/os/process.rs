@@ -37,6 +37,13 @@ impl Stat {
 }
 
 impl Processes {
+    /// The host's startds. Any user can take the name, so theirs count only where no daemon has it.
+    pub fn startds(&self) -> Vec<Stat> {
+        let named = self.all().into_iter().filter(|process| process.name == STARTD);
+        let (daemons, users): (Vec<_>, _) = named.partition(|startd| self.is_daemon(startd.pid));
+        if daemons.is_empty() { users } else { daemons }
+    }
+
     /// The process, its parent and so on, as far as they can be seen.
     pub fn lineage(&self, process: Stat) -> Vec<Stat> {
         const DEEPEST: usize = 256;

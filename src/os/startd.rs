@@ -87,11 +87,12 @@ impl Startd {
     /// When the job's own program began, or `None` if it has not yet. Where that cannot be seen,
     /// the starter's start stands in.
     pub fn program_start(&self, job: JobKey) -> Option<BootTime> {
-        let children =
-            self.process.as_ref().and_then(|_| Processes::system().children(job.starter));
+        let proc = Processes::system();
+        let children = self.process.as_ref().and_then(|_| proc.children(job.starter));
         let Some(children) = children else { return Some(job.started) };
-        // A starter transfers files in a copy of itself.
-        children.iter().filter(|child| child.name != STARTER).map(|child| child.started).min()
+        // A starter transfers files in a copy of itself. A job can take that copy's name.
+        let is_transfer = |child: &Stat| child.name == STARTER && proc.is_copy_of_parent(child.pid);
+        children.iter().filter(|child| !is_transfer(child)).map(|child| child.started).min()
     }
 
     /// The folder of its installation's tools, which in a glidein is not on the `PATH`.
@@ -104,6 +105,7 @@ impl Startd {
 pub fn startd_runs(names: &[&str]) -> bool {
     let proc = Processes::system();
     let named = |process: &Stat| names.iter().any(|name| process.is_named(name));
-    let under_startd = |process: &Stat| proc.stat(process.parent).is_some_and(|p| p.name == STARTD);
+    let startds = proc.startds();
+    let under_startd = |process: &Stat| startds.iter().any(|startd| process.is_child_of(startd));
     proc.is_blind() || proc.all().iter().any(|process| named(process) && under_startd(process))
 }

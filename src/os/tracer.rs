@@ -124,7 +124,11 @@ impl Tracer {
     }
 
     fn is_startd(&self, process: &Stat) -> bool {
-        self.startd.map_or(process.name == STARTD, |startd| process.pid == startd)
+        let counts = || self.startds().iter().any(|startd| startd.pid == process.pid);
+        match self.startd {
+            Some(startd) => process.pid == startd,
+            None => process.name == STARTD && (self.proc.is_daemon(process.pid) || counts()),
+        }
     }
 
     fn trace(&mut self, process: &Stat, since: BootTime) -> Whose {
@@ -134,12 +138,15 @@ impl Tracer {
         let lineage = self.proc.lineage(process.clone());
         // From the top, since a job may itself run a startd.
         if let Some(pair) = lineage.windows(2).rfind(|pair| self.is_startd(&pair[1])) {
-            let job = starter_of(&self.proc, &pair[0], &pair[1]);
-            return match job {
-                Some(job) => self.found(job),
-                None if pair[0].name != STARTER => outside,
-                None => unknown(Untraced::Hidden("a starter does not name its slot")),
-            };
+            match starter_of(&self.proc, &pair[0], &pair[1]) {
+                Some(job) => return self.found(job),
+                None if pair[0].name == STARTER => {
+                    return unknown(Untraced::Hidden("a starter does not name its slot"));
+                }
+                None if self.proc.is_daemon(pair[0].pid) => return outside,
+                // It may be a job's orphan that the startd has adopted.
+                None => {}
+            }
         }
         // Where the startd's own ancestors adopt its jobs' orphans, they say nothing of a process.
         let startds = if system::ADOPTS_ORPHANS { self.startds() } else { Vec::new() };
@@ -158,7 +165,7 @@ impl Tracer {
     fn startds(&self) -> Vec<Stat> {
         match self.startd {
             Some(pid) => self.proc.stat(pid).into_iter().collect(),
-            None => self.proc.all().into_iter().filter(|process| self.is_startd(process)).collect(),
+            None => self.proc.startds(),
         }
     }
 

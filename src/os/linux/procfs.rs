@@ -12,6 +12,14 @@ pub struct Procfs {
     pub ticks_per_second: u64,
 }
 
+#[derive(PartialEq)]
+pub struct Mount {
+    pub device: String,
+    /// The folder of that device that is mounted.
+    pub source: String,
+    pub point: String,
+}
+
 impl Procfs {
     pub fn system() -> Self {
         Self { root: "/proc".into(), ticks_per_second: rustix::param::clock_ticks_per_second() }
@@ -68,6 +76,40 @@ impl Procfs {
         line.split_whitespace().next()?.parse().ok()
     }
 
+    /// Whether it runs as root or as we do, so that its name is no user's choice. A job that has our
+    /// uid, as in a glidein, has no need to deceive us: it can write its own record.
+    pub fn is_daemon(&self, pid: u32) -> bool {
+        self.user(pid).is_some_and(|uid| uid == 0 || Some(uid) == self.user("self"))
+    }
+
+    /// Whether it is a fork of its parent that has run no program since.
+    pub fn is_copy_of_parent(&self, pid: u32) -> bool {
+        const PF_FORKNOEXEC: u32 = 0x40;
+        let text = self.text(pid, "stat").unwrap_or_default();
+        let flags = text.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(6));
+        flags.and_then(|it| it.parse::<u32>().ok()).is_some_and(|it| it & PF_FORKNOEXEC != 0)
+    }
+
+    /// In any other, a user may make mounts.
+    pub fn is_in_our_user_namespace(&self, pid: u32) -> bool {
+        self.text(pid, "uid_map") == self.text("self", "uid_map")
+    }
+
+    /// Whether it has one of the uids that users get for their containers, which names no user.
+    pub fn has_subordinate_uid(&self, pid: u32) -> bool {
+        let range = |line: &str| {
+            let mut numbers = line.split(':').skip(1).map(|it| it.parse::<u32>().ok());
+            let (first, count) = (numbers.next()??, numbers.next()??);
+            Some(first..first.saturating_add(count))
+        };
+        let is_listed = |uid: u32| {
+            let ranges = self.text("self", "root/etc/subuid").unwrap_or_default();
+            ranges.lines().filter_map(range).any(|range| range.contains(&uid))
+        };
+        // On some hosts those ranges overlap the uids of real users.
+        !self.is_in_our_user_namespace(pid) && self.user(pid).is_some_and(is_listed)
+    }
+
     /// The entries of `cmdline` or `environ`.
     pub fn words(&self, pid: u32, file: &str) -> Vec<String> {
         self.text(pid, file).unwrap_or_default().split('\0').map(str::to_owned).collect()
@@ -85,12 +127,12 @@ impl Procfs {
         text.lines().filter_map(|line| Some(line.splitn(3, ':').nth(2)?.to_owned())).collect()
     }
 
-    /// Each mount's source folder and mount point, joined by a slash.
-    pub fn mounts(&self, process: impl ToString) -> Vec<String> {
-        let text = self.text(process, "mountinfo").unwrap_or_default();
-        text.lines()
-            .map(|line| line.split(' ').skip(3).take(2).collect::<Vec<_>>().join("/"))
-            .collect()
+    pub fn mounts(&self, process: impl ToString) -> Vec<Mount> {
+        let mount = |line: &str| {
+            let mut fields = line.split(' ').skip(2).map(str::to_owned);
+            Some(Mount { device: fields.next()?, source: fields.next()?, point: fields.next()? })
+        };
+        self.text(process, "mountinfo").unwrap_or_default().lines().filter_map(mount).collect()
     }
 
     /// `None` on kernels that do not list children.

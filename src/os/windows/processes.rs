@@ -88,6 +88,18 @@ impl Processes {
         }
     }
 
+    /// Whether it runs as Local System or as we do, so that its name is no user's choice.
+    pub fn is_daemon(&self, pid: u32) -> bool {
+        const LOCAL_SYSTEM: [u8; 12] = [1, 1, 0, 0, 0, 0, 0, 5, 18, 0, 0, 0];
+        self.user(pid)
+            .is_some_and(|it| it == LOCAL_SYSTEM || Some(it) == self.user(std::process::id()))
+    }
+
+    /// Windows has no forks.
+    pub fn is_copy_of_parent(&self, _pid: u32) -> bool {
+        false
+    }
+
     pub fn arguments(&self, pid: u32) -> Vec<String> {
         let process = Process::open(pid, PROCESS_VM_READ).ok();
         process.and_then(|it| it.command_line()).map_or(Vec::new(), |line| split_arguments(&line))
@@ -106,7 +118,9 @@ impl Processes {
     pub fn children(&self, pid: u32) -> Option<Vec<Stat>> {
         let parent = self.stat(pid)?;
         let children = self.child_pids(pid)?.into_iter().filter_map(|child| self.stat(child));
-        Some(children.filter(|it| it.is_child_of(&parent) && it.name != "conhost").collect())
+        // A job can take the helper's name, but not the starter's account.
+        let is_helper = |it: &Stat| it.name == "conhost" && self.user(it.pid) == self.user(pid);
+        Some(children.filter(|it| it.is_child_of(&parent) && !is_helper(it)).collect())
     }
 
     pub fn all(&self) -> Vec<Stat> {

@@ -10,6 +10,8 @@ use tempfile::TempDir;
 
 const STARTD_PID: u32 = 20;
 const USER: u32 = 1000;
+const CONDOR: u32 = 64;
+const USERS_SERVICES: &str = "/user.slice/user-1000.slice/user@1000.service";
 
 struct Tree(TempDir);
 
@@ -73,6 +75,22 @@ impl Tree {
         self.file(process, "mountinfo", &text)
     }
 
+    /// Makes 200 a Docker job's starter, and us the `condor` user's.
+    fn with_docker_job() -> Self {
+        let tree = Self::new();
+        tree.add(201, 200, CONDOR, "docker start");
+        tree.file("self", "status", &format!("Uid:\t{CONDOR}\n"));
+        tree
+    }
+
+    fn cgroup(&self, pid: u32, path: &str) -> &Self {
+        self.file(pid, "cgroup", &format!("0::{path}\n"))
+    }
+
+    fn user_namespace(&self, pid: u32) -> &Self {
+        self.file(pid, "uid_map", &format!("0 {USER} 1\n"))
+    }
+
     fn tracer(&self) -> Tracer {
         Tracer::under(
             Procfs { root: self.0.path().into(), ticks_per_second: 100 },
@@ -94,7 +112,9 @@ fn name(tracer: &mut Tracer, pid: u32, seconds: u64) -> String {
             "unknown".into()
         }
         Whose::Unknown { why: Untraced::Ended, .. } => "ended".into(),
-        Whose::Unknown { why: Untraced::Stray(jobs), .. } => format!("stray of {}", jobs.len()),
+        Whose::Unknown { why: Untraced::Stray(jobs), .. } => {
+            format!("stray of {:?}", Vec::from_iter(jobs.iter().map(|job| job.starter)))
+        }
         Whose::Unknown { why: Untraced::Login(_), .. } => "login".into(),
     }
 }
@@ -196,13 +216,21 @@ fn without_cgroups_a_daemon_is_found_by_session_mounts_or_environment() {
         "environ",
         "A=b\0_CONDOR_SCRATCH_DIR=/glidein/execute/dir_200\0",
     );
-    tree.add(303, 1, USER, "leftover").mount(303, "/var/lib/condor/execute/dir_60/tmp", "/tmp");
+    tree.add(303, 1, USER, "forger").mount(303, "/var/lib/condor/execute/dir_60/tmp", "/tmp");
     tree.add(304, 1, USER + 1, "forger").mount(304, "/home/forger/dir_100", "/tmp");
     tree.add(305, 1, USER, "unmarked").add(306, 1, USER + 1, "stranger");
     let owners = [300, 301, 302, 303, 304, 305, 306].map(|pid| tree.owner(pid));
     assert_eq!(
         owners,
-        ["slot1_10", "slot1_1", "slot1_10", "outside", "outside", "stray of 2", "outside"]
+        [
+            "slot1_10",
+            "slot1_1",
+            "slot1_10",
+            "stray of [100, 200]",
+            "outside",
+            "stray of [100, 200]",
+            "outside"
+        ]
     );
 }
 
@@ -219,7 +247,7 @@ fn what_a_daemon_starts_under_a_jobs_uid_may_be_the_jobs_unless_it_is_older() {
     let tree = Tree::new();
     tree.add(201, 200, USER + 1, "job").add(6, 1, 0, "dockerd").add(7, 1, USER, "jupyter");
     tree.add(300, 6, USER, "python").add(50, 6, USER, "python").add(301, 7, USER, "kernel");
-    assert_eq!([300, 50, 301].map(|pid| tree.owner(pid)), ["stray of 1", "outside", "login"]);
+    assert_eq!([300, 50, 301].map(|pid| tree.owner(pid)), ["stray of [100]", "outside", "login"]);
 }
 
 #[test]
@@ -229,8 +257,8 @@ fn what_comes_from_a_login_an_older_container_or_slurm_is_not_presumed_a_jobs() 
     tree.add(300, 7, USER + 1, "kernel").add(301, 8, USER, "python");
     tree.add(302, 1, USER, "nohup");
     tree.file(302, "cgroup", "0::/user.slice/user-1000.slice/session-4.scope\n");
-    tree.add(303, 1, USER + 1, "conmon").add(304, 303, USER + 1, "python");
-    tree.file(304, "cgroup", "0::/user.slice/user-1001.slice/user@1001.service/libpod-0a.scope\n");
+    tree.add(303, 1, USER, "conmon").add(304, 303, USER, "python");
+    tree.cgroup(304, &format!("{USERS_SERVICES}/libpod-0a.scope"));
     let owners = [300, 301, 302, 304].map(|pid| tree.owner(pid));
     assert_eq!(owners, ["login", "outside", "login", "login"]);
 }
@@ -243,7 +271,7 @@ fn an_orphan_that_a_containers_subreaper_adopts_may_be_the_jobs() {
     for process in ["self", "100", "101", "300", "301"] {
         tree.file(process, "cgroup", "0::/system.slice/docker-0a1b.scope\n");
     }
-    assert_eq!([300, 301].map(|pid| tree.owner(pid)), ["stray of 1", "outside"]);
+    assert_eq!([300, 301].map(|pid| tree.owner(pid)), ["stray of [100]", "outside"]);
 }
 
 #[test]
@@ -261,7 +289,7 @@ fn a_docker_job_is_found_by_its_scratch_volume() {
         tree.add(302, 300, USER, "other").file(302, "cgroup", cgroup).mount(302, "/data", "/data");
         tree.add(303, 1, USER, "forger").mount(303, "/home/forger/dir_200", "/mnt");
         let owners = [301, 302, 303].map(|pid| tree.owner(pid));
-        assert_eq!(owners, ["slot1_10", "stray of 2", "stray of 1"]);
+        assert_eq!(owners, ["slot1_10", "stray of [100, 200]", "stray of [100]"]);
     }
 }
 
@@ -301,4 +329,126 @@ fn a_missing_pid_has_ended_only_if_all_the_hosts_pids_are_visible() {
     assert_eq!(owners(), ["unknown", "slot1_1", "ended"]);
     fs::remove_file(tree.0.path().join("self/ns/pid")).unwrap();
     assert_eq!(owners(), ["unknown", "slot1_1", "unknown"]);
+}
+
+#[test]
+fn a_pilot_in_a_docker_job_is_that_jobs_whatever_it_runs_and_mounts() {
+    for uid in [USER, CONDOR, 0] {
+        let tree = Tree::with_docker_job();
+        tree.add(300, 1, 0, "containerd-shim").add(301, 300, uid, "pilot");
+        tree.mount(301, "/execute/dir_200/scratch", "/srv");
+        tree.add(302, 301, uid, STARTD).add(303, 302, uid, "condor_starter -f -a slot1");
+        tree.add(304, 303, uid, "conmon").add(305, 304, uid, "payload");
+        tree.cgroup(305, "/system.slice/docker-0a.scope/htcondor/_srv_execute_slot1@pilot.slice");
+        tree.user_namespace(305).mount(305, "/glidein/execute/dir_100", "/srv");
+        assert_eq!([303, 305].map(|pid| tree.owner(pid)), ["slot1_10"; 2], "uid {uid}");
+    }
+}
+
+#[test]
+fn no_name_that_a_job_gives_a_process_counts() {
+    for name in [STARTD, "slurmstepd", "sshd", "conmon", "containerd-shim"] {
+        let tree = Tree::with_docker_job();
+        tree.add(300, 1, USER, name).add(301, 300, USER, "python");
+        tree.mount(301, "/home/forger/dir_200", "/mnt");
+        assert_eq!(tree.owner(301), "stray of [100]", "{name}");
+    }
+    // Nor does that of an orphan which the startd has adopted.
+    let tree = Tree::with_docker_job();
+    assert_eq!(tree.add(300, STARTD_PID, USER, "benchmark").owner(300), "stray of [100]");
+}
+
+#[test]
+fn no_cgroup_that_a_job_makes_counts() {
+    for name in ["_execute_slot7@node.scope", "docker-0a.scope", "docker/0a"] {
+        let tree = Tree::with_docker_job();
+        tree.add(300, 1, USER, "python").cgroup(300, &format!("{USERS_SERVICES}/{name}"));
+        tree.mount(300, "/home/forger/dir_200", "/mnt");
+        assert_eq!(tree.owner(300), "login", "{name}");
+    }
+}
+
+#[test]
+fn a_job_whose_first_process_leaves_its_cgroup_does_not_lose_the_rest() {
+    let tree = Tree::with_docker_job();
+    tree.cgroup(101, &format!("{USERS_SERVICES}/run-1.scope"));
+    tree.add(300, 1, USER, "daemon").cgroup(300, "/htcondor/_execute_slot1_1@node.slice/a");
+    tree.add(301, 1, USER, "other").cgroup(301, "/htcondor/_execute_slot7@node.slice/a");
+    assert_eq!([300, 301].map(|pid| tree.owner(pid)), ["stray of [100]", "outside"]);
+}
+
+#[test]
+fn only_roots_mount_of_a_running_starters_folder_shows_another_startds_job() {
+    let tree = Tree::with_docker_job();
+    tree.add(30, 10, 0, STARTD).add(40, 30, 0, "condor_starter -f -a slot1");
+    tree.add(41, 1, USER, "condor_starter");
+    for (pid, starter) in [(300, 40), (301, 40), (302, 41), (303, 42), (304, 200)] {
+        tree.add(pid, 1, USER, "daemon").mount(pid, &format!("/execute/dir_{starter}/tmp"), "/tmp");
+    }
+    tree.user_namespace(301);
+    assert_eq!(tree.owner(300), "outside");
+    assert_eq!([301, 302, 303, 304].map(|pid| tree.owner(pid)), ["stray of [100]"; 4]);
+}
+
+#[test]
+fn a_docker_job_cannot_pass_for_another_by_its_mounts() {
+    let tree = Tree::with_docker_job();
+    tree.add(101, 100, CONDOR, "docker start").add(300, 1, 0, "containerd-shim");
+    tree.add(301, 300, USER, "job").mount(301, "/execute/dir_200", "/dir_100");
+    tree.add(302, 300, USER, "job").user_namespace(302).mount(302, "/made/dir_100", "/srv");
+    // The scratch folder is a volume of its own.
+    tree.file(200, "mountinfo", "5 1 253:2 / /execute/dir_200 rw\n");
+    tree.file(100, "mountinfo", "4 1 253:1 / /execute/dir_100 rw\n");
+    tree.add(303, 300, USER, "job").file(303, "mountinfo", "9 8 253:2 /scratch /dir_100 rw\n");
+    let owners = [301, 302, 303].map(|pid| tree.owner(pid));
+    assert_eq!(owners, ["slot1_10", "stray of [100, 200]", "slot1_10"]);
+}
+
+#[test]
+fn a_rootless_container_can_only_be_a_job_of_its_user() {
+    let tree = Tree::new();
+    tree.add(201, 200, USER + 1, "job").file("self", "loginuid", "4294967295");
+    for (conmon, uid) in [(300, USER), (310, USER + 2), (320, USER), (330, USER)] {
+        tree.add(conmon, 1, uid, "conmon").add(conmon + 1, conmon, 100_999, "python");
+    }
+    for (pid, login) in [(321, "4294967295"), (331, "1000")] {
+        tree.cgroup(pid, &format!("{USERS_SERVICES}/user.slice/libpod-0a.scope/container"));
+        tree.file(pid, "loginuid", login);
+    }
+    let owners = [301, 311, 321, 331].map(|pid| tree.owner(pid));
+    assert_eq!(owners, ["stray of [100]", "outside", "stray of [100]", "login"]);
+}
+
+#[test]
+fn a_subordinate_uid_does_not_make_a_process_another_users() {
+    let tree = Tree::new();
+    tree.add(201, 200, USER + 1, "job").file("self", "root/etc/subuid", "ann:100000:65536\n");
+    tree.add(300, 1, 100_999, "daemon").add(301, 1, USER, "daemon");
+    assert_eq!(tree.owner(300), "outside", "a real user with a high uid");
+    assert_eq!(tree.user_namespace(300).owner(300), "stray of [100, 200]");
+    assert_eq!(tree.add(201, 200, 100_000, "job").owner(301), "stray of [100]");
+    assert_eq!(tree.user_namespace(201).owner(301), "stray of [100, 200]");
+}
+
+#[test]
+fn a_glidein_tells_another_glideins_jobs_from_its_own() {
+    let tree = Tree::new();
+    tree.file("self", "status", &format!("Uid:\t{USER}\n")).add(300, 1, USER, STARTD);
+    tree.add(301, 300, USER, "condor_starter -f -a slot1_1").add(302, 301, USER, "job");
+    tree.add(303, 1, USER, "daemon").file(303, "environ", "_CONDOR_SCRATCH_DIR=/b/dir_301\0");
+    assert_eq!([302, 303].map(|pid| tree.owner(pid)), ["outside"; 2]);
+}
+
+#[test]
+fn by_hand_a_users_startd_counts_only_where_no_daemon_is_one() {
+    let tree = Tree::with_docker_job();
+    tree.add(300, 1, USER, STARTD).add(301, 300, USER, "condor_starter -f -a slot9");
+    tree.add(302, 301, USER, "job");
+    let by_hand = || {
+        let proc = Procfs { root: tree.0.path().into(), ticks_per_second: 100 };
+        name(&mut Tracer::under(proc, None), 302, 1_000_000)
+    };
+    assert_eq!(by_hand(), "stray of [100]");
+    tree.add(STARTD_PID, 10, 0, "other");
+    assert_eq!(by_hand(), "slot9");
 }
