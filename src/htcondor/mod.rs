@@ -48,3 +48,19 @@ fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
 fn value_of<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
     assignments(text).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
+
+/// The text of a value that is one whole string.
+fn string_in(value: &str) -> Option<&str> {
+    value.strip_prefix('"')?.strip_suffix('"').filter(|text| quotes_in(text) == 0)
+}
+
+/// Whether a line of an ad ends within a string. HTCondor prints a newline in a job's string as it
+/// is, so the lines that follow may be the job's and not the startd's.
+fn has_open_string(ad: &str) -> bool {
+    ad.lines().any(|line| quotes_in(line) % 2 == 1)
+}
+
+/// A quote within a string has a backslash before it.
+fn quotes_in(text: &str) -> usize {
+    text.match_indices('"').filter(|(at, _)| !text[..*at].ends_with('\\')).count()
+}

@@ -3,7 +3,7 @@
 //! The startd reads its list only when it starts, so one answer lasts for ever.
 
 use super::tool::Tool;
-use super::{assignments, items};
+use super::{assignments, items, string_in};
 use crate::model::{BootTime, Offered, OfferedGpu, one_line};
 use crate::os::WaitSet;
 use crate::tuning::lookup::{QUERY_GAP, RETRY};
@@ -54,6 +54,8 @@ impl Query {
 }
 
 /// Each GPU that a slot has comes with a nested ad, if discovery was asked for properties.
+///
+/// A job's string can add lines here, but no string with an id in it, since its quotes are escaped.
 fn parse(ads: &str) -> Offered {
     let mut offered = Offered::new();
     for (name, value) in assignments(ads) {
@@ -61,16 +63,16 @@ fn parse(ads: &str) -> Offered {
         let property = |wanted: &str| {
             let mut properties = nested?.split(';').filter_map(|it| it.trim().split_once(" = "));
             let (_, value) = properties.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
-            Some(one_line(value.strip_prefix('"')?.strip_suffix('"')?))
+            string_in(value).filter(|text| items(text).next().is_some()).map(one_line)
         };
         let name = name.to_lowercase();
         if let Some(id) = property("Id").filter(|_| name.starts_with("gpus_")) {
             let (address, uuid) = (property("DevicePciBusId"), property("DeviceUuid"));
             offered.insert(id, OfferedGpu { address, uuid });
         } else if ["assignedgpus", "offlinegpus", "detectedgpus"].contains(&name.as_str())
-            && value.starts_with('"')
+            && let Some(ids) = string_in(value)
         {
-            items(value).for_each(|id| _ = offered.entry(one_line(id)).or_default());
+            items(ids).for_each(|id| _ = offered.entry(one_line(id)).or_default());
         }
     }
     offered
@@ -93,5 +95,16 @@ mod tests {
             OfferedGpu { address: Some("0000:F0:00.0".into()), uuid: None }
         );
         assert_eq!(offered["GPU1"], OfferedGpu::default());
+    }
+
+    #[test]
+    fn takes_nothing_from_the_lines_of_jobs_strings() {
+        let ads = r#"AssignedGPUs = "GPU0"
+ChildAccountingGroup = { "a
+AssignedGPUs = ","CUDA7
+GPUs_X = [ Id = ","; b = 1 ]
+GPUs_GPU0 = [ Id = \"GPU0\"; DevicePciBusId = \"0000:F0:00.0\" ]
+OfflineGPUs = ","CUDA8" }"#;
+        assert_eq!(parse(ads), [("GPU0".to_owned(), OfferedGpu::default())].into());
     }
 }

@@ -20,6 +20,7 @@ mod endings;
 mod faults;
 mod health;
 mod history;
+mod lookalikes;
 mod lookups;
 mod matching;
 mod owners;

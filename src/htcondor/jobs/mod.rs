@@ -274,7 +274,7 @@ impl Finder {
             }
             if let (Stage::Undescribed { .. }, Folder::Ours(folder)) = (job.stage, &job.folder)
                 && let Ok(text) = job_file::read_slot_ad(folder)
-                && let Some(ad) = SlotAd::parse(&text, &self.config.listed_gpus)
+                && let Some(ad) = SlotAd::parse_whole(&text, &self.config.listed_gpus)
                 && ad.job.start.is_some()
             {
                 // A hidden starter may be that of another startd on this host.

@@ -1,11 +1,12 @@
 //! What a slot's ad says of its job.
 
-use crate::htcondor::{assignments, items};
+use crate::htcondor::config::Version;
+use crate::htcondor::{assignments, has_open_string, items, string_in};
 use crate::model::{JobInfo, UnixTime, one_line};
 use std::collections::BTreeSet;
 
-/// The attributes that `SlotAd::parse` reads.
-pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,JobCurrentStartDate,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType";
+/// The attributes that `SlotAd::parse` reads. A job can put a newline in none of them.
+pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,JobCurrentStartDate,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType,IsDataSlot,CondorVersion";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotAd {
@@ -20,6 +21,11 @@ pub struct SlotAd {
 }
 
 impl SlotAd {
+    /// For a whole ad, which has its job's strings in it. `None` if the job may have written lines.
+    pub fn parse_whole(text: &str, listed_gpus: &str) -> Option<Self> {
+        Self::parse(text, listed_gpus).filter(|_| !has_open_string(text))
+    }
+
     /// `None` unless the text is the ad of a slot with a plain name. `listed_gpus` are those of
     /// the configuration, which the ad only counts.
     pub fn parse(text: &str, listed_gpus: &str) -> Option<Self> {
@@ -29,19 +35,26 @@ impl SlotAd {
             let found = attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
             found.map(|(_, value)| *value)
         };
-        let string = |name| value(name)?.strip_prefix('"')?.strip_suffix('"');
+        let string = |name| string_in(value(name)?);
         let number = |name| value(name)?.parse::<f64>().ok().filter(|number| number.is_finite());
         let slot = string("Name")?.split('@').next().filter(|slot| JobInfo::is_slot_name(slot))?;
-        let gpus: Vec<String> = items(string("AssignedGPUs").unwrap_or("")).map(one_line).collect();
+        // A data slot keeps the ids of the slot that it was cut from, and at first their count too.
+        let holds = value("IsDataSlot") != Some("true");
+        let assigned = string("AssignedGPUs").filter(|_| holds);
+        let count = number("GPUs").filter(|_| holds).unwrap_or(0.0);
+        let gpus: Vec<String> = items(assigned.unwrap_or("")).map(one_line).collect();
         // The node's list has a GPU once for each share of it, but some versions offer it only once.
+        // That shows in `TotalGPUs`, which counts only what is online.
         let detected = string("DetectedGPUs").unwrap_or(listed_gpus);
         let is_online = |id: &&str| !items(string("OfflineGPUs").unwrap_or("")).any(|it| it == *id);
         let online: BTreeSet<&str> = items(detected).filter(is_online).collect();
-        let is_divided = number("TotalGPUs") > Some(online.len() as f64);
+        let version = string("CondorVersion").and_then(|it| Version::parse(it.split(' ').nth(1)?));
+        let is_divided = !matches!(version, Some(Version(23, 8.., _)))
+            || number("TotalGPUs") > Some(online.len() as f64);
         let share = |gpu: &String| match items(detected).filter(|id| id == gpu).count() {
             0 => None,
             shares if is_divided => Some(1.0 / shares as f64),
-            _ => Some(1.0),
+            shares => (shares == 1 || online.contains(gpu.as_str())).then_some(1.0),
         };
         Some(Self {
             job: JobInfo {
@@ -50,7 +63,7 @@ impl SlotAd {
                 slot: slot.to_owned(),
                 start: number("JobStart").map(UnixTime::from_seconds),
                 start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
-                gpu_count: (number("GPUs").unwrap_or(0.0).ceil() as u32).max(gpus.len() as u32),
+                gpu_count: (count.ceil() as u32).max(gpus.len() as u32),
                 whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
                 gpus,
             },
@@ -102,6 +115,46 @@ mod tests {
         assert_eq!((&ad.job, ad.starter, ad.is_static), (&job, Some(88), false));
         assert!(ad.is_from("<10.0.0.1:9618?sock=startd_40_03e0&alias=node>"));
         assert!(!ad.is_from("<10.0.0.1:9618?sock=second_40_03e0>"));
+    }
+
+    fn job(attributes: &str) -> Option<JobInfo> {
+        Some(SlotAd::parse_whole(&format!("{attributes}\nName = \"slot1_1@node\"\n"), "")?.job)
+    }
+
+    #[test]
+    fn a_data_slot_holds_no_gpu_but_a_slot_whose_gpu_is_offline_does() {
+        let held = |more| job(&format!("AssignedGPUs = \"A\"\n{more}")).unwrap();
+        let [data, offline] =
+            ["GPUs = 1\nIsDataSlot = true", "GPUs = 0\nOfflineGPUs = \"A\""].map(held);
+        assert_eq!([data.gpu_count, offline.gpu_count], [0, 1]);
+        assert!(data.gpus.is_empty());
+    }
+
+    #[test]
+    fn a_share_does_not_grow_when_gpus_go_offline() {
+        for (version, offline, total, expected) in [
+            ("25.14.1", "", 5, Some(0.25)),
+            ("25.14.1", "A", 1, Some(0.25)),
+            ("25.14.1", "A,B", 0, Some(0.25)),
+            ("23.10.20", "", 5, Some(0.25)),
+            ("23.9.6", "", 2, Some(1.0)),
+            ("23.9.6", "A,B", 0, None),
+        ] {
+            let ad = format!(
+                "AssignedGPUs = \"A\"\nCondorVersion = \"$CondorVersion: {version} 2026-01-01 $\"\n\
+                 DetectedGPUs = \"A, B, A, A, A\"\nOfflineGPUs = \"{offline}\"\nTotalGPUs = {total}"
+            );
+            assert_eq!(job(&ad).unwrap().whole_gpus, expected, "{ad}");
+        }
+    }
+
+    #[test]
+    fn an_ad_with_lines_of_its_jobs_is_not_believed() {
+        let group = |text| job(&format!("AccountingGroup = \"{text}\"\nAssignedGPUs = \"A\""));
+        for text in ["a\nAssignedGPUs = 0\nb", "a\\\"\nIsDataSlot = true\nB = \\\"", "\\\n\n"] {
+            assert_eq!(group(text), None, "{text}");
+        }
+        assert_eq!(group("a \\\" b").unwrap().gpu_count, 1);
     }
 
     #[test]
