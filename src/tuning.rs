@@ -240,11 +240,32 @@ pub mod energy {
 pub mod sharing {
     use super::*;
 
-    /// How long busy time may wait for the per-process utilization to share it by.
-    pub const WAIT_FOR_WEIGHTS: Duration = seconds(7);
-    /// How long energy waits for the busy time to share it by. A card's MIG instances may never
-    /// all be up to date at once.
-    pub const WAIT_FOR_BUSY_TIME: Duration = seconds(10);
+    /// A job's usage is its own if its bounds are within this many GPUs, or within the work that it
+    /// does in this time. Its peak is, if they are within this part.
+    pub const MOST_DOUBT: f64 = 0.01;
+    pub const MOST_DOUBTFUL_WORK: Duration = seconds(2);
+    pub const MOST_DOUBTFUL_MEMORY: f64 = 0.02;
+
+    /// A neighbour can take this long to show. Until then a slice is judged anew at each reading.
+    pub const OPEN_FOR: Duration = seconds(10);
+    /// It is kept for this long. In that time a load of 2% is named in several samples.
+    pub const WINDOW: Duration = seconds(45);
+    /// A job has a GPU to itself once there has been no sign of anybody else for this long.
+    pub const ALONE_AFTER: Duration = seconds(30);
+    /// Looks at a device that is being watched are no further apart.
+    pub const LOOKS_APART: Duration = millis(1500);
+    /// A process that only one look has found is short.
+    pub const SHORT_STAY: Duration = millis(2500);
+    /// More like it may come and go unseen for this long, and likewise after one that is in no list.
+    pub const REMEMBER_PROCESSES: Duration = seconds(10);
+    /// In the list of a device's users, work waits this long for the per-process utilization.
+    pub const WAIT_FOR_WEIGHTS: Duration = seconds(4);
+    /// Two loads are alike if they differ by no more than this factor. Per-process utilization has
+    /// been seen to read 67% for 87%.
+    pub const LIKE_LOAD: f64 = 1.5;
+    /// This much work goes without a sample that names anybody once in 100,000 times, if ever.
+    pub const MOST_UNNAMED: Duration = seconds(2);
+
     /// In the split of energy, a second with a process on the GPU weighs this much beside a busy one.
     pub const PRESENCE_WEIGHT: f64 = 0.1;
     /// A device with no process can read a little above 0. Beyond this, somebody is at work.
@@ -258,40 +279,16 @@ pub mod sharing {
     pub const CONTEXT_LISTED_WITHIN: Duration = millis(2500);
     /// After this much work with no process listed, the driver is taken to be hiding processes.
     pub const HIDDEN_AFTER: Duration = millis(2900);
-    /// Memory can outlive its process for a moment. What is listed for no process counts only once
-    /// the device has had the same users for this long.
-    pub const SAME_USERS_FOR: Duration = millis(900);
     /// The sample that spans a job's start may hold the last work of the job before it, and is laid
     /// up to one sample late. Untraced work counts for a job only from this long after its start.
     pub const LAST_JOB_WORKS_FOR: Duration = millis(333);
     /// An ended process that is listed this soon after a job's start may be the last job's.
     pub const LAST_JOB_ENDS_WITHIN: Duration = seconds(1);
 
-    /// A process that is listed for no longer than this is short. Where one is seen, others are
-    /// likely to come and go unseen.
-    pub const SHORT_PROCESS: Duration = millis(1500);
-    /// A device remembers a process for this long after the driver has last named it.
-    pub const REMEMBER_PROCESSES: Duration = seconds(10);
-    /// A job has a GPU to itself once there has been no sign of anybody else for this long.
-    pub const ALONE_AFTER: Duration = seconds(30);
-    /// A neighbour can take this long to show. Until then, what a job was given for being alone
-    /// on its GPU can still become doubtful.
-    pub const CERTAIN_AFTER: Duration = seconds(10);
-    /// Per-process utilization reads low: 67% has been seen for 87%. If it explains less than this
-    /// part of a device's work, in a mean over about this much work, a process is missing from it.
-    pub const LEAST_EXPLAINED: f64 = 0.5;
-    pub const EXPLAINED_OVER: Duration = seconds(3);
-    /// If it adds up to this much more than the device's, in GPUs, some of it is stale.
-    pub const MOST_EXCESS_WEIGHT: f64 = 0.1;
-
-    /// A job's figures are device figures once this much of its usage, in GPUs, or this part of
-    /// its peak memory may be somebody else's.
-    pub const DOUBTFUL_USAGE: f64 = 0.01;
-    pub const DOUBTFUL_MEMORY: f64 = 0.02;
-    /// Samples trail the host, so only a longer stretch without any counts as unread.
-    pub const SHORTEST_UNREAD: Duration = seconds(3);
-    /// Figures stand for a whole run if at most this part of it went unread, or that time.
-    pub const MOST_UNREAD: f64 = 0.1;
+    /// Samples trail the host, so a device is silent only after this long without any.
+    pub const SILENT_AFTER: Duration = seconds(3);
+    /// A running job's figures stand for its run until that silence is this part of it.
+    pub const MOST_SILENCE: f64 = 0.1;
     /// A device remembers this many stretches between gaps in its readings, in which a job that
     /// is found on it later is known to have been idle.
     pub const STRETCHES_KEPT: usize = 32;
@@ -568,17 +565,16 @@ const _: () = {
     const fn below(shorter: Duration, longer: Duration) -> bool {
         shorter.as_millis() < longer.as_millis()
     }
-    assert!(below(polling::RESTING, sharing::WAIT_FOR_WEIGHTS));
+    assert!(below(polling::RESTING, sharing::OPEN_FOR));
     assert!(below(polling::RESTING, samples::STALE_CARD));
     assert!(below(polling::ENERGY, polling::HEALTH));
     assert!(below(polling::ENERGY, samples::WIDEST_ENERGY_GAP));
-    assert!(below(samples::MOST_LAG, sharing::SHORTEST_UNREAD));
+    assert!(below(samples::MOST_LAG, sharing::SILENT_AFTER));
     assert!(below(polling::VIDEO, sharing::SHORTEST_IDLE));
     assert!(below(amd::READ_DEADLINE, workers::SLOW_CARD));
     assert!(below(amd::PROCESSES_LAST, polling::FASTEST));
     assert!(below(amd::LEAVE_ALONE, samples::WIDEST_ENERGY_GAP));
     assert!(below(sharing::HIDDEN_AFTER, once::DIAGNOSE));
-    assert!(below(sharing::WAIT_FOR_WEIGHTS, sharing::STALE_JOB));
     assert!(below(lookup::START_SLACK, delivery::FIRST_AD_AT_AGE));
     assert!(below(delivery::ZERO_AFTER_PROGRAM, polling::QUICK_FOR));
 };

@@ -163,6 +163,12 @@ impl RingFollower {
         self.entries.iter().rfind(|entry| entry.1 == number).map(|((stamp, _), _)| *stamp)
     }
 
+    /// The utilization of the sample that has this timestamp, if it has been read.
+    pub fn percent_at(&self, stamp: u64) -> Option<u32> {
+        let slight = (self.gap_in_timestamps() * SLIGHT_MOVE) as u64;
+        self.entries.iter().rfind(|((it, _), _)| it.abs_diff(stamp) <= slight).map(|it| it.0.1)
+    }
+
     /// Marks an instant that is no earlier than the last reading.
     pub fn mark(&self, at: BootTime) -> Mark {
         let unread = at.since(self.at.unwrap_or(at)).div_duration_f64(self.period).round();

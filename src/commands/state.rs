@@ -5,19 +5,19 @@ use super::log::Log;
 use super::naming::SavedNames;
 use super::runtime::Runtime;
 use crate::cli::Cli;
-use crate::core::Saved;
+use crate::core::{Saved, saved_of_version_1};
 use crate::htcondor::ads::SavedTags;
-use crate::model::{BootTime, DeviceId, DeviceState, JobKey, JobReport, Report};
+use crate::model::{BootTime, Bounds, DeviceId, DeviceState, JobKey, JobReport, Report};
 use crate::os::{self, Startd};
 use crate::tuning::polling::YOUNG_JOB;
 use crate::tuning::restart::{SAVE, SAVE_WITH_YOUNG_JOBS};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::SystemTime;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// The startd runs its cron jobs in its log folder.
 const DEFAULT_PATH: &str = ".condor_gpu_monitor.state";
 /// A file that could not be replaced gets this date, which takes no room on a full disk.
@@ -43,6 +43,20 @@ pub struct Remembered {
 }
 
 impl State {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut state: serde_json::Value = serde_json::from_str(text)?;
+        match state.get("version").and_then(serde_json::Value::as_u64) {
+            Some(VERSION) => {}
+            Some(1) => {
+                let accounts = saved_of_version_1(state["accounts"].take())?;
+                state["accounts"] = serde_json::to_value(accounts)?;
+            }
+            Some(other) => bail!("it has version {other}, and this program reads up to {VERSION}"),
+            None => bail!("it has no version"),
+        }
+        Ok(serde_json::from_value(state)?)
+    }
+
     pub fn split(self) -> (Remembered, SavedTags) {
         (Remembered { accounts: self.accounts, names: self.names }, self.tags)
     }
@@ -51,7 +65,7 @@ impl State {
 /// What a monitor that is killed must not lose. Any change in it is saved at once.
 #[derive(Clone, Default, PartialEq)]
 struct Essentials {
-    peaks: Vec<(JobKey, Option<u64>)>,
+    peaks: Vec<(JobKey, Option<Bounds<u64>>)>,
     health: Vec<(DeviceId, DeviceState)>,
     tags: SavedTags,
 }
@@ -82,7 +96,9 @@ impl StateFile {
 
     pub fn load(&self, log: &mut Log) -> State {
         let state = self.file.as_ref().filter(|file| file.path.exists()).and_then(|file| {
-            read(file)
+            file.read()
+                .map_err(Into::into)
+                .and_then(|text| State::parse(&text))
                 .map_err(|error| log.say(&format!("ignoring {}: {error}", file.path.display())))
                 .ok()
         });
@@ -120,7 +136,7 @@ impl StateFile {
     }
 
     pub fn note_jobs(&mut self, jobs: &[JobReport], now: BootTime) {
-        self.latest.peaks = jobs.iter().map(|job| (job.run.key, job.memory_mib)).collect();
+        self.latest.peaks = jobs.iter().map(|job| (job.run.key, job.memory_bounds_mib)).collect();
         self.has_young_jobs = jobs.iter().any(|job| now.since(job.run.key.started) < YOUNG_JOB);
     }
 
@@ -159,15 +175,4 @@ impl StateFile {
 /// The part of a scope that is not about the startd: the boot, and whether GPUs are simulated.
 fn hardware(scope: &str) -> [Option<&str>; 2] {
     [0, 3].map(|word| scope.split(' ').nth(word))
-}
-
-fn read(file: &AtomicFile) -> Result<State> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u64,
-    }
-    let text = file.read()?;
-    let Header { version } = serde_json::from_str(&text)?;
-    ensure!(version == VERSION, "it has version {version}, and this program reads {VERSION}");
-    Ok(serde_json::from_str(&text)?)
 }

@@ -25,7 +25,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     let startd = Startd::with_pid(pid.context("no pid of a startd")?);
     // The pid takes the place of the program's name.
     let cli = cli::parse(arguments.to_vec())?;
-    let (saved, tags) = serde_json::from_reader::<_, State>(std::io::stdin().lock())?.split();
+    let (saved, tags) = State::parse(&std::io::read_to_string(std::io::stdin())?)?.split();
     let mut log = Log::new(cli.log.clone(), true);
     log.say("staying behind until the running jobs have ended");
     let mode = Mode::Stream(Format::ClassAds);

@@ -14,7 +14,7 @@ mod supervisors;
 #[cfg(test)]
 mod tests;
 
-pub use accounting::{Saved, SavedJob};
+pub use accounting::{Saved, SavedJob, upgrade as saved_of_version_1};
 pub use backoff::Limits;
 pub use measurement::Measurement;
 pub use supervisor::Timing;
@@ -240,7 +240,7 @@ impl Core {
 
     /// The processes that are on a GPU now, or that the driver has named lately.
     pub fn listed_pids(&self) -> impl Iterator<Item = u32> {
-        self.accounts.devices().flat_map(|device| device.users.known_pids())
+        self.accounts.devices().flat_map(|device| device.window.presence.stays().map(|it| it.pid))
     }
 
     /// Whether any worker still owes a reading.
@@ -345,6 +345,8 @@ impl Core {
             self.schedule.note_change(now);
         }
         let supervisor = self.supervisors.of_worker(id);
+        // A new worker's first samples are of a time in which nobody saw who came and went.
+        supervisor.first_calls.weights = self.accounts.has_jobs().then_some(Duration::ZERO);
         let news = supervisor.reply(id, now, reply);
         let (driver, since) = (supervisor.driver.id, supervisor.first_ready.unwrap_or(now));
         match news {

@@ -78,7 +78,7 @@ pub struct Supervisor {
     pub driver: Driver,
     timing: Timing,
     /// For a worker's first reading, from which the next one counts.
-    first_calls: SlowCalls,
+    pub first_calls: SlowCalls,
     rng: fastrand::Rng,
     /// The ids of its workers to come, which no other supervisor uses.
     ids: StepBy<RangeFrom<WorkerId>>,

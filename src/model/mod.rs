@@ -18,6 +18,7 @@ macro_rules! words {
     };
 }
 
+mod bounds;
 mod fault;
 mod ids;
 mod job;
@@ -27,6 +28,7 @@ mod report;
 mod time;
 mod whose;
 
+pub use bounds::Bounds;
 pub use fault::{Fault, FaultKind, Probe};
 pub use ids::{DeviceId, DriverId};
 pub use job::{JobEvent, JobInfo, JobKey, Offered, OfferedGpu};

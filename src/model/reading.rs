@@ -99,6 +99,19 @@ pub struct Weights {
     pub from: BootTime,
     pub to: BootTime,
     pub percents: Probe<Percents>,
+    /// The last sample that named anybody, where that can be told: the pid, and its utilization.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_named: Option<(u32, u32)>,
+}
+
+impl Weights {
+    pub fn covers(&self, at: BootTime) -> bool {
+        self.from < at && at <= self.to
+    }
+
+    pub fn distance_from(&self, at: BootTime) -> Duration {
+        self.from.since(at).max(at.since(self.to))
+    }
 }
 
 /// Pids, each with its utilization.

@@ -1,6 +1,8 @@
 //! The figures for one interval. The serialized field names are the JSON output.
 
-use super::{BootTime, DeviceId, Fault, JobInfo, JobKey, Source, Throttle, UnixTime, one_line};
+use super::{
+    BootTime, Bounds, DeviceId, Fault, JobInfo, JobKey, Source, Throttle, UnixTime, one_line,
+};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -203,6 +205,8 @@ pub struct JobReport {
     pub unheld_gpus: Option<Vec<DeviceId>>,
     pub attribution: Attribution,
     pub average_usage: Option<f64>,
+    /// The true average lies between these. Time that nobody read counts as busy in the high one.
+    pub usage_bounds: Option<Bounds<f64>>,
     pub recent_usage: Option<f64>,
     /// The average on each of `held_gpus`.
     pub per_device_usage: Option<Usages>,
@@ -215,8 +219,10 @@ pub struct JobReport {
     /// How long all of its GPUs have been idle, and the longest that any one that it holds has.
     pub idle_seconds: Option<f64>,
     pub partly_idle_seconds: Option<f64>,
-    /// The highest on one of its devices.
+    /// The highest on one of its devices. It is left out where it would pass for the job's own,
+    /// and may not be.
     pub memory_mib: Option<u64>,
+    pub memory_bounds_mib: Option<Bounds<u64>>,
     /// What that device has.
     pub memory_total_mib: Option<u64>,
     pub energy_joules: Option<f64>,
@@ -224,6 +230,13 @@ pub struct JobReport {
     pub active: bool,
     #[serde(skip)]
     pub run: Run,
+}
+
+impl JobReport {
+    /// The peak that is certainly its own, whatever else is in doubt.
+    pub fn least_memory_mib(&self) -> Option<u64> {
+        self.memory_bounds_mib.map(|peak| peak.low)
+    }
 }
 
 /// What decides how, and whether, a job's figures go into its record.
@@ -240,6 +253,6 @@ pub struct Run {
     /// The figures are of this much of the run from its start, and lack `unread` of that.
     pub reach: std::time::Duration,
     pub unread: std::time::Duration,
-    /// Whether enough of the run was measured for the figures to stand for all of it.
+    /// Whether so little of the run went unread that the figures stand for all of it.
     pub is_whole: bool,
 }

@@ -37,8 +37,8 @@ pub enum Untraced {
     UnknownSlot(Rc<[JobKey]>),
 }
 
-/// What some use of a GPU means for one job.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What some use of a GPU means for one job, from the most to the least likely to be its own.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Verdict {
     Own,
     /// It has appeared during the job, and is the job's if the job has the GPU to itself.
@@ -59,9 +59,35 @@ impl Whose {
         matches!(self, Whose::Unknown { .. })
     }
 
-    /// Whether it ended before it could be traced.
-    pub fn ended_untraced(&self) -> bool {
-        matches!(self, Whose::Unknown { why: Untraced::Ended, .. })
+    /// These stand for whoever did the work for which the driver has named no process: one that was
+    /// too short, one that it hides, or any while it gives no list.
+    pub const UNSEEN: Self = Self::nameless(Untraced::Ended);
+    pub const HIDDEN: Self = Self::nameless(Untraced::Hidden("it is in no list"));
+    pub const UNLISTABLE: Self = Self::nameless(Untraced::Hidden("there is no list"));
+
+    /// There is no telling since when it has been there, so it comes before no job.
+    const fn nameless(why: Untraced) -> Self {
+        Whose::Unknown { pid: 0, since: BootTime::NEVER, why }
+    }
+
+    pub fn is_nameless(&self) -> bool {
+        matches!(self, Whose::Unknown { since: BootTime::NEVER, .. })
+    }
+
+    /// When it was found to have ended, if that was before it could be traced.
+    pub fn ended_before(&self) -> Option<BootTime> {
+        match self {
+            Whose::Unknown { why: Untraced::Ended, since, .. } => Some(*since),
+            _ => None,
+        }
+    }
+
+    /// The jobs that may have had a daemon start it.
+    pub fn suspects(&self) -> &[JobKey] {
+        match self {
+            Whose::Unknown { why: Untraced::Stray(jobs), .. } => jobs,
+            _ => &[],
+        }
     }
 
     /// For a job that may hold the GPU. To one that does not, only its traced processes count.

@@ -182,7 +182,7 @@ fn the_state_file_carries_a_peak_over_a_restart_and_is_safe_to_lose() {
                 "deleted" => return None,
                 "cut short" => return Some(state.to_string()[..60].to_owned()),
                 "other startd" => state["scope"] = json!("other"),
-                "future" => state["version"] = json!(2),
+                "future" => state["version"] = json!(3),
                 _ => {}
             }
             Some(state.to_string())
@@ -211,6 +211,35 @@ fn a_state_file_of_version_1_loads() {
 }
 
 #[test]
+fn mig_jobs_keep_their_own_figures_over_a_restart() {
+    let node = Node::new("gpu 0; mig 0 2");
+    let mut startd = Startd::new(&node);
+    let jobs = [("slot1_1", 0.8, 9000), ("slot1_2", 0.3, 1500)];
+    for (instance, (slot, busy, mib)) in jobs.iter().enumerate() {
+        node.set(&format!("load 0/{instance} {} {busy} {mib}", startd.job(slot)));
+    }
+    let first = startd.monitor("> ads");
+    wait_for("both jobs' ads", || {
+        ["9000", "1500"]
+            .iter()
+            .all(|mib| node.read("ads").contains(&format!("GPUsMemoryAtLeast = {mib}")))
+    });
+    signal(first, SIGKILL);
+    wait_for("the monitor to end", || !is_alive(first));
+    startd.monitor("-json");
+    let report = startd.output.after(now() + 2.5);
+    for (slot, busy, mib) in jobs {
+        let job = report.job(slot);
+        assert_eq!(
+            (&job["attribution"], &job["memory_mib"]),
+            (&json!("job"), &json!(mib)),
+            "{job}"
+        );
+        assert_near(job["average_usage"].clone(), busy, 0.1);
+    }
+}
+
+#[test]
 fn no_state_file_is_written_by_hand_when_declined_or_when_simulating() {
     let node = Node::new("gpu 0");
     let mut by_hand = node.ads("");
@@ -229,7 +258,7 @@ fn no_state_file_is_written_by_hand_when_declined_or_when_simulating() {
 
 #[test]
 fn slow_calls_are_made_no_more_often_than_their_figures_need() {
-    // Weights are read at every poll in a job's first minute, but only where it has a neighbour.
+    // Weights are read in a worker's first poll, and then only where a job has a neighbour.
     each([("", 0), ("load 0 PID 0.2 50", 1)], |(neighbour, weighings_a_poll)| {
         let node = Node::new(&format!("gpu 0; {neighbour}"));
         let mut startd = Startd::new(&node);
@@ -242,7 +271,8 @@ fn slow_calls_are_made_no_more_often_than_their_figures_need() {
         assert!(seconds > 5.0, "{seconds}");
         let tens = (seconds / 9.0).ceil() as u64;
         assert!(
-            calls("DeviceGetProcessUtilization") <= weighings_a_poll * calls("DeviceGetSamples"),
+            calls("DeviceGetProcessUtilization")
+                <= 1 + weighings_a_poll * calls("DeviceGetSamples"),
             "{:?}",
             node.world.calls()
         );

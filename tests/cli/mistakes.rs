@@ -68,5 +68,5 @@ fn a_huge_state_file_is_ignored_unread() {
     let mut monitor = node.json("-state-file state");
     monitor.until_status("ok");
     assert_has(&monitor.stop().stderr, "ignoring state: at 1099511627776 bytes it is too large");
-    assert!(node.read("state").starts_with("{\"version\":1,"));
+    assert!(node.read("state").starts_with("{\"version\":2,"));
 }

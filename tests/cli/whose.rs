@@ -35,20 +35,20 @@ fn a_job_has_the_memory_that_appears_during_its_run_and_no_other() {
         let figures = memory(&mut startd, ["slot1_1"]);
         // A neighbour whose memory the driver does not know may have grown meanwhile.
         let has_neighbour = world.contains("unknown-memory");
-        let expected =
-            if has_neighbour { json!(["device", mib + 300]) } else { json!(["job", mib]) };
-        assert_eq!(figures[0], expected);
+        assert_eq!(figures[0], json!(["job", (!has_neighbour).then_some(mib)]));
     });
 }
 
 #[test]
-fn sharers_whose_memory_the_driver_does_not_know_get_the_devices_and_never_zero() {
+fn sharers_whose_memory_the_driver_does_not_know_get_its_bounds_and_never_zero() {
     each(["zero-memory=yes", "unknown-memory=yes"], |keys| {
         let node = Node::new(&format!("gpu 0 {keys}"));
         let mut startd = watched(&node);
         let (first, second) = (startd.job("a"), startd.job("b"));
         node.set(&format!("load 0 {first} 0.2 500; load 0 {second} 0.2 800"));
-        assert_eq!(memory(&mut startd, ["a", "b"]), json!([["device", 1300], ["device", 1300]]));
+        assert_eq!(memory(&mut startd, ["a", "b"]), json!([["job", null], ["job", null]]));
+        let report = startd.output.after(now());
+        assert_eq!(report.job("a")["memory_bounds_mib"], json!({"low": 0, "high": 1300}));
     });
 }
 

@@ -9,7 +9,7 @@ mod tests;
 use crate::model::{BootTime, Probe, Rate, Source};
 use crate::tuning::amd::*;
 use crate::tuning::samples::{MOST_SAMPLE_PERCENT, RATE_COVERS};
-use crate::tuning::sharing::SHORTEST_UNREAD;
+use crate::tuning::sharing::SILENT_AFTER;
 
 /// What the firmware says of one node.
 #[derive(Clone, Debug)]
@@ -73,7 +73,7 @@ impl Meter {
     /// Each node's rate since the last look. `look_again` waits for `CLOSE_GAP` and then looks.
     pub fn rates(&mut self, look: Look, look_again: impl FnMut() -> Look) -> Vec<Probe<Rate>> {
         // The counters know of the work in a longer gap too, but nothing says whose that was.
-        let last = self.last.take().filter(|last| look.at.since(last.at) <= SHORTEST_UNREAD);
+        let last = self.last.take().filter(|last| look.at.since(last.at) <= SILENT_AFTER);
         if let Some(last) = &last {
             self.check_counters(last, &look, look_again);
         }

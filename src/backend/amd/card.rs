@@ -122,6 +122,7 @@ impl Card {
                         from: at,
                         to: at,
                         percents: no_weights(),
+                        last_named: None,
                     }),
                     ..DeviceReading::new(node.id().clone(), Ok(Activity::default()), look)
                 }

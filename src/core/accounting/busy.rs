@@ -86,7 +86,7 @@ fn place(mut end: BootTime, samples: &[(Duration, Option<f64>)], mut room: Durat
     for &(length, busy) in samples.iter().rev() {
         let known = length.min(room);
         if let Some(busy) = busy.filter(|_| known >= SHORTEST) {
-            timeline.push(end, Span { known, busy: known.mul_f64(busy) });
+            timeline.push_front(end, Span { known, busy: known.mul_f64(busy) });
             room -= known;
         }
         end = end - length;

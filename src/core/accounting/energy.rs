@@ -5,7 +5,6 @@ mod comparison;
 use crate::model::{BootTime, JobKey, Power, Source};
 use crate::tuning::energy::GLITCH;
 use crate::tuning::samples::{MOST_WATTS, WIDEST_ENERGY_GAP};
-use crate::tuning::sharing::WAIT_FOR_BUSY_TIME;
 use comparison::Comparison;
 use std::collections::BTreeMap;
 
@@ -19,8 +18,6 @@ pub struct Meter {
     pub comparison: Comparison,
     /// Whether the counter did not move in the last interval.
     stood_still: bool,
-    /// The time of the first reading since the last split, and the joules found since that split.
-    unsplit: Option<(BootTime, f64)>,
     /// Each job's weight since the last split. `None` stands for other processes, and for time in
     /// which the card had none.
     weights: BTreeMap<Option<JobKey>, f64>,
@@ -34,17 +31,25 @@ impl Meter {
         }
     }
 
-    pub fn read(&mut self, power: Power, limit_watts: Option<f64>) {
+    /// Returns each job's part of the energy since the reading before.
+    pub fn read(&mut self, power: Power, limit_watts: Option<f64>) -> Vec<(JobKey, f64)> {
+        let (joules, weights) = (self.count(power, limit_watts), std::mem::take(&mut self.weights));
+        let total: f64 = weights.values().sum();
+        let part = |(job, weight): (Option<JobKey>, f64)| Some((job?, joules? * weight / total));
+        weights.into_iter().filter(|_| total > 0.0).filter_map(part).collect()
+    }
+
+    /// Returns the joules, unless the reading before is too old to tell who drew them.
+    fn count(&mut self, power: Power, limit_watts: Option<f64>) -> Option<f64> {
         let at = power.at;
         let most_watts = limit_watts.map_or(MOST_WATTS, |limit| 2.0 * limit);
         let watts = power.milliwatts.map(|mw| f64::from(mw) / 1e3);
         let watts = watts.filter(|watts| *watts > 0.0 && *watts <= most_watts);
         let watts_before = std::mem::replace(&mut self.watts, watts);
-        let (_, unsplit) = self.unsplit.get_or_insert((at, 0.0));
         let usable = watts.is_some() || power.millijoules.is_some();
         let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));
         let steady = self.comparison.end_interval();
-        let Some((then, counter)) = last.filter(|(then, _)| *then < at) else { return };
+        let (then, counter) = last.filter(|(then, _)| *then < at)?;
         let (seconds, unbroken) =
             (at.since(then).as_secs_f64(), at.since(then) <= WIDEST_ENERGY_GAP);
 
@@ -67,25 +72,10 @@ impl Meter {
             (None, Some(watts)) if unbroken => {
                 ((watts + watts_before.unwrap_or(watts)) / 2.0 * seconds, Source::Power)
             }
-            _ => return,
+            _ => return None,
         };
         *self.joules.get_or_insert(0.0) += joules;
         self.source = Some(source);
-        if unbroken {
-            *unsplit += joules;
-        }
-    }
-
-    /// Each job's part of the energy read since the last split. `all_weighed` says whether all
-    /// busy time so far is in the weights; if not, the split waits a while.
-    pub fn split(&mut self, at: BootTime, all_weighed: bool) -> Vec<(JobKey, f64)> {
-        let due = |(since, _): &mut (BootTime, f64)| {
-            all_weighed || at.since(*since) >= WAIT_FOR_BUSY_TIME
-        };
-        let Some((_, joules)) = self.unsplit.take_if(due) else { return Vec::new() };
-        let weights = std::mem::take(&mut self.weights);
-        let total: f64 = weights.values().sum();
-        let part = |(job, weight): (Option<JobKey>, f64)| Some((job?, joules * weight / total));
-        weights.into_iter().filter(|_| joules > 0.0 && total > 0.0).filter_map(part).collect()
+        unbroken.then_some(joules)
     }
 }

@@ -1,9 +1,10 @@
 //! One device's figures since the last report.
 
 use super::fullness::Totals;
-use super::settlement::{Parts, Settlement};
 use super::span::Span;
+use super::split::Split;
 use crate::model::{UserReport, Whose, mib};
+use crate::tuning::sharing::MOST_DOUBT;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -12,16 +13,16 @@ pub struct Interval {
     pub span: Span,
     pub peak_bytes: Option<u64>,
     pub fullness: Totals,
-    shared_out: Duration,
+    split_time: Duration,
     users: BTreeMap<Whose, User>,
 }
 
 #[derive(Default)]
 struct User {
     slot: Option<String>,
+    /// All the work that can be its own, and how much of that may be another's.
     busy: Duration,
-    /// Whether some of its work could not be told from a neighbour's.
-    mixed: bool,
+    doubtful: Duration,
     peak_bytes: Option<u64>,
 }
 
@@ -37,18 +38,18 @@ impl Interval {
         user.peak_bytes = user.peak_bytes.max(bytes);
     }
 
-    pub fn charge(&mut self, settlement: &Settlement) {
-        self.shared_out += settlement.timeline.total().known;
-        for (whose, busy) in settlement.charges() {
-            let Some(user) = self.users.get_mut(whose) else { continue };
+    pub fn charge(&mut self, split: &Split, time: Duration) {
+        self.split_time += time;
+        for (whose, user) in &mut self.users {
+            let busy = split.work_of_any(|it| it == whose);
             user.busy += busy;
-            user.mixed |= matches!(settlement.parts, Parts::Together(_));
+            user.doubtful += busy - split.work_of_only(|it| it == whose);
         }
     }
 
     pub fn user_reports(&self) -> Vec<UserReport> {
         let report = |(whose, user): (&Whose, &User)| {
-            let usage = Span { known: self.shared_out, busy: user.busy }.fraction();
+            let span = Span { known: self.split_time, busy: user.busy };
             let (pid, command) = match whose {
                 Whose::Job(_) => (None, None),
                 Whose::SomeoneElse { pid, name } => (Some(*pid), Some(name.to_string())),
@@ -59,7 +60,7 @@ impl Interval {
                 slot: user.slot.clone(),
                 pid,
                 command,
-                usage: usage.filter(|_| !user.mixed),
+                usage: span.fraction().filter(|_| user.doubtful <= span.known.mul_f64(MOST_DOUBT)),
                 memory_mib: user.peak_bytes.map(mib),
             }
         };

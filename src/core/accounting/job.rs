@@ -1,11 +1,14 @@
 //! One job's account, and the figures that follow from it.
 
 use super::course::{Course, timeline};
-use super::device::{Device, Step};
+use super::device::Device;
+use super::doubt::Doubt;
 use super::share::Share;
+use super::standing::Standing;
+use super::totals::Totals;
 use crate::model::*;
 use crate::tuning::polling::{QUICK_FOR, RESTING};
-use crate::tuning::sharing::{SHORTEST_IDLE, SHORTEST_UNREAD, STALE_JOB};
+use crate::tuning::sharing::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -66,8 +69,10 @@ impl Account {
             self.held.insert(device.clone());
             self.matched.insert(name.clone(), device.clone());
         }
-        self.unmatched.retain(|name| !devices.contains_key(name));
-        self.drop_needless_shares();
+        if self.unmatched.iter().any(|name| devices.contains_key(name)) {
+            self.unmatched.retain(|name| !devices.contains_key(name));
+            self.drop_needless_shares();
+        }
     }
 
     fn drop_needless_shares(&mut self) {
@@ -101,32 +106,54 @@ impl Account {
                 .program_started
                 .or(self.first_process)
                 .is_some_and(|started| now.since(started) < QUICK_FOR)
-            && self.shares.iter().all(|(id, share)| !self.uses(id) || share.total.busy.is_zero())
+            && self
+                .shares
+                .iter()
+                .all(|(id, share)| !self.uses(id) || share.totals.measured.busy.is_zero())
+    }
+
+    /// Whether it holds GPUs, and nothing that can be its own has been on them.
+    pub fn has_left_its_gpus_empty(&self) -> bool {
+        let is_used =
+            |(id, share): (&DeviceId, &Share)| self.uses(id) && share.totals.peak.high > 0;
+        self.gpu_count() > 0 && self.first_process.is_none() && !self.shares.iter().any(is_used)
     }
 
     /// The device's share, which begins once the device has any bearing on the job.
-    pub fn share_for(&mut self, device: &Device, step: &Step) -> Option<&mut Share> {
-        let id = device.id();
+    pub fn share_for(
+        &mut self,
+        device: &Device,
+        standing: &Standing,
+        has_unknown_use: bool,
+        recent: Duration,
+    ) -> Option<&mut Share> {
+        let (id, window) = (device.id(), &device.window);
         if !self.shares.contains_key(id) {
-            let is_on_it = device.users.listed_or_elusive().any(|it| it.job() == Some(self.key));
+            let holders = window.slices.last().map_or(&[][..], |slice| &slice.holders);
+            let is_on_it = holders.contains(&self.key) && !self.held.contains(id);
             // A job that has been seen on another GPU is not suspected of using its neighbour's.
-            let is_suspect = step.has_unknown_use
-                && self.may_hold(id)
-                && (self.first_process.is_none() || step.holders.is_empty());
+            let is_suspect = has_unknown_use
+                && match standing.may_hold {
+                    true => self.first_process.is_none() || holders.is_empty(),
+                    false => device.users().any(|it| standing.verdict(it) <= Verdict::Unknown),
+                };
             if !(is_on_it || self.held.contains(id) || is_suspect) {
                 return None;
             }
-            let mut share = Share::new(self.key, step);
+            // Work that began before the job may go on unseen during it.
+            let outside_work = device.observer.outside_work_at;
+            let mut totals =
+                Totals::new(self.key, outside_work.map_or(self.key.started, |at| at + ALONE_AFTER));
             // Any earlier use that could have been the job's would have begun this share.
-            if is_on_it || !self.found_late {
-                let settled = step.settlement.as_ref().map(|it| it.timeline.total().known);
-                let still_to_add = settled.unwrap_or_default() + device.sharing.waiting();
-                let until = step.sampled_at - still_to_add.max(step.elapsed);
-                for (from, to) in device.measured_stretches() {
-                    share.add_absence(self.key, from, to.min(until));
+            if !self.found_late || device.users().any(|it| it.job() == Some(self.key)) {
+                let mut open =
+                    window.open().filter_map(|index| window.slices[index].samples.start());
+                let until = open.next().unwrap_or(BootTime::NEVER);
+                for &(from, to) in &device.observer.watched {
+                    totals.add_absence(self.key, (from, to.min(until)), recent);
                 }
             }
-            self.shares.insert(id.clone(), share);
+            self.shares.insert(id.clone(), Share::new(totals, false));
         }
         self.shares.get_mut(id)
     }
@@ -138,37 +165,46 @@ impl Account {
     /// `None` for a job that neither holds a GPU nor has used one.
     pub fn report(&self, now: BootTime, paused: bool, window: Duration) -> Option<JobReport> {
         let slot = self.slot.clone().filter(|_| self.is_gpu_job())?;
-        let (gpus, own) = self.devices_to_count();
+        let (gpus, counts_all) = self.devices_to_count();
         // A sum that lacks one device would be too low, so it is unknown.
         let shares: Vec<&Share> = gpus.iter().filter_map(|id| self.shares.get(id)).collect();
         let has_all = !shares.is_empty() && shares.len() == gpus.len();
-        let sum = |figure: &dyn Fn(&Share) -> Option<f64>| {
-            shares.iter().map(|share| figure(share)).sum::<Option<f64>>().filter(|_| has_all)
+        let totals = || shares.iter().map(|share| &share.totals);
+        let sum = |figure: &dyn Fn(&Totals) -> Option<f64>| {
+            totals().map(figure).sum::<Option<f64>>().filter(|_| has_all)
         };
-        let read_until = shares.iter().map(|share| share.read_until).min().filter(|_| has_all);
+        let read_until = totals().map(|it| it.read_until).min().filter(|_| has_all);
         let measured_until = read_until.unwrap_or(self.key.started);
-        let silence = now.since(measured_until);
-        let average = sum(&|share| share.total.fraction());
+        let (age, silence) = (now.since(self.key.started), now.since(measured_until));
+        let average = sum(&|it| it.measured.fraction());
         let is_fresh = average.is_some() && silence < STALE_JOB;
         let idle_seconds = |idle: Option<Duration>| {
             let idle = idle.filter(|_| is_fresh)?.min(measured_until.since(self.may_idle_from));
             Some(if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() })
         };
         // Any work that can be the job's ends its idle time, so that holds for device figures too.
-        let all_idle = self.shares.values().map(|share| share.idle).min();
-        let one_idle = self.held.iter().filter_map(|id| Some(self.shares.get(id)?.idle)).max();
+        let all_idle = self.shares.values().map(|share| share.totals.idle).min();
+        let one_idle =
+            self.held.iter().filter_map(|id| Some(self.shares.get(id)?.totals.idle)).max();
 
-        let age = now.since(self.key.started);
+        let measured_for = measured_until.since(self.key.started);
+        let doubt = Doubt::of(self, &gpus, measured_for);
+        let is_own = counts_all
+            && if average.is_some() { doubt.has_own_usage() } else { doubt.has_own_peak() };
+        let is_whole = has_all
+            && doubt.was_read_enough()
+            && silence <= age.mul_f64(MOST_SILENCE).max(SILENT_AFTER);
         // The last seconds have just not been read yet. After a longer silence they are unknown.
         let unread_end = if silence < STALE_JOB { Duration::ZERO } else { silence };
-        let reach = measured_until.since(self.key.started) + unread_end;
-        let unread = shares.iter().map(|share| share.unread).max().unwrap_or_default() + unread_end;
-        let courses: Vec<&Course> = shares.iter().map(|share| &share.course).collect();
-        let fullest = shares.iter().max_by_key(|share| share.peak());
+        let unread = shares.iter().map(|share| share.unread(self.key)).max().unwrap_or_default();
+        let reach = measured_for + unread_end;
+        let courses: Vec<&Course> = totals().map(|it| &it.course).collect();
+        let fullest = shares.iter().max_by_key(|share| share.totals.peak.high);
+        let peak = fullest.map(|share| mib(share.totals.peak.high)).filter(|mib| *mib > 0);
         let held_gpus = self.held_in_order();
         let unheld =
             self.shares.iter().filter(|(id, share)| share.opened && !self.held.contains(id));
-        let average_on = |id: &DeviceId| self.shares.get(id)?.total.fraction();
+        let average_on = |id: &DeviceId| self.shares.get(id)?.totals.measured.fraction();
 
         let mut report = JobReport {
             slot,
@@ -181,21 +217,18 @@ impl Account {
                 .map(|held| held.iter().map(average_on).collect()),
             held_gpus,
             timeline_usage: average.map(|_| timeline(&courses, reach)),
-            compute_usage: sum(&|share| share.fullness.means(share.total, age)[0]),
-            bandwidth_usage: sum(&|share| share.fullness.means(share.total, age)[1]),
+            compute_usage: sum(&|it| it.fullness.means(it.measured, age)[0]),
+            bandwidth_usage: sum(&|it| it.fullness.means(it.measured, age)[1]),
             memory_total_mib: fullest.and_then(|share| share.total_mib),
-            attribution: if own { Attribution::Job } else { Attribution::Device },
+            attribution: if is_own { Attribution::Job } else { Attribution::Device },
             average_usage: average,
-            recent_usage: sum(&|share| share.recent(now, window)).filter(|_| is_fresh),
-            busy_seconds: average.and(sum(&|share| Some(share.total.busy.as_secs_f64()))),
+            usage_bounds: average.filter(|_| self.has_found_all()).map(|_| doubt.usage()),
+            recent_usage: sum(&|it| it.recent(now, window)).filter(|_| is_fresh),
+            busy_seconds: average.and(sum(&|it| Some(it.measured.busy.as_secs_f64()))),
             idle_seconds: idle_seconds(all_idle).filter(|_| self.has_found_all()),
             partly_idle_seconds: idle_seconds(one_idle),
-            memory_mib: shares
-                .iter()
-                .filter_map(|share| share.peak())
-                .max()
-                .filter(|peak| own || *peak > 0)
-                .map(mib),
+            memory_mib: peak.filter(|_| !is_own || doubt.has_own_peak()),
+            memory_bounds_mib: peak.map(|_| doubt.peak.map(mib)),
             energy_joules: self.joules,
             active: self.shares.values().any(|share| share.is_active),
             run: Run {
@@ -205,23 +238,28 @@ impl Account {
                 first_process: self.first_process,
                 measured_until,
                 reach,
-                unread,
-                is_whole: has_all && shares.iter().all(|share| share.covers_run(self.key, now)),
+                unread: unread + unread_end,
+                is_whole,
             },
             gpus,
         };
         // To have seen no work, or no process, proves a zero only if nothing was missed.
         let missed_nothing = average.is_some()
             && !paused
-            && silence <= RESTING + SHORTEST_UNREAD
-            && shares.iter().all(|share| share.unread.is_zero());
+            && silence <= RESTING + SILENT_AFTER
+            && doubt.was_read_enough();
         if report.busy_seconds == Some(0.0) && !missed_nothing {
             (report.average_usage, report.busy_seconds) = (None, None);
             (report.per_device_usage, report.timeline_usage) = (None, None);
             (report.compute_usage, report.bandwidth_usage) = (None, None);
         }
-        if own && self.first_process.is_none() && !shares.iter().any(|share| share.shows_use()) {
+        if is_own
+            && self.first_process.is_none()
+            && doubt.peak.high == 0
+            && average <= Some(MOST_DOUBT)
+        {
             report.memory_mib = missed_nothing.then_some(0);
+            report.memory_bounds_mib = report.memory_mib.map(Bounds::exactly);
             report.energy_joules = missed_nothing.then_some(0.0);
         }
         Some(report)
@@ -242,21 +280,19 @@ impl Account {
         self.unmatched.len() <= others.count()
     }
 
-    /// The devices whose shares make up the job's figures, and whether those are all its own.
+    /// The devices whose shares make up the job's figures, and whether no others should.
     fn devices_to_count(&self) -> (Vec<DeviceId>, bool) {
-        let opened = self.shares.iter().filter(|(_, share)| share.opened).map(|(id, _)| id);
-        let devices: BTreeSet<&DeviceId> = self.held.iter().chain(opened).collect();
-        let shares = devices.iter().filter_map(|id| self.shares.get(id));
-        let usage: f64 = shares.filter_map(|share| share.total.fraction()).sum();
+        // While its GPUs are not known, it has a share of every device that has untraced use.
+        let counts = |(id, share): &(&DeviceId, &Share)| {
+            self.uses(id) || (self.knows_its_gpus() && share.totals.peak.high > 0)
+        };
+        let shares = self.shares.iter().filter(counts);
+        let usage: f64 = shares.clone().filter_map(|it| it.1.totals.measured.fraction()).sum();
         // A job that takes GPUs that it does not hold must not read above the number it has.
         if self.gpu_count() > 0 && usage > f64::from(self.gpu_count()) {
             return (self.held.iter().cloned().collect(), false);
         }
-        // While its GPUs are not known, this looks at every device that it may hold.
-        let is_in_doubt = |(id, share): (&DeviceId, &Share)| {
-            share.is_doubtful() || (!self.uses(id) && share.shows_use())
-        };
-        let own = self.has_found_all() && !self.shares.iter().any(is_in_doubt);
-        (devices.into_iter().cloned().collect(), own)
+        let devices: BTreeSet<&DeviceId> = self.held.iter().chain(shares.map(|it| it.0)).collect();
+        (devices.into_iter().cloned().collect(), self.has_found_all())
     }
 }

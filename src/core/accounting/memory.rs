@@ -3,229 +3,209 @@
 //! Some memory is listed for no process: managed memory, that of hidden processes, and what earlier
 //! ones have left behind. Only what has appeared during a job can be the job's.
 
-use super::users::{Bytes, Departure, Users};
-use crate::model::{BootTime, Fault, FaultKind, JobKey, Memory, Probe, Source, Verdict, Whose};
+use super::presence::{Bytes, Departure};
+use super::standing::Standing;
+use super::window::Slice;
+use crate::model::{Bounds, Fault, FaultKind, Look, Memory, Probe, Source, Verdict};
 use crate::tuning::samples::MOST_BYTES;
 use crate::tuning::sharing::*;
 
-#[derive(Default)]
-pub struct DeviceMemory {
-    /// The last figure that could be read.
-    pub last: Option<Memory>,
-    /// Why the last reading lacks a figure.
-    pub fault: Option<Fault>,
-    step: Option<MemoryStep>,
-    /// What was unlisted at the last reading that had the memory of every listed process.
-    unowned: Option<u64>,
-    risen_at: Option<BootTime>,
-    /// The least that was ever in use with no process listed.
-    least_empty: Option<u64>,
-}
-
-/// What one reading says of the memory.
+/// What one look has found of the memory.
 #[derive(Clone, Copy)]
-pub struct MemoryStep {
-    pub used: u64,
-    /// Whether this reading has a list of processes, and whether the one before had.
-    has_list: bool,
-    pub had_list: bool,
-    /// What is listed for no process now, and what was at the reading before.
-    unlisted: u64,
-    unlisted_before: Option<u64>,
-    /// How much of the earlier figure belonged to none of the listed processes. Unknown if more
-    /// has appeared while nobody looked.
-    unowned_before: Option<u64>,
-    /// Up to this much is unlisted on any device.
-    noise: u64,
-    /// Up to this much more can be the driver's own, unless it is seen to appear.
-    most_reserved: u64,
-    /// Whether memory has appeared that is listed for no process: just now, and lately.
-    pub has_risen: bool,
-    rose_lately: bool,
-    /// How much of any rise is known not to be new use.
-    left_behind: u64,
-    /// How much of any fall is only the driver's reserve, which the figure no longer counts.
-    reserve_gone: u64,
-    /// Whether there is a rise that can as well be left behind as new.
-    is_ambiguous: bool,
-    someone_left: bool,
+pub struct Level {
+    /// Without what was `freed` before the list came. That may have been any process's.
+    pub memory: Memory,
+    pub freed: u64,
+    /// That of all listed processes, and how many they are.
+    pub listed: (Bytes, usize),
+    pub departure: Option<Departure>,
+    pub follows_gap: bool,
 }
 
-impl MemoryStep {
-    /// So much can have been there all along, and be no process's.
-    fn idle_level(&self) -> u64 {
-        self.noise + self.most_reserved
-    }
-}
-
-impl DeviceMemory {
-    /// `users` is `None` if the reading has no list of processes.
-    pub fn read(
-        &mut self,
-        (at, follows_gap): (BootTime, bool),
-        memory: Probe<Memory>,
-        users: Option<&Users>,
-        departed: Option<Departure>,
-    ) -> Option<MemoryStep> {
-        let listed = users.map(Users::all_memory);
-        let memory = checked(memory, listed.and_then(Bytes::whole));
-        self.fault = memory.as_ref().err().cloned();
-        let memory = memory.ok()?;
-        let last = self.last.replace(memory);
-        let listed = listed.unwrap_or_default();
-        let unlisted = memory.used.saturating_sub(listed.known);
-        let unowned_before = self.unowned;
-        let (mut left_behind, mut reserve_gone, mut is_ambiguous) = (0, 0, false);
-        if !listed.is_partial {
-            self.unowned = Some(unlisted);
-            let rise = unlisted.saturating_sub(unowned_before.unwrap_or(0));
-            // Another source may count the driver's reserve, or leave it out.
-            if last.is_some_and(|last| last.source != memory.source) {
-                left_behind = rise;
-                reserve_gone = unowned_before.unwrap_or(0).saturating_sub(unlisted);
-            } else if let Some(Departure { bytes, is_turnover }) = departed {
-                left_behind = if is_turnover { 0 } else { rise.min(bytes) };
-                is_ambiguous = rise > left_behind + MEMORY_NOISE;
+impl Level {
+    /// `listed` is `None` without a list. With unified memory there is no device figure, and the
+    /// processes' sum stands in.
+    pub fn new(
+        look: &Look,
+        listed: Option<(Bytes, usize)>,
+        departure: Option<Departure>,
+    ) -> Probe<Self> {
+        let by_processes = |fault| {
+            let sum = listed.and_then(|(bytes, _)| bytes.whole()).filter(|sum| *sum <= MOST_BYTES);
+            sum.map(|sum| Memory::new(sum, 0, Source::Processes)).ok_or(fault)
+        };
+        let memory = match look.memory.clone() {
+            Ok(Memory { total: 0, .. }) => {
+                by_processes(Fault::new(FaultKind::Unsupported, "no memory total"))
             }
-        }
-        let unlisted_before = self.step.map(|step| step.unlisted.saturating_sub(reserve_gone));
-        let has_risen = unlisted > unlisted_before.unwrap_or(0) + left_behind + MEMORY_NOISE;
-        self.risen_at = has_risen.then_some(at).or(self.risen_at);
-        let processes = users.map_or(0, |users| users.pids().count() as u64);
-        if users.is_some() && processes == 0 {
-            self.least_empty = Some(self.least_empty.unwrap_or(u64::MAX).min(memory.used));
-        }
-        self.step = Some(MemoryStep {
-            used: memory.used,
-            has_list: users.is_some(),
-            had_list: self.step.is_some_and(|step| step.has_list),
-            unlisted,
-            unlisted_before,
-            unowned_before: unowned_before.filter(|_| !(follows_gap && has_risen)),
-            noise: MEMORY_NOISE + MEMORY_NOISE_PER_PROCESS * processes,
-            most_reserved: memory.most_reserved,
-            has_risen,
-            rose_lately: self.risen_at.is_some_and(|then| at.since(then) < CONTEXT_LISTED_WITHIN),
-            left_behind,
-            reserve_gone,
-            is_ambiguous,
-            someone_left: departed.is_some(),
-        });
-        self.step
+            Ok(it) if it.used <= it.total && it.total <= MOST_BYTES => {
+                Ok(Memory { used: it.used.saturating_sub(look.freed), ..it })
+            }
+            Ok(_) => Err(Fault::new(FaultKind::Other, "the driver gave an impossible figure")),
+            Err(fault) if fault.kind == FaultKind::Unsupported => by_processes(fault),
+            Err(fault) => Err(fault),
+        }?;
+        let (listed, follows_gap) = (listed.unwrap_or_default(), look.follows_gap);
+        let first = look.memory.as_ref().map_or(0, |it| it.used);
+        let freed = look.freed.min(first.saturating_sub(listed.0.known));
+        Ok(Self { memory, freed, listed, departure, follows_gap })
     }
 
-    /// Whether there is memory that belongs to no listed process, and may be a hidden one's.
+    pub fn unlisted(&self) -> u64 {
+        self.memory.used.saturating_sub(self.listed.0.known)
+    }
+
+    /// Up to this much is unlisted on any device.
+    pub fn noise(&self) -> u64 {
+        MEMORY_NOISE + MEMORY_NOISE_PER_PROCESS * self.listed.1 as u64
+    }
+
+    /// So much can have been there all along, and be no process's.
+    fn idle(&self) -> u64 {
+        self.noise() + self.memory.most_reserved
+    }
+
     pub fn may_hide_a_process(&self) -> bool {
-        self.step.is_some_and(|step| step.has_list && self.unowned > Some(step.idle_level()))
-    }
-
-    /// The same, but taking only as much for the driver's own as the empty device has shown.
-    pub fn has_more_than_its_processes(&self) -> bool {
-        self.step.is_some_and(|step| {
-            let reserved = step.most_reserved.min(self.least_empty.unwrap_or(u64::MAX));
-            step.has_list && self.unowned > Some(step.noise + reserved)
-        })
+        !self.listed.0.is_partial && self.unlisted() > self.idle()
     }
 
     /// Whether a process could have this much.
     pub fn is_possible(&self, bytes: u64) -> bool {
-        bytes
-            <= self.last.map(|memory| memory.total).filter(|total| *total > 0).unwrap_or(MOST_BYTES)
+        bytes <= if self.memory.total > 0 { self.memory.total } else { MOST_BYTES }
+    }
+
+    pub fn has_risen_from(&self, before: Option<Level>) -> bool {
+        self.unlisted() > before.map_or(0, |it| it.unlisted()) + MEMORY_NOISE
     }
 }
 
-/// With unified memory there is no device figure, and the processes' sum stands in.
-fn checked(memory: Probe<Memory>, sum: Option<u64>) -> Probe<Memory> {
-    let fault = match memory {
-        Ok(Memory { total: 0, .. }) => Fault::new(FaultKind::Unsupported, "no memory total"),
-        Ok(memory) if memory.used <= memory.total && memory.total <= MOST_BYTES => {
-            return Ok(memory);
-        }
-        Ok(_) => return Err(Fault::new(FaultKind::Other, "the driver gave an impossible figure")),
-        Err(fault) if fault.kind == FaultKind::Unsupported => fault,
-        Err(fault) => return Err(fault),
+/// The slices up to the last one that have both a list and a level, newest first.
+pub fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
+    slices.iter().rev().filter(|it| it.users.is_some()).filter_map(|it| Some((it, it.memory?)))
+}
+
+/// Whether the last slice's only user, who was there before too, may have had what was freed.
+pub fn fleeting(slices: &[Slice]) -> u64 {
+    let [.., before, last] = slices else { return 0 };
+    let is_one_user = last.users().count() == 1 && last.users().eq(before.users());
+    last.memory.filter(|it| is_one_user && it.departure.is_none()).map_or(0, |it| it.freed)
+}
+
+/// The unlisted memory that is not one job's, since it was there before the job or has outlived its
+/// process. `None` before the job's first look.
+pub type Foreign = Option<Bounds<u64>>;
+
+/// Whether that may be a hidden neighbour's.
+pub fn may_hide_a_neighbour(foreign: Foreign, level: &Level) -> bool {
+    foreign.is_some_and(|foreign| foreign.high > level.idle())
+}
+
+/// Carries it from the level `before` to that of `now`. `is_there` if the job may have a process.
+fn follow(foreign: Foreign, before: Option<Level>, now: Level, is_there: bool) -> Bounds<u64> {
+    let (unlisted, was) = (now.unlisted(), before.map_or(0, |it| it.unlisted()));
+    let is_partial = now.listed.0.is_partial || before.is_some_and(|it| it.listed.0.is_partial);
+    // What was there may have gone with whoever has just left, and a rise may be seconds old.
+    let tells = |before: &Level| {
+        !before.listed.0.is_partial
+            && (now.departure.is_none() || was <= now.idle())
+            && !(now.follows_gap && now.has_risen_from(Some(*before)))
     };
-    let used = sum.filter(|sum| *sum <= MOST_BYTES).ok_or(fault)?;
-    Ok(Memory::new(used, 0, Source::Processes))
-}
-
-/// The unlisted memory that is known not to be one job's, because it was there before the job or
-/// has outlived its process.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Baseline {
-    /// `None` if that is not known, as when the job is older than the monitor.
-    bytes: Option<u64>,
-    /// Whether some of what lies above it may have outlived its process too.
-    is_uncertain: bool,
-}
-
-impl Baseline {
-    pub fn new(bytes: Option<u64>) -> Self {
-        Self { bytes, is_uncertain: false }
-    }
-
-    /// For a job whose first reading is `step`.
-    pub fn before(step: &MemoryStep) -> Self {
-        // What was there may have gone with whoever has just left.
-        Self::new(
-            step.unowned_before.filter(|bytes| !step.someone_left || *bytes <= step.idle_level()),
-        )
-    }
-
-    /// Whether it may be the memory of a hidden neighbour.
-    pub fn may_hide_a_process(self, step: &MemoryStep) -> bool {
-        self.bytes > Some(step.idle_level())
-    }
-
-    pub fn certain(self) -> Option<u64> {
-        self.bytes.filter(|_| !self.is_uncertain)
-    }
-
-    /// Takes one reading of a device that the job may hold. Returns the unlisted memory that can be
-    /// the job's. With `at_once` that need not have been there at the reading before.
-    pub fn read(
-        &mut self,
-        job: JobKey,
-        users: &Users,
-        step: &MemoryStep,
-        at_once: bool,
-    ) -> Option<(Verdict, u64)> {
-        let is_foreign = |whose: &Whose| whose.verdict(job, true) == Verdict::SomeoneElses;
-        let (foreign, ours) = (users.memory_of(is_foreign), users.memory_of(|it| !is_foreign(it)));
-        let is_partial = |bytes: Option<Bytes>| bytes.is_some_and(|bytes| bytes.is_partial);
-        self.follow(step, ours.is_some(), users.all_memory().is_partial);
-
-        // A process can have memory for a moment before it is listed, and after.
-        let before = step.unlisted_before.unwrap_or(0);
-        let at_once = at_once && !step.is_ambiguous;
-        let unlisted = if at_once { step.unlisted } else { step.unlisted.min(before) };
-        let new = unlisted.saturating_sub(self.bytes.unwrap_or(0));
-        match (is_partial(ours), is_partial(foreign)) {
-            // It is that of the neighbour whose memory the driver does not know.
-            (_, true) if ours.is_none() => None,
-            (false, _) if new <= step.noise => None,
-            // It may be that of a neighbour's process which is about to be listed.
-            (false, _) if !at_once && step.rose_lately && new <= CONTEXT_BYTES => None,
-            (_, false) if self.certain().is_some() => Some((Verdict::OwnIfAlone, new)),
-            _ => Some((Verdict::Unknown, new)),
+    let Some(mut foreign) = foreign.or(before.filter(tells).map(|_| Bounds::exactly(was))) else {
+        let is_certain = unlisted <= now.idle() || !(is_there || is_partial);
+        return Bounds { low: if is_certain { unlisted } else { 0 }, high: unlisted };
+    };
+    let rise = unlisted.saturating_sub(was);
+    if before.is_some_and(|before| before.memory.source != now.memory.source) {
+        // Another source may count the driver's reserve, or leave it out.
+        foreign = foreign.map(|bytes| (bytes + unlisted).saturating_sub(was));
+    } else if let Some(Departure { bytes, is_turnover }) = now.departure {
+        foreign.low += if is_turnover { 0 } else { rise.min(bytes.known) };
+        foreign.high += if bytes.is_partial { unlisted } else { rise };
+        // What remains after a fall may be the job's, in place of what has gone.
+        if is_there && unlisted + MEMORY_NOISE < foreign.low && unlisted > now.idle() {
+            foreign.low = 0;
         }
     }
+    // A process that allocates between two driver calls makes a dip that lasts one look.
+    let level = if now.departure.is_none() { unlisted.max(was) } else { unlisted };
+    foreign.map(|bytes| bytes.min(level))
+}
 
-    fn follow(&mut self, step: &MemoryStep, is_on_device: bool, is_partial: bool) {
-        // A process that allocates between two driver calls makes a dip that lasts one reading.
-        let may_dip = !step.someone_left;
-        let level = step.unlisted.max(step.unlisted_before.filter(|_| may_dip).unwrap_or(0));
-        let moved = |known: u64| (known + step.left_behind).saturating_sub(step.reserve_gone);
-        self.bytes = match self.bytes.map(moved) {
-            // Whoever left has freed some. What remains may be the job's, in place of the rest.
-            Some(known) if step.someone_left && is_on_device && level + MEMORY_NOISE < known => {
-                Some(level).filter(|level| *level <= MEMORY_NOISE + step.most_reserved)
-            }
-            Some(known) => Some(known.min(level)),
-            None if level <= step.idle_level() || !(is_on_device || is_partial) => Some(level),
-            None => None,
+/// What else is known of the slice in which a job's memory is judged.
+pub struct Company {
+    /// Whether it has a sign of anybody else, and whether none has come for long, before or after.
+    pub has_any: bool,
+    pub is_alone: bool,
+    pub has_unseen_work: bool,
+}
+
+/// A job's memory in the last of these slices.
+pub fn of_job(
+    job: &Standing,
+    slices: &[Slice],
+    company: &Company,
+    foreign: &mut Foreign,
+) -> Bounds<u64> {
+    let [earlier @ .., slice] = slices else { return Bounds::default() };
+    let Some(users) = &slice.users else {
+        // A list that fails once costs only that look.
+        let lasts = job.may_hold && earlier.last().is_none_or(|it| it.users.is_none());
+        return Bounds {
+            low: 0,
+            high: slice.memory.filter(|_| lasts).map_or(0, |it| it.memory.used),
         };
-        self.is_uncertain = (self.is_uncertain || step.is_ambiguous)
-            && step.unlisted > self.bytes.unwrap_or(0) + step.noise;
+    };
+    let counted = |verdict, bytes: u64| match verdict {
+        Verdict::Own => Bounds::exactly(bytes),
+        Verdict::OwnIfAlone if company.is_alone => Bounds::exactly(bytes),
+        Verdict::OwnIfAlone | Verdict::Unknown => Bounds { low: 0, high: bytes },
+        Verdict::SomeoneElses => Bounds::default(),
+    };
+    let (mut sum, mut ours, mut may_be_anothers) = (Bounds::default(), None, false);
+    for (whose, bytes) in users.iter() {
+        let verdict = job.verdict(whose);
+        sum = sum.with(counted(verdict, bytes.known), u64::saturating_add);
+        if verdict != Verdict::SomeoneElses {
+            ours = Some(bytes.plus(ours.unwrap_or_default()));
+        }
+        may_be_anothers |=
+            verdict == Verdict::Unknown || (verdict == Verdict::SomeoneElses && bytes.is_partial);
     }
+    if let Some(level) = slice.memory.filter(|_| job.may_hold) {
+        let before = levels(earlier).next().map(|(_, level)| level);
+        let foreign = *foreign.insert(follow(*foreign, before, level, ours.is_some()));
+        let at_once = !company.has_any
+            && level.departure.is_none()
+            && (ours.is_some() || company.has_unseen_work);
+        let lasting = if at_once { level.unlisted() } else { lasting(slices, foreign.low) };
+        let noise = if ours.is_some_and(|it| it.is_partial) { 0 } else { level.noise() };
+        let above = |bytes: u64| Some(lasting.saturating_sub(bytes)).filter(|it| *it > noise);
+        let is_certain = company.is_alone && !may_be_anothers;
+        let low = above(foreign.high).filter(|_| is_certain).unwrap_or(0);
+        // With no process of its own, it has none of what a neighbour's may have.
+        let high = above(foreign.low).filter(|_| ours.is_some() || !may_be_anothers).unwrap_or(0);
+        sum = sum.with(Bounds { low, high }, u64::saturating_add);
+    }
+    let is_possible = |bytes| slice.memory.map_or(bytes <= MOST_BYTES, |it| it.is_possible(bytes));
+    let with_fleeting = sum.high.saturating_add(fleeting(slices));
+    sum.high = if sum.high > 0 && is_possible(with_fleeting) { with_fleeting } else { sum.high };
+    let peaks = slice.peaks.iter().map(|(whose, bytes)| counted(job.verdict(whose), *bytes));
+    let possible = peaks.chain([sum]).filter(|bytes| is_possible(bytes.high));
+    possible.fold(Bounds::default(), |most, bytes| most.with(bytes, u64::max))
+}
+
+/// The unlisted memory that has been there for more than a moment. A process can have memory just
+/// before it is listed and just after, and its context for some seconds.
+fn lasting(slices: &[Slice], foreign: u64) -> u64 {
+    let mut levels = levels(slices).map(|(slice, level)| (slice.at, level.unlisted()));
+    let (Some((now, unlisted)), Some((mut at, before))) = (levels.next(), levels.next()) else {
+        return 0;
+    };
+    let mut least = unlisted.min(before);
+    let may_be_a_context = least.saturating_sub(foreign) <= CONTEXT_BYTES;
+    while may_be_a_context && least > foreign && now.since(at) < CONTEXT_LISTED_WITHIN {
+        let Some(earlier) = levels.next() else { break };
+        (at, least) = (earlier.0, least.min(earlier.1));
+    }
+    least
 }

@@ -1,27 +1,30 @@
 //! All cards, their devices and the jobs on them. These totals outlive every worker.
 //!
-//! A reading flows from `busy` (samples to busy time) through `sharing` (whose time it is) into a
-//! `share` for each job, and from the shares into the `job`'s figures.
+//! The `observer` adds each reading to a device's `window`. Pure functions `split` its work among
+//! the users, and add that and its `memory` to each job's `totals`, which have a low and a high
+//! bound. A job's figures are its own if there is little `doubt` between the two.
 
-mod alone;
 mod busy;
 mod course;
-mod coverage;
 mod device;
+mod doubt;
+mod draws;
 mod energy;
 mod fullness;
 mod interval;
 mod job;
-mod join;
 mod memory;
+mod observer;
+mod presence;
 mod saved;
-mod settlement;
 mod share;
-mod sharing;
 mod span;
-mod users;
+mod split;
+mod standing;
+mod totals;
+mod window;
 
-pub use saved::{Saved, SavedJob};
+pub use saved::{Saved, SavedJob, upgrade};
 
 use super::Settings;
 use super::health::CardHealth;
@@ -31,12 +34,13 @@ use crate::model::*;
 use crate::tuning::restart::KEEP_SAVED_JOBS;
 use crate::tuning::samples::INSTANCE_ABSENCE;
 use crate::tuning::{polling, sharing::PRESENCE_WEIGHT};
-use device::{Device, Step};
+use device::Device;
 use energy::Meter;
 use job::Account;
 use saved::{SavedAccount, SavedCard};
-use share::Share;
-use std::collections::{BTreeMap, BTreeSet};
+use split::Split;
+use standing::Standing;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// One physical GPU.
@@ -67,7 +71,7 @@ pub struct Accounts {
 
 impl Accounts {
     pub fn restore(saved: Saved, now: BootTime) -> Self {
-        let card = |(uuid, card): (DeviceId, SavedCard)| (uuid, card.restore(&saved.watches, now));
+        let card = |(uuid, card): (DeviceId, SavedCard)| (uuid, card.restore(now));
         let mut ordinals = Ordinals::default();
         ordinals.first = saved.ordinals;
         Self {
@@ -94,12 +98,6 @@ impl Accounts {
             .filter(|(_, card)| card.inherited || card.read_at.is_some() || card.health.is_sick());
         Saved {
             jobs: running.chain(not_found).collect(),
-            watches: self
-                .devices()
-                .filter_map(|device| {
-                    Some((device.id().clone(), device.measured_stretches().last()?))
-                })
-                .collect(),
             ordinals: self.ordinals.first.clone(),
             cards: read.map(|(uuid, own)| (uuid.clone(), SavedCard::of(own))).collect(),
         }
@@ -155,6 +153,12 @@ impl Accounts {
             account.slot.get_or_insert(name.slot);
             totals.restore_into(&mut account);
         }
+        // Where starters are hidden, the earlier monitor may have dated the job a little differently.
+        let devices = self.cards.values_mut().flat_map(|card| &mut card.devices);
+        let stays = devices.flat_map(|device| device.window.presence.listed.values_mut());
+        stays
+            .filter(|stay| stay.whose.job().is_some_and(|saved| job.is_same_run_at(saved, now)))
+            .for_each(|stay| stay.whose = Whose::Job(job));
         account
     }
 
@@ -200,20 +204,19 @@ impl Accounts {
         let mut before = std::mem::take(&mut card.devices);
         before.retain(|device| device.read_at.is_some());
         let mut elapsed = Duration::ZERO;
-        for mut device_reading in reading.devices.drain(..) {
+        for device_reading in reading.devices.drain(..) {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
             });
-            for look in std::mem::take(&mut device_reading.earlier_looks) {
-                let step = device.read_look(look, owners, holders(&self.jobs, &device));
-                bill_jobs(&mut self.jobs, &mut device, &step, settings);
-            }
-            let holders = holders(&self.jobs, &device);
-            let step = device.read(device_reading, owners, holders, settings.list_users);
-            elapsed = elapsed.max(step.elapsed);
-            bill_jobs(&mut self.jobs, &mut device, &step, settings);
-            weigh_energy(&mut card.energy, &device, &step);
+            let (holders, runs) =
+                (holders(&self.jobs, &device), |job| self.jobs.contains_key(&job));
+            let passed = device.read(device_reading, owners, holders, &runs);
+            elapsed = elapsed.max(passed);
+            let splits = split::open_slices(&device.window);
+            bill_jobs(&mut self.jobs, &mut device, &splits, settings);
+            weigh_energy(&mut card.energy, &device, &splits, passed);
+            device.observer.finish(&mut device.window, &splits);
             card.devices.push(device);
         }
         before
@@ -221,16 +224,13 @@ impl Accounts {
         card.devices.append(&mut before);
 
         // What an empty card draws goes to nobody, and not to the next job that comes.
-        if card.devices.iter().all(|device| device.users.count() == 0) {
+        if card.devices.iter().all(|device| device.users().count() == 0) {
             let size: f64 = card.devices.iter().map(Device::size).sum();
             card.energy.weigh(None, PRESENCE_WEIGHT * elapsed.as_secs_f64() * size);
         }
-        if let Some(power) = reading.power {
-            let [_, default_limit] = card.health.limits();
-            card.energy.read(power, default_limit);
-        }
-        let all_weighed = card.devices.iter().all(|device| device.sharing.waiting().is_zero());
-        for (job, joules) in card.energy.split(at, all_weighed) {
+        let [_, default_limit] = card.health.limits();
+        let parts = reading.power.map(|power| card.energy.read(power, default_limit));
+        for (job, joules) in parts.into_iter().flatten() {
             self.jobs.entry(job).and_modify(|job| *job.joules.get_or_insert(0.0) += joules);
         }
     }
@@ -261,7 +261,7 @@ impl Accounts {
     pub fn may_rest(&self, card: &Card, now: BootTime) -> bool {
         let is_changing = |job: &Account| {
             now.since(job.key.started) < polling::YOUNG_JOB
-                || job.shares.values().any(Share::is_drifting)
+                || job.shares.values().any(|share| share.totals.is_drifting())
         };
         card.devices.iter().all(|device| {
             let is_on_it = |job: &&Account| job.uses(device.id()) || job.may_hold(device.id());
@@ -275,12 +275,16 @@ impl Accounts {
 
     /// Whether there is no job, which might use any GPU, and no sign of a GPU process.
     pub fn is_idle(&self) -> bool {
-        let is_empty = |it: &Device| it.users.count() == 0 && !it.memory.may_hide_a_process();
+        let is_empty = |it: &Device| it.users().count() == 0 && !it.may_hide_a_process();
         self.jobs.is_empty() && self.devices().all(is_empty)
     }
 
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
     fn needs_weights(&self, device: &Device, now: BootTime) -> bool {
-        !self.jobs.is_empty() && device.needs_weights(&holders(&self.jobs, device), now)
+        self.has_jobs() && device.needs_weights(&holders(&self.jobs, device), now)
     }
 
     fn jobs_on<'a>(&'a self, card: &DeviceId) -> impl Iterator<Item = &'a Account> + use<'a> {
@@ -308,13 +312,13 @@ impl Accounts {
         let devices =
             card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
         // A hidden neighbour that has rested shows in nothing else when it takes up its work.
-        let may_be_misled = |it: &Device| newest.is_some() && it.memory.may_hide_a_process();
+        let may_be_misled = |it: &Device| newest.is_some() && it.may_hide_a_process();
         let weights = if devices.iter().any(|it| may_be_misled(it) || self.needs_weights(it, now)) {
             Some(Duration::ZERO)
         } else {
-            let is_shared = devices.iter().any(|device| {
-                device.users.count() > 1 || device.needs_weights(&BTreeSet::new(), now)
-            });
+            let is_shared = devices
+                .iter()
+                .any(|device| device.users().count() > 1 || device.needs_weights(&[], now));
             (is_shared && list_users).then_some(polling::WEIGHTS_FOR_OUTSIDERS)
         };
         let energy = by_age.map_or(polling::ENERGY, |(_, period)| *period);
@@ -326,48 +330,60 @@ impl Accounts {
 }
 
 /// The jobs that hold the device or have been on it.
-fn holders(jobs: &BTreeMap<JobKey, Account>, device: &Device) -> BTreeSet<JobKey> {
+fn holders(jobs: &BTreeMap<JobKey, Account>, device: &Device) -> Vec<JobKey> {
     jobs.values().filter(|job| job.uses(device.id())).map(|job| job.key).collect()
 }
 
 fn bill_jobs(
     jobs: &mut BTreeMap<JobKey, Account>,
     device: &mut Device,
-    step: &Step,
+    splits: &[Split],
     settings: &Settings,
 ) {
-    let may_hold = |account: &&Account| account.may_hold(device.id());
-    let rivals: Vec<JobKey> = jobs.values().filter(may_hold).map(|account| account.key).collect();
-    // A reading from before a job's start shows the job before it.
-    for account in jobs.values_mut().filter(|account| account.key.started < step.at) {
+    let Some(at) = device.window.slices.last().map(|slice| slice.at) else { return };
+    let has_unknown_use = device.window.has_unknown_use();
+    let is_claimant = |it: &&Account| it.may_hold(device.id()) || it.has_left_its_gpus_empty();
+    let claimants: Vec<JobKey> =
+        match device.window.presence.stays().any(|it| it.whose.is_unknown()) {
+            true => jobs.values().filter(is_claimant).map(|account| account.key).collect(),
+            false => Vec::new(),
+        };
+    for account in jobs.values_mut().filter(|account| account.key.started < at) {
         let (job, may_hold) = (account.key, account.may_hold(device.id()));
-        let Some(share) = account.share_for(device, step) else { continue };
-        share.read(job, may_hold, (device, step), settings.recent);
-        let is_alone = share.alone.is_at(step.at);
+        let standing = Standing { job, may_hold, claimants: &claimants };
+        let Some(share) = account.share_for(device, &standing, has_unknown_use, settings.recent)
+        else {
+            continue;
+        };
+        share.read(&standing, (device, splits), at, settings.recent);
+        let is_alone = share.is_alone(at);
         if share.opened {
-            account.first_process.get_or_insert(step.at);
+            account.first_process.get_or_insert(at);
         }
-        if is_alone && may_hold && step.holders.contains(&job) {
-            device.users.adopt_strays(job, &rivals, step.at);
-            device.lone_job_at = Some(step.at);
+        if is_alone && account.uses(device.id()) {
+            device.window.presence.adopt(job, at, |it| standing.verdict(it) == Verdict::OwnIfAlone);
         }
     }
     if settings.list_users {
-        device.list_users(step, |job| jobs.get(&job)?.slot.clone());
+        device.list_users(splits, |job| jobs.get(&job)?.slot.clone());
     }
 }
 
-fn weigh_energy(meter: &mut Meter, device: &Device, step: &Step) {
+/// Weighs the newest slice, which came `elapsed` after the reading before.
+fn weigh_energy(meter: &mut Meter, device: &Device, splits: &[Split], elapsed: Duration) {
+    let (Some(slice), Some(split)) = (device.window.slices.last(), splits.last()) else { return };
     // What cannot be traced counts for the device's only holder, as its work and memory do.
-    let holder = step.holders.first().copied().filter(|_| step.holders.len() == 1);
-    let payer = |whose: &Whose| {
-        whose.job().or(holder.filter(|job| whose.verdict(*job, true) != Verdict::SomeoneElses))
+    let may_be_its = |job: &JobKey, whose: &Whose| {
+        Standing { job: *job, may_hold: true, claimants: &[] }.verdict(whose) <= Verdict::Unknown
     };
-    for job in device.users.all().map(payer) {
-        let present = job.map_or(step.elapsed, |job| step.elapsed.min(step.at.since(job.started)));
+    let holder = slice.holders.first().copied().filter(|_| slice.holders.len() == 1);
+    let payer = |whose: &Whose| whose.job().or(holder.filter(|job| may_be_its(job, whose)));
+    for job in slice.users().map(payer) {
+        let present = job.map_or(elapsed, |job| elapsed.min(slice.at.since(job.started)));
         meter.weigh(job, PRESENCE_WEIGHT * present.as_secs_f64() * device.size());
     }
-    for (whose, busy) in step.settlement.iter().flat_map(|settlement| settlement.charges()) {
-        meter.weigh(payer(whose), busy.as_secs_f64() * device.size());
+    for part in &split.0 {
+        let each = part.busy.as_secs_f64() * device.size() / part.users.len() as f64;
+        part.users.iter().for_each(|whose| meter.weigh(payer(whose), each));
     }
 }

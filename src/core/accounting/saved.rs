@@ -1,18 +1,22 @@
-//! The accounts as the state file has them, in version 1 of its format.
+//! The accounts as the state file has them.
 //!
-//! Fields are only ever added, each with a default that is right for the files that lack it.
+//! A job's totals are saved with its open slices in them. Of a device's window only the last look is
+//! kept, since the file is written every few seconds and the next slice needs no more.
+
+mod version_1;
+
+pub use version_1::upgrade;
 
 use super::Card;
-use super::alone::Alone;
-use super::course::Course;
 use super::device::Device;
-use super::fullness::OwnFullness;
 use super::job::Account;
-use super::memory::Baseline;
+use super::memory::Level;
+use super::presence::{Bytes, Seen, Stay};
 use super::share::Share;
-use super::span::Span;
-use crate::core::health::{PastErrors, is_default};
-use crate::model::{BootTime, DeviceId, DriverId, FOR_EVER, JobKey, as_seconds, one_line};
+use super::totals::Totals;
+use super::window::Slice;
+use crate::core::health::PastErrors;
+use crate::model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,8 +24,6 @@ use std::time::Duration;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Saved {
     pub(super) jobs: Vec<(SavedJob, SavedAccount)>,
-    /// By device, the last stretch in which a job that has no share of it was known to be off it.
-    pub(super) watches: BTreeMap<DeviceId, (BootTime, BootTime)>,
     pub(super) ordinals: BTreeMap<u32, DeviceId>,
     /// Xids are not replayed, and a GPU that has gone is not listed, so cards are remembered.
     pub(super) cards: BTreeMap<DeviceId, SavedCard>,
@@ -30,27 +32,52 @@ pub struct Saved {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SavedCard {
     name: String,
-    device_ids: Vec<Vec<DeviceId>>,
-    errors: PastErrors,
-    /// Where its readings broke off. The first release's files lack these three.
-    #[serde(default)]
-    read_at: Option<BootTime>,
-    #[serde(default)]
-    pids: Vec<u32>,
-    #[serde(default)]
-    energy: Option<(BootTime, Option<u64>)>,
-    #[serde(default, skip_serializing_if = "is_default")]
     driver: DriverId,
+    errors: PastErrors,
+    energy: Option<(BootTime, Option<u64>)>,
+    devices: Vec<SavedDevice>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct SavedDevice {
+    ids: Vec<DeviceId>,
+    /// Where its readings broke off, and what the last look found.
+    read_at: Option<BootTime>,
+    memory: Option<Memory>,
+    processes: Vec<SavedProcess>,
+    /// Whether somebody unseen was there, and if so whether the driver was known to hide processes.
+    unseen: Option<bool>,
+    /// The last stretch in which a job that has no share of it was known to be off it.
+    watched: Option<(BootTime, BootTime)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SavedProcess {
+    pid: u32,
+    owner: SavedOwner,
+    seen: Seen,
+    from: BootTime,
+    bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum SavedOwner {
+    Job { starter: u32, started: BootTime },
+    SomeoneElse(String),
+    UnknownSince(BootTime),
 }
 
 impl Saved {
     /// The cards alone. All of a running job's time so far is then unread.
-    pub fn without_jobs(self) -> Self {
-        let without_readings = |(uuid, card)| {
-            (uuid, SavedCard { read_at: None, pids: Vec::new(), energy: None, ..card })
-        };
-        let cards = self.cards.into_iter().map(without_readings).collect();
-        Self { cards, ordinals: self.ordinals, ..Self::default() }
+    pub fn without_jobs(mut self) -> Self {
+        for card in self.cards.values_mut() {
+            card.energy = None;
+            for device in &mut card.devices {
+                *device =
+                    SavedDevice { ids: std::mem::take(&mut device.ids), ..SavedDevice::default() };
+            }
+        }
+        Self { jobs: Vec::new(), ..self }
     }
 
     /// What still holds under another startd: which cards need a reset, or have contained errors.
@@ -65,37 +92,84 @@ impl SavedCard {
     pub fn of(card: &Card) -> Self {
         Self {
             name: card.name.clone(),
-            device_ids: card.devices.iter().map(|device| device.ids.clone()).collect(),
-            errors: card.health.past.clone(),
-            read_at: card.devices.iter().filter_map(|device| device.read_at).max(),
-            pids: card.devices.iter().flat_map(Device::last_pids).collect(),
-            energy: card.energy.last,
             driver: card.driver,
+            errors: card.health.past.clone(),
+            energy: card.energy.last,
+            devices: card.devices.iter().map(SavedDevice::of).collect(),
         }
     }
 
-    pub fn restore(
-        self,
-        watches: &BTreeMap<DeviceId, (BootTime, BootTime)>,
-        now: BootTime,
-    ) -> Card {
-        let device = |ids: Vec<DeviceId>| {
-            let watch = watches.get(&ids[0]).copied();
-            let mut device = match self.read_at.or(watch.map(|(_, until)| until)) {
-                Some(read_at) => Device::resumed(ids, read_at.min(now), self.pids.clone(), now),
-                None => Device::new(ids, now),
-            };
-            device.measured_before.extend(watch);
-            device
-        };
-        let devices =
-            self.device_ids.iter().filter(|ids| !ids.is_empty()).cloned().map(device).collect();
-        let mut card =
-            Card { inherited: true, name: one_line(&self.name), devices, ..Card::default() };
-        card.driver = self.driver;
+    pub fn restore(self, now: BootTime) -> Card {
+        let devices = self.devices.into_iter().filter(|device| !device.ids.is_empty());
+        let devices = devices.map(|device| device.restore(now)).collect();
+        let (name, driver) = (one_line(&self.name), self.driver);
+        let mut card = Card { inherited: true, name, driver, devices, ..Card::default() };
         card.health.past = self.errors;
         card.energy.last = self.energy;
         card
+    }
+}
+
+impl SavedDevice {
+    fn of(device: &Device) -> Self {
+        let process = |stay: &Stay| {
+            let owner = match &stay.whose {
+                Whose::Job(JobKey { starter, started }) => {
+                    SavedOwner::Job { starter: *starter, started: *started }
+                }
+                Whose::SomeoneElse { name, .. } => SavedOwner::SomeoneElse(name.to_string()),
+                Whose::Unknown { since, .. } => SavedOwner::UnknownSince(*since),
+            };
+            SavedProcess {
+                pid: stay.pid,
+                owner,
+                seen: stay.seen,
+                from: stay.from,
+                bytes: stay.bytes,
+            }
+        };
+        let at = device.read_at.unwrap_or_default();
+        let unseen = device.window.presence.between(at, at).find(|stay| stay.seen == Seen::Not);
+        let last = device.window.slices.last().filter(|slice| slice.users.is_some());
+        Self {
+            ids: device.ids.clone(),
+            read_at: device.read_at,
+            memory: last.and_then(|slice| slice.memory).map(|level| level.memory),
+            processes: device.window.presence.listed.values().map(process).collect(),
+            unseen: unseen.map(|stay| stay.whose == Whose::HIDDEN),
+            watched: device.observer.watched.back().copied(),
+        }
+    }
+
+    fn restore(self, now: BootTime) -> Device {
+        let Some(at) = self.read_at.map(|at| at.min(now)) else {
+            return Device::new(self.ids, now);
+        };
+        let mut device = Device::resumed(self.ids, at, now);
+        device.observer.watched.extend(self.watched);
+        let window = &mut device.window;
+        for SavedProcess { pid, owner, seen, from, bytes } in self.processes {
+            let whose = match owner {
+                SavedOwner::Job { starter, started } => Whose::Job(JobKey { starter, started }),
+                SavedOwner::SomeoneElse(name) => {
+                    Whose::SomeoneElse { pid, name: one_line(&name).into() }
+                }
+                SavedOwner::UnknownSince(since) => {
+                    let why = Untraced::Hidden("the last monitor had not traced it");
+                    Whose::Unknown { pid, since: since.min(at), why }
+                }
+            };
+            let stay = Stay { pid, whose, seen, from, until: BootTime::NEVER, bytes };
+            window.presence.listed.insert(pid, stay);
+        }
+        self.unseen.into_iter().for_each(|hides| window.presence.note_unseen((at, now), hides));
+        let users = window.presence.users();
+        let listed = Some((Bytes::of_all(&users), window.presence.listed.len()));
+        let level = |memory| Level::new(&Look::of_memory(at, Ok(memory)), listed, None).ok();
+        let (users, memory) = (Some(users), self.memory.and_then(level));
+        window.slices.push(Slice { at, sampled_at: at, users, memory, ..Slice::default() });
+        window.closed = 1;
+        device
     }
 }
 
@@ -120,105 +194,29 @@ impl SavedJob {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SavedAccount {
-    /// When its first GPU process was seen, if any share is `opened`.
-    first_seen: BootTime,
-    /// The highest memory of its own on any device.
-    peak_bytes: Option<u64>,
+    first_process: Option<BootTime>,
     joules: Option<f64>,
     shares: BTreeMap<DeviceId, SavedShare>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct SavedShare {
-    total: Span,
-    #[serde(with = "as_seconds")]
-    doubtful: Duration,
-    #[serde(with = "as_seconds")]
-    idle: Duration,
-    measured_at: Option<BootTime>,
-    /// Absent in the first release's files, whose shares had all been opened.
-    #[serde(default)]
-    more: Option<MoreOfShare>,
-    /// Without these, the run so far is unknown in its timeline, its compute and its bandwidth.
-    #[serde(default)]
-    course: Course,
-    #[serde(default)]
-    fullness: OwnFullness,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct MoreOfShare {
     opened: bool,
-    #[serde(with = "as_seconds")]
-    unread: Duration,
-    own_peak: Option<u64>,
-    possible_peak: Option<u64>,
-    unlisted_before: Option<u64>,
-    #[serde(default)]
-    alone_from: BootTime,
+    totals: Totals,
 }
 
 impl SavedAccount {
     pub fn of(account: &Account) -> Self {
-        let share = |share: &Share| SavedShare {
-            total: share.total,
-            doubtful: share.doubtful,
-            idle: share.idle,
-            measured_at: Some(share.read_until),
-            course: share.course.clone(),
-            fullness: share.fullness,
-            more: Some(MoreOfShare {
-                opened: share.opened,
-                unread: share.unread,
-                own_peak: share.vouched_peak(),
-                possible_peak: share.possible_peak,
-                unlisted_before: share.baseline.certain(),
-                alone_from: share.alone.from,
-            }),
-        };
-        Self {
-            first_seen: account.first_process.unwrap_or(account.key.started),
-            peak_bytes: account.shares.values().filter_map(Share::vouched_peak).max(),
-            joules: account.joules,
-            shares: account.shares.iter().map(|(id, own)| (id.clone(), share(own))).collect(),
-        }
+        let share = |it: &Share| SavedShare { opened: it.opened, totals: it.to_save() };
+        let shares = account.shares.iter().map(|(id, it)| (id.clone(), share(it))).collect();
+        Self { first_process: account.first_process, joules: account.joules, shares }
     }
 
     pub fn restore_into(self, account: &mut Account) {
-        let started = account.key.started;
-        for (id, saved) in self.shares {
-            let read_until = saved.measured_at.unwrap_or(started + saved.total.known);
-            let more = saved.more.unwrap_or_else(|| MoreOfShare {
-                opened: true,
-                unread: read_until.since(started).saturating_sub(saved.total.known),
-                own_peak: self.peak_bytes,
-                possible_peak: None,
-                // That release gave a lone job all of the device's memory.
-                unlisted_before: Some(0),
-                alone_from: started,
-            });
-            let share = Share {
-                total: saved.total,
-                doubtful: saved.doubtful,
-                read_until,
-                latest: Span::default(),
-                unread: more.unread,
-                idle: saved.idle,
-                opened: more.opened,
-                is_active: false,
-                own_peak: more.own_peak,
-                possible_peak: more.possible_peak,
-                baseline: Baseline::new(more.unlisted_before),
-                alone: Alone::from(more.alone_from),
-                history: [(read_until, saved.total)].into(),
-                course: saved.course,
-                fullness: saved.fullness,
-                total_mib: None,
-            };
-            account.shares.insert(id, share);
+        for (id, SavedShare { opened, mut totals }) in self.shares {
+            totals.history.push_back((totals.read_until, totals.measured));
+            account.shares.insert(id, Share::new(totals, opened));
         }
-        let opened = account.shares.values().any(|share| share.opened);
-        account.first_process = opened.then_some(self.first_seen);
-        account.joules = self.joules;
+        (account.first_process, account.joules) = (self.first_process, self.joules);
     }
 }

@@ -49,21 +49,18 @@ impl AddAssign for Span {
 pub struct Timeline(Vec<(BootTime, Span)>);
 
 impl Timeline {
-    pub fn push(&mut self, end: BootTime, span: Span) {
-        self.0.push((end, span));
+    /// Adds a sample before the others.
+    pub fn push_front(&mut self, end: BootTime, span: Span) {
+        self.0.insert(0, (end, span));
     }
 
-    pub fn append(&mut self, mut other: Self) {
-        self.0.append(&mut other.0);
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (BootTime, Span)> + Clone {
+        self.0.iter().copied()
     }
 
-    /// Takes out the samples that have ended by `instant`.
-    pub fn take_until(&mut self, instant: BootTime) -> Self {
-        Self(self.0.extract_if(.., |(end, _)| *end <= instant).collect())
-    }
-
-    pub fn end(&self) -> Option<BootTime> {
-        self.0.iter().map(|(end, _)| *end).max()
+    pub fn start(&self) -> Option<BootTime> {
+        self.0.first().map(|(end, span)| *end - span.known)
     }
 
     pub fn total(&self) -> Span {

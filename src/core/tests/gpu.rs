@@ -3,6 +3,7 @@
 use super::seconds;
 use crate::backend::ring::Stamped;
 use crate::model::*;
+use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -33,8 +34,20 @@ pub struct Entry {
     pub sample: Stamped,
     /// When it was taken, in microseconds of the GPU's life.
     pub taken: u64,
-    /// Each pid's busy seconds in this sample.
-    work: BTreeMap<u32, f64>,
+    /// The one process that it names.
+    pub pid: Option<u32>,
+}
+
+/// How the firmware picks the process that a sample names. Each picks in proportion to the work.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Naming {
+    /// Those who have worked take turns, as time slices might.
+    #[default]
+    InTurn,
+    /// Any of those who have worked, at random.
+    Any,
+    /// Whoever runs at a random instant, and so often nobody.
+    Instant,
 }
 
 #[derive(Default)]
@@ -44,6 +57,10 @@ pub struct Gpu {
     pub off_the_list: BTreeSet<u32>,
     /// The MiB that the list gives for a process, where that is not the truth.
     pub listed_mib: BTreeMap<u32, u64>,
+    /// The MPS server, which is named for the work of these clients.
+    pub mps: Option<(u32, Vec<u32>)>,
+    pub naming: Naming,
+    pub dice: Option<Rng>,
     pub idle_watts: f64,
     pub busy_watts: f64,
     pub busy_seconds: f64,
@@ -81,6 +98,8 @@ pub struct Gpu {
     period: Duration,
     into_sample: Duration,
     work_in_sample: BTreeMap<u32, f64>,
+    /// How much more each process has worked than it has been named for.
+    owed: BTreeMap<u32, f64>,
 }
 
 pub fn uuid(index: usize) -> DeviceId {
@@ -130,14 +149,34 @@ impl Gpu {
         self.into_sample = Duration::ZERO;
         self.stamp += self.period.as_micros() as u64;
         self.age += self.period.as_micros() as u64;
+        let pid = self.draw(work).map(|pid| match &self.mps {
+            Some((server, clients)) if clients.contains(&pid) => *server,
+            _ => pid,
+        });
         if !self.ring_is_silent {
-            self.ring.push_back(Entry {
-                sample: (self.stamp, self.percent),
-                taken: self.age,
-                work,
-            });
+            self.ring.push_back(Entry { sample: (self.stamp, self.percent), taken: self.age, pid });
             self.ring.drain(..self.ring.len().saturating_sub(self.capacity));
         }
+    }
+
+    fn draw(&mut self, mut work: BTreeMap<u32, f64>) -> Option<u32> {
+        work.retain(|_, busy| *busy > 0.0);
+        let all: f64 = work.values().sum();
+        let dice = self.dice.get_or_insert_with(|| Rng::with_seed(1)).f64();
+        let mut left = match self.naming {
+            Naming::Any => dice * all,
+            Naming::Instant => dice * all.max(self.period.as_secs_f64()),
+            Naming::InTurn => {
+                work.iter().for_each(|(pid, busy)| *self.owed.entry(*pid).or_default() += busy);
+                let pid = work.into_keys().max_by(|a, b| self.owed[a].total_cmp(&self.owed[b]))?;
+                *self.owed.get_mut(&pid)? -= all;
+                return Some(pid);
+            }
+        };
+        work.into_iter().find_map(|(pid, busy)| {
+            left -= busy;
+            (left < 0.0).then_some(pid)
+        })
     }
 
     fn as_percent(&self, busy: f64) -> u32 {
@@ -150,16 +189,15 @@ impl Gpu {
         seconds(self.delay.as_mut().map_or(0.0, |delay| delay(name)))
     }
 
-    /// Each pid's utilization over some of the entries, ended ones included.
+    /// Each pid's utilization over some of the entries, ended ones included: the sum of the samples
+    /// that name it, over the number that name anybody, rounded up.
     pub fn weights(&self, is_wanted: impl Fn(&Entry) -> bool) -> Percents {
         let entries = self.ring.iter().filter(|entry| is_wanted(entry));
-        let count = entries.clone().count() as f64;
-        let mut work: BTreeMap<u32, f64> = BTreeMap::new();
-        for (pid, busy) in entries.flat_map(|entry| &entry.work) {
-            *work.entry(*pid).or_default() += busy / count;
-        }
-        work.remove(&UNLISTED);
-        work.into_iter().map(|(pid, busy)| (pid, self.as_percent(busy))).collect()
+        let named: Vec<_> = entries.filter_map(|it| Some((it.pid?, it.sample.1))).collect();
+        let mut sums: BTreeMap<u32, u32> = BTreeMap::new();
+        named.iter().for_each(|(pid, percent)| *sums.entry(*pid).or_default() += percent);
+        sums.remove(&UNLISTED);
+        sums.into_iter().map(|(pid, sum)| (pid, sum.div_ceil(named.len() as u32))).collect()
     }
 
     pub fn watts(&self) -> f64 {
@@ -175,7 +213,8 @@ impl Gpu {
     pub fn processes(&self) -> Probe<Vec<Process>> {
         let process = |&(pid, _, mib): &Load| {
             let mib = self.listed_mib.get(&pid).unwrap_or(&mib);
-            Process { pid, bytes: Some(mib * MIB), proxied: false }
+            let proxied = self.mps.as_ref().is_some_and(|(_, clients)| clients.contains(&pid));
+            Process { pid, bytes: Some(mib * MIB), proxied }
         };
         let is_listed = |pid| pid != UNLISTED && !self.off_the_list.contains(&pid);
         let listed = self.loads.iter().filter(|load| is_listed(load.0));

@@ -1,14 +1,13 @@
 //! Random mixes of jobs, outsiders, short processes and hidden ones on one GPU.
 //!
-//! Figures that are given as a job's own are true, and no figures lack any of the job's use.
+//! The truth lies between a job's bounds, its own figures are true, and it has them often enough.
 
-use super::gpu::UNLISTED;
+use super::gpu::{Naming, UNLISTED, failure};
 use super::node::{CHILDREN, Node, OUTSIDER, STRAY, UNKNOWN};
-use super::seeded;
+use super::records::{assert_true_or_not_own, is_own};
 use crate::model::*;
 use Style::*;
 use fastrand::Rng;
-use proptest::prelude::*;
 
 /// How a user's processes show.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,15 +38,25 @@ struct User {
     until: f64,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Setting {
+    /// `None` for a driver with no utilization by process.
+    naming: Option<Naming>,
+    /// The ticks at which the monitor stops, and at which the next one starts.
+    restart: Option<(i32, i32)>,
+}
+
+const TICK: f64 = 0.05;
 const RUN: f64 = 120.0;
 /// Outsiders can start this long before the jobs.
 const LEAD: f64 = 20.0;
 
-fn mix(styles: &[Style], rng: &mut Rng) -> (u32, Vec<User>) {
+fn mix(styles: &[Style], has_weights: bool, rng: &mut Rng) -> (u32, Vec<User>) {
     let (jobs, count) = (rng.u32(1..=2), rng.u32(1..=4));
     let user = |_| {
         let job = Some(rng.u32(0..=jobs)).filter(|job| *job > 0);
         let style = *rng.choice(styles).unwrap();
+        let style = if style == OffTheList && !has_weights { Invisible } else { style };
         let from = match (job, style) {
             // It shows only while it works alone. If it never does, it is no different from weights
             // that read low and memory that was left behind.
@@ -63,9 +72,21 @@ fn mix(styles: &[Style], rng: &mut Rng) -> (u32, Vec<User>) {
 }
 
 /// Runs the users, and returns each job's figures with its true usage and peak.
-fn run_mix(jobs: u32, users: &[User], rng: &mut Rng) -> Vec<(JobReport, f64, u64)> {
-    const TICK: f64 = 0.05;
+fn run_mix(
+    jobs: u32,
+    users: &[User],
+    setting: Setting,
+    rng: &mut Rng,
+) -> Vec<(JobReport, f64, u64)> {
     let mut node = Node::new(1);
+    (node.gpus[0].naming, node.gpus[0].dice) =
+        (setting.naming.unwrap_or_default(), Some(rng.fork()));
+    node.spoil_readings(move |reading| {
+        let weights = reading.devices[0].weights.iter_mut().filter(|_| setting.naming.is_none());
+        weights
+            .for_each(|it| it.percents = Err(Fault { kind: FaultKind::Unsupported, ..failure() }));
+    });
+    let mut state = String::new();
     node.run(3.0 + rng.f64());
     let mut truth = vec![(0.0, 0); jobs as usize];
     // For each user: how many processes it has had, and until when the present one lives.
@@ -99,25 +120,46 @@ fn run_mix(jobs: u32, users: &[User], rng: &mut Rng) -> Vec<(JobReport, f64, u64
                 truth[job].1 = memory[job].max(truth[job].1);
             }
         }
-        node.run(TICK);
+        let (stops, starts) = setting.restart.unzip();
+        if stops == Some(tick) {
+            state = serde_json::to_string(&node.core.save(node.now)).unwrap();
+        } else if starts == Some(tick) {
+            node.start_monitor(serde_json::from_str(&std::mem::take(&mut state)).unwrap());
+        }
+        if state.is_empty() { node.run(TICK) } else { node.freeze(TICK) }
     }
     (1..).zip(truth).map(|(job, (busy, peak))| (node.job(job).clone(), busy / RUN, peak)).collect()
 }
 
-/// Checks the rule for one mix, and returns whether every job has figures of its own.
-fn check(styles: &[Style], seed: u64) -> bool {
-    let rng = &mut Rng::with_seed(seed);
-    let (jobs, users) = mix(styles, rng);
-    let outcomes = run_mix(jobs, &users, rng);
-    for (job, true_usage, peak) in &outcomes {
-        let (usage, mib) = (job.average_usage.unwrap(), job.memory_mib.unwrap_or(0));
-        let context = format!("{job:?} is not {true_usage} and {peak} among {users:?}");
-        assert!(usage >= true_usage - 0.02 && mib >= *peak, "{context}");
-        if job.attribution == Attribution::Job {
-            assert!(usage <= true_usage + 0.02 && mib <= peak + peak / 50, "{context}");
+/// Checks so many mixes. Returns the percent of their jobs that have their own usage, and the percent
+/// that have their own peak too.
+fn check(styles: &[Style], naming: Option<Naming>, restarts: bool, count: u64) -> [usize; 2] {
+    // The draws of two minutes are seldom further off.
+    let off_by = match naming {
+        None | Some(Naming::InTurn) => 0.02,
+        Some(Naming::Any | Naming::Instant) => 0.06,
+    };
+    let mut all = Vec::new();
+    for seed in 0..count {
+        let rng = &mut Rng::with_seed(seed);
+        let (jobs, users) = mix(styles, naming.is_some(), rng);
+        let restart = restarts.then(|| rng.i32(100..1400)).map(|at| (at, at + rng.i32(1..360)));
+        let setting = Setting { naming, restart };
+        for (job, usage, peak) in run_mix(jobs, &users, setting, rng) {
+            let context = format!(
+                "seed {seed}, {setting:?}: {job:?} is not {usage} and {peak} among {users:?}"
+            );
+            assert_true_or_not_own(&job, usage, off_by);
+            let Bounds { low, high } = job.memory_bounds_mib.unwrap_or_default();
+            assert!((low..=high).contains(&peak), "{context}");
+            let most = if is_own(&job) { peak + peak / 50 } else { u64::MAX };
+            assert!(job.memory_mib.is_none_or(|mib| (peak..=most).contains(&mib)), "{context}");
+            all.push(job);
         }
     }
-    outcomes.iter().all(|(job, ..)| job.attribution == Attribution::Job)
+    let own = all.iter().filter(|job| is_own(job));
+    [own.clone().count(), own.filter(|job| job.memory_mib.is_some()).count()]
+        .map(|it| 100 * it / all.len())
 }
 
 #[test]
@@ -128,25 +170,67 @@ fn a_hidden_process_of_a_job_counts_after_a_neighbour_has_freed_managed_memory()
         user(None, Managed, 6000, -10.0, 40.0),
         user(None, Listed, 1000, -10.0, RUN),
     ];
-    let (job, usage, _) = &run_mix(1, &users, &mut Rng::with_seed(0))[0];
+    let (job, usage, _) = &run_mix(
+        1,
+        &users,
+        Setting { naming: Some(Naming::InTurn), restart: None },
+        &mut Rng::with_seed(0),
+    )[0];
     assert!(job.average_usage > Some(usage - 0.01), "{job:?}");
 }
 
-proptest! {
-    #![proptest_config(seeded(60))]
+const TRACED: &[Style] = &[Listed];
+const SOME_SHORT: &[Style] = &[Listed, Listed, Short];
+const ALL: &[Style] = &[Listed, Listed, Managed, Short, OffTheList, Invisible, Stray, Hidden];
+const NAMINGS: [Option<Naming>; 4] =
+    [Some(Naming::InTurn), Some(Naming::Any), Some(Naming::Instant), None];
 
-    #[test]
-    fn jobs_among_traced_processes_have_true_figures_of_their_own(seed: u64) {
-        prop_assert!(check(&[Listed], seed));
+/// The least percents are what these seeds give, for each of `NAMINGS`. They must not fall.
+#[track_caller]
+fn assert_own_as_often(styles: &[Style], restarts: bool, least: [[usize; 2]; 4]) {
+    let percents = NAMINGS.map(|naming| check(styles, naming, restarts, 24));
+    let mut pairs = percents.as_flattened().iter().zip(least.as_flattened());
+    assert!(pairs.all(|(percent, least)| percent >= least), "{percents:?}");
+}
+
+#[test]
+fn jobs_among_traced_processes_have_true_figures_of_their_own() {
+    assert_own_as_often(TRACED, false, [[100; 2], [100; 2], [100; 2], [36; 2]]);
+}
+
+#[test]
+fn figures_among_short_processes_are_true_or_not_the_jobs_own() {
+    assert_own_as_often(SOME_SHORT, false, [[47; 2], [47; 2], [47; 2], [36; 2]]);
+}
+
+#[test]
+fn figures_among_all_kinds_of_process_are_true_or_not_the_jobs_own() {
+    assert_own_as_often(ALL, false, [[30, 19], [30, 19], [30, 19], [16; 2]]);
+}
+
+#[test]
+fn figures_across_a_restart_are_true_or_not_the_jobs_own() {
+    assert_own_as_often(SOME_SHORT, true, [[38; 2], [38; 2], [38; 2], [30; 2]]);
+}
+
+#[test]
+fn memory_that_appears_just_before_a_restart_may_still_turn_out_a_neighbours() {
+    let user = |job, style, mib, from| User { job, style, percent: 10, mib, from, until: RUN };
+    let users = [user(Some(1), Listed, 2000, 3.0), user(None, OffTheList, 6000, 33.0)];
+    let setting = Setting { naming: Some(Naming::InTurn), restart: Some((685, 755)) };
+    for seed in 0..10 {
+        let (job, ..) = &run_mix(1, &users, setting, &mut Rng::with_seed(seed))[0];
+        assert_eq!(job.memory_bounds_mib, Some(Bounds { low: 2000, high: 8000 }));
     }
+}
 
-    #[test]
-    fn figures_among_short_processes_are_true_or_device_figures(seed: u64) {
-        check(&[Listed, Listed, Short], seed);
-    }
-
-    #[test]
-    fn figures_among_all_kinds_of_process_are_true_or_device_figures(seed: u64) {
-        check(&[Listed, Listed, Managed, Short, OffTheList, Invisible, Stray, Hidden], seed);
+#[test]
+#[ignore = "it takes minutes, and measures the table in docs/accounting.md"]
+fn thousands_of_mixes() {
+    for (styles, restarts) in
+        [TRACED, SOME_SHORT, ALL].iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let percents = NAMINGS.map(|naming| check(styles, naming, restarts, 400));
+        println!("{styles:?}, restarts {restarts}: {percents:?}");
     }
 }

@@ -7,11 +7,13 @@ mod reader;
 mod worker;
 
 mod details;
+mod draws;
 mod energy;
 mod health;
 mod records;
 mod replay;
 mod samples;
+mod saved;
 mod schedule;
 mod sharing;
 mod slowness;

@@ -1,6 +1,6 @@
 //! The calls by which the simulated worker reads one card, and the library that answers them.
 
-use super::gpu::{Entry, failure, uuid};
+use super::gpu::{Entry, UNLISTED, failure, uuid};
 use super::node::elapsed;
 use super::worker::Host;
 use crate::backend::ring::{Mark, RingFollower};
@@ -184,10 +184,16 @@ impl Host {
         let (from, since) = reader.ring.after(reader.weighed);
         self.call(index, "weights").await;
         let (to, fit) = (self.now(), self.take_fit(index));
-        let percents = Ok(self.gpu(index).weights(|entry| fit.stamp(entry) > since));
+        let percents = self.gpu(index).weights(|entry| fit.stamp(entry) > since);
+        let named = |it: &Entry| Some((it.pid.filter(|pid| *pid != UNLISTED)?, fit.stamp(it)));
+        let last = self.gpu(index).ring.iter().rev().find_map(named).filter(|it| it.1 > since);
         let reader = self.reader(index);
-        (reader.fit, reader.weighed) = (fit, Some(reader.ring.mark(to)));
-        Weights { from, to, percents }
+        let last_named = last.and_then(|(pid, stamp)| Some((pid, reader.ring.percent_at(stamp)?)));
+        reader.fit = fit;
+        if !percents.is_empty() || reader.percent == 0 {
+            reader.weighed = Some(reader.ring.mark(to));
+        }
+        Weights { from, to, percents: Ok(percents), last_named }
     }
 
     async fn fullness(&mut self, index: u32) -> Option<Fullness> {

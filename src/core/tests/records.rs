@@ -1,14 +1,26 @@
 //! The figures that a job ends with, against what it truly did.
 
-use super::gpu::{UNLISTED, uuid};
-use super::node::{Node, OUTSIDER, instant, settings};
-use super::{assert_near, seconds};
-use crate::core::{Event, Saved, Settings, Tracing};
+use super::assert_near;
+use super::gpu::{Call, Load, UNLISTED, failure, uuid};
+use super::node::{CHILDREN, Node, OUTSIDER, settings};
+use crate::core::{Event, Settings, Tracing};
 use crate::model::*;
 
 /// Whether the figures claim to be the job's own, over its whole run.
 pub fn is_own(job: &JobReport) -> bool {
     job.attribution == Attribution::Job && job.run.is_whole
+}
+
+/// The promise: the truth lies between the bounds, and a usage that is the job's own is near it.
+/// The record may lack its last second, and samples are drawn, which can make it `off_by` more.
+#[track_caller]
+pub fn assert_true_or_not_own(job: &JobReport, truth: f64, off_by: f64) {
+    let Bounds { low, high } = job.usage_bounds.unwrap();
+    assert!((low - off_by..=high + off_by).contains(&truth), "{truth} is not in {job:?}");
+    if is_own(job) {
+        let two_seconds = truth * 2.0 / job.run.reach.as_secs_f64();
+        assert_near(job.average_usage, truth, two_seconds.max(0.01) + off_by);
+    }
 }
 
 #[track_caller]
@@ -249,18 +261,60 @@ fn a_restart_loses_no_work_no_energy_and_no_zeros() {
     assert_near(node.report().gpus[0].busy_seconds_total, 0.0, 0.17);
 }
 
+/// Job 1 works at 10% for 40 s. For 10 s of that no monitor runs, and the loads change halfway.
+fn restart_amid_a_change(before: &[Load], after: &[Load], has_weights: bool) -> JobReport {
+    let mut node = Node::warm(1);
+    node.spoil_readings(move |reading| {
+        let weights = reading.devices[0].weights.iter_mut().filter(|_| !has_weights);
+        weights.for_each(|it| it.percents = Err(failure()));
+    });
+    node.start_job(1, &[0]);
+    before.iter().filter(|load| load.0 == 2).for_each(|_| node.start_job(2, &[0]));
+    node.work(20.0, before);
+    let state = serde_json::to_string(&node.core.save(node.now)).unwrap();
+    node.freeze(5.0);
+    before.iter().filter(|load| load.0 == 2).for_each(|_| _ = node.end_job(2));
+    node.gpus[0].loads = after.to_vec();
+    node.freeze(5.0);
+    node.start_monitor(serde_json::from_str(&state).unwrap());
+    node.run(10.0);
+    node.job(1).clone()
+}
+
 #[test]
-fn the_work_of_a_neighbour_that_left_during_a_restart_is_not_a_jobs_own() {
+fn a_neighbour_that_leaves_during_a_restart_takes_only_its_own_work_with_it() {
+    for neighbour in [2, OUTSIDER] {
+        let loads = [(1, 10, 500), (neighbour, 80, 900)];
+        assert_own(&restart_amid_a_change(&loads, &loads[..1], true), 0.1, 500);
+        let job = restart_amid_a_change(&loads, &loads[..1], false);
+        assert_eq!(job.attribution, Attribution::Device);
+        assert_true_or_not_own(&job, 0.1, 0.0);
+    }
+}
+
+#[test]
+fn a_lone_job_that_moves_to_its_next_process_during_a_restart_keeps_its_own_figures() {
+    for has_weights in [true, false] {
+        let job = restart_amid_a_change(&[(1, 10, 500)], &[(CHILDREN, 10, 700)], has_weights);
+        assert_own(&job, 0.1, 700);
+    }
+}
+
+#[test]
+fn time_that_nobody_read_raises_the_high_bound() {
     let mut node = Node::warm(1);
     node.start_job(1, &[0]);
-    node.work(20.0, &[(1, 10, 500), (OUTSIDER, 80, 500)]);
-    let state = node.core.save(node.now);
-    node.freeze(8.0);
-    node.gpus[0].loads = vec![(1, 10, 500)];
-    node.freeze(2.0);
-    node.start_monitor(state);
-    node.run(10.0);
-    assert_eq!(node.job(1).attribution, Attribution::Device);
+    node.work(100.0, &[(1, 1, 500)]);
+    node.gpus[0].calls = Call::Fails;
+    node.work(26.0, &[(1, 100, 500)]);
+    node.gpus[0].calls = Call::Works;
+    node.work(174.0, &[(1, 1, 500)]);
+    assert!(!is_own(node.job(1)));
+    assert_true_or_not_own(node.job(1), (26.0 + 2.74) / 300.0, 0.001);
+    // In a long run the same hole is too small to matter.
+    node.run(3000.0);
+    assert!(is_own(node.job(1)));
+    assert_true_or_not_own(node.job(1), (26.0 + 32.74) / 3300.0, 0.001);
 }
 
 #[test]
@@ -292,51 +346,4 @@ fn a_late_burst_on_a_shared_gpu_is_in_the_record_within_a_poll() {
         node.work(3.0, &[(1, 40, 500), (2, 50, 500)]);
         assert_near(node.job(1).busy_seconds, 1.0, 0.3);
     }
-}
-
-fn first_releases_accounts() -> serde_json::Value {
-    let text = include_str!("../../../tests/fixtures/state-v1.json");
-    serde_json::from_str::<serde_json::Value>(text).unwrap()["accounts"].take()
-}
-
-#[test]
-fn the_first_releases_state_file_opens_whole() {
-    let accounts = first_releases_accounts();
-    let saved: Saved = serde_json::from_value(accounts.clone()).unwrap();
-    let mut again = serde_json::to_value(&saved).unwrap();
-    let share = &mut again["jobs"][0][1]["shares"][uuid(0).as_str()];
-    let added = ["more", "course", "fullness"];
-    share.as_object_mut().unwrap().retain(|name, _| !added.contains(&name.as_str()));
-    let card = again["cards"][uuid(0).as_str()].as_object_mut().unwrap();
-    card.retain(|name, _| !["read_at", "pids", "energy"].contains(&name.as_str()));
-    assert_eq!(again, accounts);
-
-    let mut node = Node::new(1);
-    node.start_undescribed_job(2000, BootTime::BOOT + seconds(60.0));
-    node.describe(2000, &[0]);
-    node.start_monitor(saved);
-    node.work(100.0, &[(2000, 100, 500)]);
-    let job = node.job(2000);
-    assert_eq!(job.memory_mib, Some(12_345));
-    // The ring adds 12 busy seconds from before this monitor.
-    assert_near(job.average_usage, 1012.0 / 3712.0, 0.001);
-    assert_near(job.energy_joules, 385_000.0, 2600.0);
-    // That release kept no timeline and no compute, and the rest is too short to stand for the run.
-    let parts = job.timeline_usage.as_ref().unwrap();
-    assert_eq!((&parts[..21], parts[23], job.compute_usage), (&[None; 21][..], Some(1.0), None));
-    let gpu = &node.report().gpus[0];
-    assert_eq!((gpu.name.as_str(), gpu.cuda_ordinal), ("NVIDIA H100", Some(0)));
-}
-
-#[test]
-fn the_first_releases_watches_give_a_job_its_idle_start() {
-    // That release watched the GPU until now, and saw nothing of a job that began 60 s ago.
-    let mut accounts = first_releases_accounts();
-    accounts["watches"][uuid(0).as_str()] = serde_json::json!([instant(-500.0), instant(0.0)]);
-    let mut node = Node::new(1);
-    node.start_undescribed_job(1, instant(-60.0));
-    node.describe(1, &[0]);
-    node.start_monitor(serde_json::from_value(accounts).unwrap());
-    node.work(40.0, &[(1, 100, 500)]);
-    assert_own(node.job(1), 0.4, 500);
 }

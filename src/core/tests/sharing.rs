@@ -2,7 +2,9 @@
 
 use super::gpu::uuid;
 use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure};
-use super::node::{Node, OUTSIDER, UNKNOWN, elapsed, settings};
+use super::node::{CHILDREN, Node, OUTSIDER, UNKNOWN, elapsed, settings};
+use super::records::assert_true_or_not_own;
+use super::whose::assert_own;
 use super::{assert_near, seeded};
 use crate::core::{Event, Settings};
 use crate::model::*;
@@ -95,6 +97,37 @@ fn work_whose_weights_were_garbage_is_neither_held_back_nor_given_to_the_next_to
         node.work(3.0, &[(1, 0, 100), (2, 50, 100)]);
         assert_near(node.job(1).busy_seconds, 0.9 * seconds, 0.01);
     }
+}
+
+#[test]
+fn without_weights_jobs_whose_processes_take_turns_are_never_given_each_others_work() {
+    for tenths in 0..10 {
+        let mut node = node_with_jobs(2);
+        spoil_weights(&mut node, Err(failure()));
+        let pause = f64::from(tenths) / 10.0;
+        for turn in 0..30 {
+            node.work(1.9, &[(CHILDREN + turn, 10, 500)]);
+            node.work(pause, &[]);
+            node.work(1.9, &[(2 * CHILDREN + turn, 90, 900)]);
+            node.work(pause, &[]);
+        }
+        for (job, percent) in [(1, 0.1), (2, 0.9)] {
+            assert_true_or_not_own(node.job(job), percent * 1.9 / (3.8 + 2.0 * pause), 0.005);
+        }
+    }
+}
+
+#[test]
+fn junk_among_the_weights_costs_the_good_ones_nothing() {
+    let mut node = node_with_jobs(2);
+    let mut dead = 2000..;
+    node.spoil_readings(move |reading| {
+        let weights = reading.devices[0].weights.iter_mut().flat_map(|it| &mut it.percents);
+        weights.for_each(|it| it.extend(dead.by_ref().take(2).map(|pid| (pid, 40_000))));
+    });
+    node.work(100.0, &[(1, 10, 500), (2, 60, 900)]);
+    assert_own(node.job(1), 0.1, 500);
+    assert_own(node.job(2), 0.6, 900);
 }
 
 #[test]
@@ -195,7 +228,7 @@ fn work_beside_an_untraced_process_counts_and_says_if_it_may_be_that_ones() {
     for (percent, mib, average, attribution) in [
         (0, 1, 0.72, Attribution::Job),
         (10, 1, 0.81, Attribution::Device),
-        (0, 500, 0.72, Attribution::Device),
+        (0, 500, 0.72, Attribution::Job),
     ] {
         let mut node = node_with_jobs(1);
         node.work(19.0, &[(1, 0, 100)]);
@@ -203,6 +236,7 @@ fn work_beside_an_untraced_process_counts_and_says_if_it_may_be_that_ones() {
         node.work(1.0, &[(1, 0, 100)]);
         assert_near(node.job(1).average_usage, average, 0.01);
         assert_eq!(node.job(1).attribution, attribution);
+        assert_eq!(node.job(1).memory_mib, Some(101).filter(|_| mib == 1));
     }
 }
 
@@ -237,7 +271,7 @@ fn time_without_a_process_list_is_not_idle_time() {
 
 #[test]
 fn holes_in_the_readings_keep_a_jobs_idle_start() {
-    for (holes, length) in [(6, 5.0), (1, 20.0)] {
+    for (holes, length, is_whole) in [(6, 3.0, true), (1, 20.0, true), (6, 5.0, false)] {
         let mut node = node_with_undescribed_job();
         for _ in 0..holes {
             node.run(1800.0 / f64::from(holes) - length);
@@ -246,7 +280,7 @@ fn holes_in_the_readings_keep_a_jobs_idle_start() {
         node.work(300.0, &[(1, 100, 100)]);
         assert_near(node.job(1).average_usage, 1.0 / 7.0, 0.005);
         assert_near(node.job(1).recent_usage, 1.0, 1e-6);
-        assert!(node.job(1).run.is_whole);
+        assert_eq!(node.job(1).run.is_whole, is_whole);
     }
 }
 
@@ -294,7 +328,7 @@ fn energy_goes_by_busy_seconds_although_it_is_read_more_often_than_the_weights()
 }
 
 #[test]
-fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
+fn energy_is_split_although_two_instances_never_have_weights_in_the_same_poll() {
     let mut node = Node::new(1);
     node.gpus[0].idle_watts = 200.0;
     (2..6).for_each(|job| node.start_undescribed_job(job, node.now));
@@ -308,7 +342,8 @@ fn energy_is_split_although_two_instances_never_settle_in_the_same_poll() {
             let activity = Activity { at, ring: None, rate: Some(super::reader::rate(50.0)) };
             let id = format!("MIG-0000000{n}").try_into().unwrap();
             let percents = Ok(vec![(2 * n, 25), (2 * n + 1, 25)]);
-            let weights = Weights { from: at - super::seconds(2.0), to: at, percents };
+            let weights =
+                Weights { from: at - super::seconds(2.0), to: at, percents, last_named: None };
             DeviceReading {
                 weights: (second % 2 == n % 2).then_some(weights),
                 ..DeviceReading::new(id, Ok(activity), look)

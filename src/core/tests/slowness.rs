@@ -1,8 +1,8 @@
 //! A driver whose calls take time, and a host whose clock steps.
 
-use super::gpu::UNLISTED;
+use super::gpu::{SAMPLE, UNLISTED};
 use super::node::{CHILDREN, Node, OUTSIDER};
-use super::whose::assert_own;
+use super::whose::{assert_own, assert_peak_in_doubt};
 use super::{assert_near, seeded};
 use crate::model::*;
 use fastrand::Rng;
@@ -16,7 +16,7 @@ fn delay_next(node: &mut Node, call: &'static str, seconds: f64) {
 }
 
 /// Two jobs on one GPU, each with a random load that comes and goes. Returns their records, each
-/// with its true usage.
+/// with its true busy time.
 fn pair_of_jobs(node: &mut Node, rng: &mut Rng) -> [(JobReport, f64); 2] {
     const RUN: f64 = 60.0;
     [1, 2].into_iter().for_each(|job| node.start_job(job, &[0]));
@@ -34,6 +34,17 @@ fn pair_of_jobs(node: &mut Node, rng: &mut Rng) -> [(JobReport, f64); 2] {
     [0, 1].map(|job| (node.end_job(job as u32 + 1).unwrap(), busy[job]))
 }
 
+/// A sample goes to one job whole, so each can be a few off. Together they have all the work.
+#[track_caller]
+fn assert_own_figures(pair: [(JobReport, f64); 2]) {
+    for ((job, busy), mib) in pair.iter().zip([1000, 3000]) {
+        assert_eq!((job.attribution, job.memory_mib), (Attribution::Job, Some(mib)), "{job:?}");
+        assert_near(job.busy_seconds, *busy, 4.0 * SAMPLE);
+    }
+    let together = sum_known(pair.iter().map(|(job, _)| job.busy_seconds));
+    assert_near(together, pair[0].1 + pair[1].1, 0.2);
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 
@@ -46,11 +57,7 @@ proptest! {
             _ => 0.0,
         };
         node.gpus[0].delay = Some(Box::new(delay));
-        for (number, (job, busy)) in (0..).zip(pair_of_jobs(&mut node, &mut rng)) {
-            prop_assert_eq!(job.attribution, Attribution::Job, "{:?}", job);
-            prop_assert_eq!(job.memory_mib, Some(1000 + 2000 * number));
-            assert_near(job.busy_seconds, busy, 0.15);
-        }
+        assert_own_figures(pair_of_jobs(&mut node, &mut rng));
     }
 
     #[test]
@@ -62,10 +69,7 @@ proptest! {
         node.run(10.0 * rng.f64());
         node.gpus[0].host_step = step;
         node.run(40.0 * rng.f64());
-        for (job, busy) in pair_of_jobs(&mut node, &mut rng) {
-            prop_assert_eq!(job.attribution, Attribution::Job, "{:?}", job);
-            assert_near(job.busy_seconds, busy, 0.2);
-        }
+        assert_own_figures(pair_of_jobs(&mut node, &mut rng));
     }
 }
 
@@ -211,11 +215,10 @@ fn a_visitor_that_leaves_before_the_list_is_never_the_jobs_own_peak() {
         node.work(40.0 + 0.05 * f64::from(phase), &[(1, 50, 500)]);
         node.work(0.5, &[(1, 50, 500), (OUTSIDER, 0, 9000)]);
         node.work(60.0, &[(1, 50, 500)]);
-        let figures = (node.job(1).attribution, node.job(1).memory_mib.unwrap());
-        assert!(
-            [(Attribution::Job, 500), (Attribution::Device, 9500)].contains(&figures),
-            "{figures:?}"
-        );
+        match node.job(1).memory_mib {
+            Some(_) => assert_own(node.job(1), 0.5, 500),
+            None => assert_peak_in_doubt(node.job(1), 0.5, [500, 9500]),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::gpu::SAMPLE;
 use super::node::Node;
 use super::records::is_own;
 use crate::model::JobReport;
-use crate::tuning::sharing::DOUBTFUL_USAGE;
+use crate::tuning::sharing::MOST_DOUBT;
 use fastrand::Rng;
 use std::sync::LazyLock;
 
@@ -158,7 +158,7 @@ fn a_jobs_own_figures_never_hold_another_jobs_memory() {
 #[test]
 fn a_jobs_own_figures_hold_one_sample_at_most_of_each_other_jobs_work() {
     let rule = |it: &Outcome| {
-        let too_little_to_matter = it.unseen_work.min(DOUBTFUL_USAGE * it.job.length);
+        let too_little_to_matter = it.unseen_work.min(MOST_DOUBT * it.job.length);
         it.own().unwrap().busy_seconds <= Some(it.job.work() + too_little_to_matter + SAMPLE)
     };
     check(|it| it.own().is_some(), rule);

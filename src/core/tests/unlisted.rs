@@ -2,7 +2,7 @@
 
 use super::gpu::{MIB, UNLISTED};
 use super::node::{CHILDREN, Node, OUTSIDER};
-use super::whose::{assert_device, assert_own, node_with_jobs};
+use super::whose::{assert_device, assert_own, assert_peak_in_doubt, node_with_jobs};
 use crate::model::*;
 
 /// Makes every weight read as low as has been seen, and then lets `more` change them.
@@ -84,7 +84,7 @@ fn managed_memory_that_comes_with_an_idle_outsider_is_unknown() {
     node.gpus[0].listed_mib.insert(OUTSIDER, 400);
     node.work(50.0, &[(1, 30, 1000)]);
     node.work(50.0, &[(1, 30, 1000), (OUTSIDER, 0, 20_000)]);
-    assert_device(node.job(1), 0.3, 20_600);
+    assert_peak_in_doubt(node.job(1), 0.3, [1000, 20_600]);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn managed_memory_is_not_dropped_beside_a_process_that_is_listed_with_none() {
     node.work(5.0, &[(OUTSIDER, 0, 4)]);
     node.start_job(1, &[0]);
     node.work(100.0, &[(OUTSIDER, 0, 4), (1, 50, 30_000)]);
-    assert_device(node.job(1), 0.5, 30_004);
+    assert_peak_in_doubt(node.job(1), 0.5, [400, 30_004]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn unlisted_memory_that_changes_hands_between_two_readings_is_unknown() {
     node.end_job(1);
     node.start_job(2, &[0]);
     node.work(100.0, &[(2, 50, 30_000)]);
-    assert_device(node.job(2), 0.5, 30_000);
+    assert_peak_in_doubt(node.job(2), 0.5, [400, 30_000]);
 
     // No memory is listed, and that of a job's first process lingers until the second comes.
     let mut node = node_with_jobs(1);
@@ -114,15 +114,15 @@ fn unlisted_memory_that_changes_hands_between_two_readings_is_unknown() {
     node.work(30.0, &[(1, 50, 5000)]);
     node.work(1.0, &[(UNLISTED, 0, 5000)]);
     node.work(100.0, &[(CHILDREN, 50, 8000)]);
-    assert_device(node.job(1), 0.5, 8000);
+    assert_peak_in_doubt(node.job(1), 0.5, [5000, 8000]);
 
     // An outsider leaves its memory behind while the monitor restarts.
     let mut node = node_with_jobs(1);
     node.work(50.0, &[(OUTSIDER, 0, 10_000), (1, 50, 1000)]);
     node.gpus[0].loads = vec![(UNLISTED, 0, 10_000), (1, 50, 1000)];
-    node.restart(1.0);
+    node.restart(5.0);
     node.run(100.0);
-    assert_device(node.job(1), 0.5, 11_000);
+    assert_peak_in_doubt(node.job(1), 0.5, [1000, 11_000]);
 }
 
 #[test]

@@ -23,6 +23,14 @@ pub fn assert_device(job: &JobReport, usage: f64, mib: u64) {
     assert_near(job.average_usage, usage, 0.01);
 }
 
+/// Its usage is its own, and its peak is known only to lie between these.
+#[track_caller]
+pub fn assert_peak_in_doubt(job: &JobReport, usage: f64, [low, high]: [u64; 2]) {
+    assert_eq!((job.attribution, job.memory_mib), (Attribution::Job, None), "{job:?}");
+    assert_eq!(job.memory_bounds_mib, Some(Bounds { low, high }));
+    assert_near(job.average_usage, usage, 0.01);
+}
+
 #[test]
 fn a_stray_on_a_gpu_that_a_job_holds_alone_is_the_jobs() {
     for time in [5.0, 300.0] {
@@ -77,13 +85,69 @@ fn a_stray_beside_an_active_outsider_is_unknown_and_beside_an_idle_one_the_jobs(
 }
 
 #[test]
-fn a_stray_on_one_gpu_is_nothing_to_the_job_on_another() {
+fn a_stray_on_one_gpu_is_nothing_to_a_job_that_uses_its_own_or_holds_none() {
+    for pid in [2, STRAY + 1] {
+        let mut node = Node::warm(2);
+        node.start_job(1, &[0]);
+        node.start_job(2, &[1]);
+        node.start_job(3, &[]);
+        node.work(5.0, &[(STRAY, 50, 6000)]);
+        node.gpus[1].loads = vec![(pid, 20, 700)];
+        node.run(95.0);
+        assert_own(node.job(1), 0.5, 6000);
+        assert_own(node.job(2), 0.19, 700);
+    }
+}
+
+#[test]
+fn a_stray_on_an_older_jobs_gpu_may_be_that_of_a_job_that_leaves_its_own_empty() {
     let mut node = Node::warm(2);
     node.start_job(1, &[0]);
+    node.work(40.0, &[(1, 10, 500)]);
     node.start_job(2, &[1]);
-    node.work(100.0, &[(STRAY, 50, 6000)]);
-    assert_own(node.job(1), 0.5, 6000);
-    assert_own(node.job(2), 0.0, 0);
+    node.work(160.0, &[(1, 10, 500), (STRAY, 78, 9000)]);
+    assert_device(node.job(1), 0.1 + 0.78 * 0.8, 9500);
+    assert_device(node.job(2), 0.78, 9000);
+    assert_eq!([1, 2].map(|job| node.job(job).least_memory_mib()), [Some(500), Some(0)]);
+    assert_eq!(node.job(2).idle_seconds, Some(0.0));
+}
+
+#[test]
+fn a_stray_that_only_one_job_can_have_started_is_not_dropped_on_a_gpu_that_it_does_not_hold() {
+    let mut node = Node::warm(2);
+    node.start_job(1, &[1]);
+    node.gpus[1].loads = vec![(1, 10, 500)];
+    node.work(100.0, &[(STRAY, 60, 9000)]);
+    assert_device(node.job(1), 0.7, 9000);
+}
+
+/// The site's MPS server is older than the jobs, and is named for all their work.
+fn node_under_mps(jobs: u32) -> Node {
+    let mut node = Node::new(1);
+    node.gpus[0].mps = Some((OUTSIDER, vec![1, 2]));
+    node.work(20.0, &[(OUTSIDER, 0, 30)]);
+    (1..=jobs).for_each(|job| node.start_job(job, &[0]));
+    node
+}
+
+#[test]
+fn a_job_that_is_alone_under_an_mps_server_has_its_own_figures() {
+    let mut node = node_under_mps(1);
+    node.work(50.0, &[(OUTSIDER, 0, 30), (1, 60, 4000)]);
+    node.restart(10.0);
+    node.run(30.0);
+    node.work(10.0, &[(OUTSIDER, 0, 30)]);
+    assert_own(node.job(1), 0.54, 4000);
+}
+
+#[test]
+fn under_mps_sharers_have_device_figures_and_certain_memory() {
+    for neighbour in [2, OUTSIDER + 1] {
+        let mut node = node_under_mps(if neighbour == 2 { 2 } else { 1 });
+        node.work(100.0, &[(OUTSIDER, 0, 30), (1, 60, 36_222), (neighbour, 20, 500)]);
+        assert_device(node.job(1), 0.8, 36_222);
+        assert_eq!(node.job(1).least_memory_mib(), Some(36_222));
+    }
 }
 
 /// Runs 0.3 s processes from `first_pid` on, one after another, beside those that are there.
@@ -148,12 +212,12 @@ fn managed_memory_is_the_jobs_beside_an_idle_display_server() {
 }
 
 #[test]
-fn managed_memory_on_a_shared_gpu_is_in_the_device_figures_of_both_jobs() {
+fn managed_memory_on_a_shared_gpu_leaves_the_peaks_of_both_jobs_in_doubt() {
     let mut node = node_with_jobs(2);
     node.gpus[0].listed_mib.insert(1, 400);
     node.work(100.0, &[(1, 50, 30_000), (2, 10, 500)]);
-    assert_device(node.job(1), 0.5, 30_000);
-    assert_device(node.job(2), 0.1, 30_100);
+    assert_peak_in_doubt(node.job(1), 0.5, [400, 30_000]);
+    assert_peak_in_doubt(node.job(2), 0.1, [500, 30_100]);
 }
 
 #[test]
@@ -200,7 +264,7 @@ fn where_every_process_is_listed_with_no_memory_a_lone_job_has_the_devices_and_s
         node.work(100.0, &[(1, 30, 500), (2, 30, 800)][..count as usize]);
         match count {
             1 => assert_own(node.job(1), 0.3, 500),
-            _ => assert_device(node.job(1), 0.3, 1300),
+            _ => assert_peak_in_doubt(node.job(1), 0.3, [0, 1300]),
         }
     }
 }
@@ -233,7 +297,7 @@ fn memory_that_appears_as_one_process_follows_another_may_be_left_behind_or_the_
     node.work(50.0, &[(1, 50, 10_000)]);
     node.gpus[0].listed_mib.insert(CHILDREN, 400);
     node.work(50.0, &[(CHILDREN, 50, 15_000)]);
-    assert_device(node.job(1), 0.5, 15_000);
+    assert_peak_in_doubt(node.job(1), 0.5, [10_000, 15_000]);
 }
 
 #[test]
@@ -242,7 +306,7 @@ fn weights_clear_a_lone_job_of_the_work_of_an_unlisted_outsider_that_comes_later
     node.gpus[0].off_the_list.insert(OUTSIDER);
     node.work(20.0, &[(1, 10, 500)]);
     node.work(200.0, &[(1, 10, 500), (OUTSIDER, 60, 3000)]);
-    assert_device(node.job(1), 0.1, 3500);
+    assert_peak_in_doubt(node.job(1), 0.1, [500, 3500]);
 }
 
 #[test]

@@ -56,15 +56,20 @@ pub fn blank(tag: &str, per_job: bool) -> Ad {
         // An earlier monitor with other options may have left this ad in the startd.
         return ad.set("Name", false);
     }
-    with_record(ad, &Record::default(), [None; 2])
+    with_figures(ad, &Record::default(), None)
         .set("GPUsAttribution", string(Attribution::Device.name()))
         .set("Name", "TARGET.PartitionableSlot =!= true")
 }
 
-fn with_record(ad: Ad, record: &Record, [idle, partly_idle]: [Option<f64>; 2]) -> Ad {
+/// Those of the job's record, and those that only its slot has.
+fn with_figures(ad: Ad, record: &Record, job: Option<&JobReport>) -> Ad {
     let ad = record.attributes().into_iter().fold(ad, |ad, (name, value)| ad.set(name, value));
-    ad.set_or_undefined("GPUsIdleSeconds", real(idle, 0))
-        .set_or_undefined("GPUsPartlyIdleSeconds", real(partly_idle, 0))
+    ad.set_or_undefined("GPUsIdleSeconds", real(job.and_then(|job| job.idle_seconds), 0))
+        .set_or_undefined(
+            "GPUsPartlyIdleSeconds",
+            real(job.and_then(|job| job.partly_idle_seconds), 0),
+        )
+        .set_or_undefined("GPUsMemoryAtLeast", job.and_then(JobReport::least_memory_mib))
         // Without this the startd would replace GPUsAverageUsage with a quotient of its own.
         .set("FirstUpdateUptimeGPUsSeconds", "undefined")
 }
@@ -123,8 +128,7 @@ pub fn job(tag: &str, figures: &Figures, started: UnixTime, dates: Dates) -> Ad 
     let Figures { job, record, route, .. } = figures;
     // The figures linger in the slot after the job, so policies are told whose they are.
     let is_this_job = matching::job_start(job, started, "MY");
-    let idle = [job.idle_seconds, job.partly_idle_seconds];
-    with_record(Ad::new(tag, matching::job_constraint(job)), record, idle)
+    with_figures(Ad::new(tag, matching::job_constraint(job)), record, Some(job))
         .set("GPUsJobUpdated", dates.made.whole_seconds())
         .set("GPUsJobFiguresCurrent", format!("{is_this_job} && time() <= {}", dates.current_until))
         .set("GPUsJobDelivery", string(if *route == Route::File { "file" } else { "ad" }))

@@ -106,10 +106,11 @@ impl JobAd {
             || new.details_moved(old) > AD_DETAIL_STEP;
         // A policy must not hold a job for what is no longer known of it.
         let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
-        let lost_its_own =
-            (was.attribution, is.attribution) == (Attribution::Job, Attribution::Device);
+        let lost_its_own = (was.attribution, is.attribution)
+            == (Attribution::Job, Attribution::Device)
+            || is.least_memory_mib() < was.least_memory_mib();
         let has_news = old.differs_in_kind(new)
-            || old.memory_mib != new.memory_mib
+            || (old.memory_mib, was.least_memory_mib()) != (new.memory_mib, is.least_memory_mib())
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
         if is_no_longer_idle || lost_its_own {
             Due::Urgent(now)
@@ -151,7 +152,9 @@ fn rate_of_work(old: &Record, new: &Record, since: Duration, age: Duration) -> f
 
 /// Whether the old record claims a zero, or figures of the job's own, and the new one does not.
 fn takes_back(old: &Record, new: &Record) -> bool {
-    let claims = |record: &Record| [record.has_usage(), record.average_usage == Some(0.0)];
+    let claims = |it: &Record| {
+        [it.has_usage(), it.has_usage() && it.memory_mib.is_some(), it.average_usage == Some(0.0)]
+    };
     claims(old).into_iter().zip(claims(new)).any(|(before, now)| before && !now)
 }
 

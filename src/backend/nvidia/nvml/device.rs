@@ -6,7 +6,7 @@ use super::gauge::Gauge;
 use super::memory::PeakReader;
 use super::mig::Target;
 use super::processes::Layout;
-use super::weights::WeightReader;
+use super::weights::{WeightReader, last_named};
 use crate::backend::{Cadence, Calls};
 use crate::model::*;
 use crate::tuning::polling;
@@ -110,8 +110,11 @@ impl Reader {
         {
             let device = self.gauge.borrow().handle();
             let (covers, all) = self.weights.read(&device, is_busy, self.activity.ring(), calls);
+            let last_named =
+                all.as_ref().ok().and_then(|all| last_named(all, self.activity.ring()?));
             let percents = all.map(|all| all.iter().map(|it| (it.pid, it.percent)).collect());
-            reading.weights = Some(Weights { from: *covers.start(), to: *covers.end(), percents });
+            let (from, to) = covers.into_inner();
+            reading.weights = Some(Weights { from, to, percents, last_named });
         } else if slow.weights.is_none() {
             // A lone user's time needs no weights, so those read when a second one comes must not
             // reach back into it.

@@ -67,6 +67,14 @@ impl WeightReader {
     }
 }
 
+/// An entry has the timestamp of a sample that names its pid. Returns the pid and the utilization
+/// of the newest of those.
+pub fn last_named(weights: &[Weight], ring: &RingFollower) -> Option<(u32, u32)> {
+    let samples = weights.iter().filter(|it| it.percent > 0);
+    let last = samples.max_by_key(|it| it.timestamp)?;
+    Some((last.pid, ring.percent_at(last.timestamp)?))
+}
+
 /// The two calls' entries differ in layout, but not in the names of their fields.
 macro_rules! weights {
     ($buffer:expr, $count:expr) => {

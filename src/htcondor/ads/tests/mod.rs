@@ -85,6 +85,8 @@ fn job(starter: u32, started: u32) -> JobReport {
         memory_total_mib: None,
         attribution: Attribution::Job,
         average_usage: Some(0.5),
+        usage_bounds: None,
+        memory_bounds_mib: None,
         recent_usage: Some(0.5),
         busy_seconds: None,
         idle_seconds: Some(0.0),

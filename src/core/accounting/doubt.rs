@@ -1,0 +1,62 @@
+//! How far apart a job's bounds are, and so whether its figures are its own.
+
+use super::job::Account;
+use crate::model::{Bounds, DeviceId};
+use crate::tuning::sharing::{MOST_DOUBT, MOST_DOUBTFUL_MEMORY, MOST_DOUBTFUL_WORK};
+use std::time::Duration;
+
+/// All times are summed over the job's devices.
+#[derive(Default)]
+pub struct Doubt {
+    run: Duration,
+    /// The work that is certainly the job's, that which may be, and the time that nobody read.
+    certain: Duration,
+    doubtful: Duration,
+    unread: Duration,
+    pub peak: Bounds<u64>,
+}
+
+impl Doubt {
+    /// For figures of a `run` that count only some devices. Any use of the others may be lacking.
+    pub fn of(account: &Account, counted: &[DeviceId], run: Duration) -> Self {
+        let mut doubt = Self { run, ..Self::default() };
+        for (id, share) in &account.shares {
+            let (totals, is_counted) = (&share.totals, counted.contains(id));
+            let certain = totals.measured.busy.saturating_sub(totals.doubtful);
+            let certain = if is_counted { certain } else { Duration::ZERO };
+            doubt.certain += certain;
+            doubt.doubtful += totals.measured.busy - certain;
+            doubt.unread += if is_counted { share.unread(account.key) } else { Duration::ZERO };
+            let peak = if is_counted { totals.peak } else { Bounds { low: 0, ..totals.peak } };
+            doubt.peak = doubt.peak.with(peak, u64::max);
+        }
+        doubt
+    }
+
+    pub fn usage(&self) -> Bounds<f64> {
+        let busy = Bounds { low: self.certain, high: self.certain + self.doubtful + self.unread };
+        busy.map(|busy| busy.as_secs_f64() / self.run.as_secs_f64().max(f64::EPSILON))
+    }
+
+    /// How far apart the bounds of its busy time may be.
+    fn allowance(&self) -> Duration {
+        let usage = self.usage().low.min(f64::from(u16::MAX));
+        self.run.mul_f64(MOST_DOUBT).max(MOST_DOUBTFUL_WORK.mul_f64(usage))
+    }
+
+    /// For the time that was read.
+    pub fn has_own_usage(&self) -> bool {
+        self.doubtful <= self.allowance()
+    }
+
+    /// Whether the time that was not read leaves the bounds close enough, or of device figures
+    /// would have.
+    pub fn was_read_enough(&self) -> bool {
+        let doubtful = if self.has_own_usage() { self.doubtful } else { Duration::ZERO };
+        doubtful + self.unread <= self.allowance()
+    }
+
+    pub fn has_own_peak(&self) -> bool {
+        self.peak.high as f64 <= self.peak.low as f64 * (1.0 + MOST_DOUBTFUL_MEMORY)
+    }
+}
