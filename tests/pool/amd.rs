@@ -244,10 +244,11 @@ fn a_removed_card_is_unhealthy_by_its_id_and_so_is_the_one_that_takes_its_number
     work.assert_own_figures(&pool);
 }
 
-/// The peak comes before the mark, so only the state file can carry it past the restart.
+/// The peak comes before the mark, so only the state file can carry it past the restart. No
+/// samples tell of the time in between, which is too much of so short a run for `GPUsUsage`.
 #[test]
 fn a_monitor_that_is_killed_in_mid_job_keeps_its_totals() {
-    let pool = ours(THREE_MODELS).config("STARTD_CRON_GPUs_MONITOR_PERIOD = 2");
+    let pool = ours(THREE_MODELS).config("STARTD_CRON_GPUs_MONITOR_PERIOD = 5");
     let pool = pool.default_intervals().start();
     let works = [0, 1, 2].map(|n| {
         let script =
@@ -257,7 +258,10 @@ fn a_monitor_that_is_killed_in_mid_job_keeps_its_totals() {
     (0..3).for_each(|n| _ = pool.wait_for_mark(&format!("past{n}")));
     let monitor = pool.monitor_pid().unwrap();
     pool.sh(User::Root, &format!("kill -9 {monitor}"));
-    works.iter().for_each(|work| work.assert_own_figures(&pool));
+    for work in works {
+        work.outcome(&pool).assert_true();
+        assert_eq!(pool.history(work.job).get("GPUsUsage"), "undefined");
+    }
     assert!(pool.monitor_pid().is_some_and(|pid| pid != monitor));
 }
 

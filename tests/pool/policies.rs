@@ -139,6 +139,18 @@ fn a_job_over_its_memory_share_is_held_and_its_neighbour_and_successor_are_not()
     assert_completes(&pool, successor);
 }
 
+#[test]
+fn the_memory_policy_goes_by_what_is_certainly_the_jobs_whatever_else_is_in_doubt() {
+    let pool = ours("gpu 0 memory=81920").config("GPU_DISCOVERY_EXTRA = -divide 4");
+    let pool = pool.config_file("policies/95-hold-gpu-memory.conf").start();
+    let managed = pool.submit("gpu 0 0.2 30000 managed=29600 lists=mps; hold 45", "");
+    let script = "gpu 0 0.2 1000 lists=mps; hold 10; gpu 0 0.2 36222 lists=mps; hold 200";
+    let greedy = pool.submit(script, "");
+    wait_held(&pool, greedy, "702", "used 36222 MiB");
+    assert_eq!(pool.queued(greedy).get("GPUsUsage"), "undefined");
+    assert_completes(&pool, managed);
+}
+
 /// Without a suspension, HTCondor's own intervals would leave them the record of their first seconds.
 /// Checks the figures of those that have `GPUsUsage`.
 fn hold_two_jobs(pool: Builder) -> (Pool, [Job; 2]) {

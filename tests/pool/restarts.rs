@@ -41,6 +41,23 @@ fn restarted_by_hand_it_keeps_a_jobs_totals_and_an_idle_jobs_zeros() {
     assert_eq!(figures(&pool.wait_finished(idle, PATIENCE)), ZEROS);
 }
 
+#[test]
+fn processes_that_come_and_go_during_a_restart_cost_a_job_nothing() {
+    let pool = ours("gpu 0").config("GPU_DISCOVERY_EXTRA = -repeat 2");
+    let pool = pool.config("STARTD_CRON_GPUs_MONITOR_PERIOD = 6").default_intervals().start();
+    let until_gone = format!("mark first; {}; hold 2", until("gone"));
+    pool.submit(&format!("gpu 0 0.7 8000; {}; hold 3", until("gone")), "");
+    let script =
+        format!("child 'gpu 0 0.2 500; hold 12; {until_gone}'; wait; gpu 0 0.2 700; hold 35");
+    let job = pool.submit(&script, "");
+    pool.wait_for_mark("first");
+    terminate_monitor(&pool);
+    pool.write("/pool/marks/gone", "");
+    let record = pool.wait_finished(job, 2 * PATIENCE);
+    assert_near(record.number("GPUsUsage"), 0.2, 0.03);
+    assert_eq!(record.get("GPUsMemoryUsage"), "700");
+}
+
 both_ways!(without_the_state_file_part_of_a_run_does_not_pass_for_the_whole);
 fn without_the_state_file_part_of_a_run_does_not_pass_for_the_whole(delivery: Delivery) {
     let pool = ours("gpu 0").delivery(delivery).default_intervals().start();

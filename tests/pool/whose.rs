@@ -49,6 +49,44 @@ fn what_a_daemon_starts_on_a_shared_gpu_is_no_jobs_own_and_is_not_dropped() {
 }
 
 #[test]
+fn what_a_daemon_starts_on_an_older_jobs_gpu_is_not_that_jobs_own_nor_a_zero_for_the_caller() {
+    let pool = ours("gpu 0 name=0\ngpu 1 name=1").start();
+    let on = |n| format!("require_gpus = DeviceName == \"{n}\"");
+    let holder = pool.submit("gpu 0 0.1 500; mark holding; hold 40", &on(0));
+    pool.wait_for_mark("holding");
+    let script = format!("{}\ndocker_run 0.8 6000 25", start_daemon(&pool));
+    let caller = Work::submit(&pool, &script, &on(1), 0.8 * 25.0, 6000);
+    caller.outcome(&pool).assert_true();
+    for job in [caller.job, holder] {
+        assert_eq!(pool.wait_finished(job, PATIENCE).get("GPUsUsage"), "undefined");
+    }
+}
+
+both_ways!(a_peak_that_falls_into_doubt_leaves_the_record_and_the_usage_stays);
+fn a_peak_that_falls_into_doubt_leaves_the_record_and_the_usage_stays(delivery: Delivery) {
+    let pool = ours("gpu 0").config("GPU_DISCOVERY_EXTRA = -repeat 2");
+    let pool = pool.delivery(delivery).default_intervals().start();
+    let scripts =
+        ["gpu 0 0.5 400; hold 20; gpu 0 0.5 9000 managed=8600; hold 20", "gpu 0 0 500; hold 40"];
+    let works = [(scripts[0], 20.0), (scripts[1], 0.0)]
+        .map(|(it, busy)| Work::submit(&pool, it, "", busy, 0));
+    for work in works {
+        let outcome = work.outcome(&pool);
+        assert_near(pool.history(work.job).number("GPUsUsage"), outcome.true_usage, 0.05);
+        assert_eq!(outcome.peak, None);
+        assert_says(&report(&pool, &work.job.0.to_string()), "Peak memory unknown");
+    }
+}
+
+#[test]
+fn a_job_that_is_alone_under_the_sites_mps_server_has_its_own_figures() {
+    let pool = ours("gpu 0\nload 0 1 0 30").start();
+    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
+    let script = "gpu 0 0.6 4000 lists=mps; hold 25";
+    Work::submit(&pool, script, "", 0.6 * 25.0, 4000).assert_own_figures(&pool);
+}
+
+#[test]
 fn a_steady_job_is_not_billed_for_a_neighbour_made_of_short_processes() {
     let pool = ours("gpu 0").config("GPU_DISCOVERY_EXTRA = -repeat 2").start();
     let script = "while ((SECONDS < 45)); do child 'gpu 0 0.4 700; hold 0.3'; wait; done";

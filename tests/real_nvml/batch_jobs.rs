@@ -66,6 +66,39 @@ fn jobs_that_share_a_gpu_get_their_own_memory_and_a_part_of_its_work(branch: Bra
     }
 }
 
+/// A steady 10% beside 2 s at 90% in every 6 s, on a GPU for each way in which firmware may name
+/// processes.
+fn light_jobs_beside_bursts(branch: Branch, draw: &str, seconds: u32) {
+    let gpus = ["any", "instant"].iter().enumerate();
+    let gpus = gpus.map(|(n, naming)| format!("gpu {n} name={n} naming={naming} draw={draw}\n"));
+    let pool =
+        ours(branch, &gpus.collect::<String>()).config("GPU_DISCOVERY_EXTRA = -repeat 2").start();
+    let works = [0, 1].map(|n| {
+        let on = format!("require_gpus = DeviceName == \"{n}\"");
+        let bursts = format!("gpu 0 0.9 8000 burst=2:4; hold {seconds}");
+        let bursts = Work::submit(&pool, &bursts, &on, 0.3 * f64::from(seconds), 8000);
+        [Work::steady(&pool, 0.1, 500, seconds, &on), bursts]
+    });
+    for work in works.as_flattened() {
+        let usage = pool.wait_finished(work.job, PATIENCE + u64::from(seconds)).number("GPUsUsage");
+        let outcome = work.outcome(&pool);
+        println!("{usage:?} for {:.3}", outcome.true_usage);
+        assert_near(usage, outcome.true_usage, 0.025);
+        assert_eq!(outcome.peak, Some(outcome.true_peak));
+    }
+}
+
+on_both!(a_light_job_loses_no_work_to_a_bursty_one);
+fn a_light_job_loses_no_work_to_a_bursty_one(branch: Branch) {
+    light_jobs_beside_bursts(branch, "even", 96);
+}
+
+#[test]
+#[ignore = "it takes seven minutes"]
+fn six_minute_jobs_get_their_own_figures_from_random_draws() {
+    light_jobs_beside_bursts(Branch::R550, "random", 360);
+}
+
 on_both!(mig_jobs_get_their_memory_and_compute_and_no_false_usage);
 fn mig_jobs_get_their_memory_and_compute_and_no_false_usage(branch: Branch) {
     let pool = ours(branch, "gpu 0 gpm=no-graphics\nmig 0 2").start();
