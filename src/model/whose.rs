@@ -31,7 +31,8 @@ pub enum Untraced {
     Ended,
     /// It descends from no starter, but one of these jobs may have had a daemon start it.
     Stray(Rc<[JobKey]>),
-    /// It comes from a login or an older container. That may be a person, or a job's `ssh`.
+    /// It seems to come from elsewhere, as from a login or an older container, but may be from a
+    /// job's `ssh` or the like.
     Login(Rc<[JobKey]>),
     /// It is hidden, and its slot's job is not known. It belongs to none of these jobs.
     UnknownSlot(Rc<[JobKey]>),

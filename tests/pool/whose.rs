@@ -74,7 +74,7 @@ fn a_peak_that_falls_into_doubt_leaves_the_record_and_the_usage_stays(delivery: 
         let outcome = work.outcome(&pool);
         assert_near(pool.history(work.job).number("GPUsUsage"), outcome.true_usage, 0.05);
         assert_eq!(outcome.peak, None);
-        assert_says(&report(&pool, &work.job.0.to_string()), "Peak memory unknown");
+        assert_says(&report(&pool, &format!("{}.0", work.job.0)), "Peak memory unknown");
     }
 }
 

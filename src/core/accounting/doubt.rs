@@ -14,6 +14,8 @@ pub struct Doubt {
     doubtful: Duration,
     unread: Duration,
     pub peak: Bounds<u64>,
+    /// The low bound without what later evidence can take from it.
+    pub certain_peak: u64,
 }
 
 impl Doubt {
@@ -28,6 +30,7 @@ impl Doubt {
             doubt.doubtful += totals.measured.busy - certain;
             doubt.unread += if is_counted { share.unread(account.key) } else { Duration::ZERO };
             let peak = if is_counted { totals.peak } else { Bounds { low: 0, ..totals.peak } };
+            doubt.certain_peak = doubt.certain_peak.max(share.certain_peak().min(peak.low));
             doubt.peak = doubt.peak.with(peak, u64::max);
         }
         doubt
@@ -49,8 +52,8 @@ impl Doubt {
         self.doubtful <= self.allowance()
     }
 
-    /// Whether the time that was not read leaves the bounds close enough, or of device figures
-    /// would have.
+    /// Whether the bounds are still close enough with the time that nobody read. For device figures,
+    /// only that time counts.
     pub fn was_read_enough(&self) -> bool {
         let doubtful = if self.has_own_usage() { self.doubtful } else { Duration::ZERO };
         doubtful + self.unread <= self.allowance()

@@ -12,12 +12,12 @@ use std::time::Duration;
 
 /// The sum of some readings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Totals {
+pub struct FullnessSum {
     pub compute: Span,
     pub bandwidth: Span,
 }
 
-impl Totals {
+impl FullnessSum {
     pub fn add(&mut self, reading: Fullness) {
         let figures =
             [(&mut self.compute, reading.compute), (&mut self.bandwidth, reading.bandwidth)];
@@ -32,7 +32,7 @@ impl Totals {
 /// One job's part of a device's readings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct OwnFullness {
-    totals: Totals,
+    totals: FullnessSum,
     /// The job's busy time during those readings, and in all as of the device's last one.
     #[serde(with = "as_seconds")]
     work: Duration,

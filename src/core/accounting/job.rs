@@ -128,9 +128,16 @@ impl Account {
         recent: Duration,
     ) -> Option<&mut Share> {
         let (id, window) = (device.id(), &device.window);
+        // A job that has taken to its own GPUs is cleared of a stray that stays on another's.
+        let mut strays = device.users().filter(|it| it.suspects().contains(&self.key)).peekable();
+        let is_cleared = strays.peek().is_some()
+            && strays.all(|it| standing.verdict(it) == Verdict::SomeoneElses);
+        if is_cleared && !self.uses(id) {
+            self.shares.remove(id);
+        }
         if !self.shares.contains_key(id) {
             let holders = window.slices.last().map_or(&[][..], |slice| &slice.holders);
-            let is_on_it = holders.contains(&self.key) && !self.held.contains(id);
+            let is_on_it = holders.contains(&self.key);
             // A job that has been seen on another GPU is not suspected of using its neighbour's.
             let is_suspect = has_unknown_use
                 && match standing.may_hold {
@@ -228,7 +235,8 @@ impl Account {
             idle_seconds: idle_seconds(all_idle).filter(|_| self.has_found_all()),
             partly_idle_seconds: idle_seconds(one_idle),
             memory_mib: peak.filter(|_| !is_own || doubt.has_own_peak()),
-            memory_bounds_mib: peak.map(|_| doubt.peak.map(mib)),
+            memory_bounds_mib: peak
+                .map(|_| Bounds { low: doubt.certain_peak, ..doubt.peak }.map(mib)),
             energy_joules: self.joules,
             active: self.shares.values().any(|share| share.is_active),
             run: Run {

@@ -18,8 +18,9 @@ pub struct Level {
     pub freed: u64,
     /// That of all listed processes, and how many they are.
     pub listed: (Bytes, usize),
+    /// Whether the driver gave a list, if only an empty one that hides them.
+    pub has_list: bool,
     pub departure: Option<Departure>,
-    pub follows_gap: bool,
 }
 
 impl Level {
@@ -45,10 +46,10 @@ impl Level {
             Err(fault) if fault.kind == FaultKind::Unsupported => by_processes(fault),
             Err(fault) => Err(fault),
         }?;
-        let (listed, follows_gap) = (listed.unwrap_or_default(), look.follows_gap);
+        let (has_list, listed) = (listed.is_some(), listed.unwrap_or_default());
         let first = look.memory.as_ref().map_or(0, |it| it.used);
         let freed = look.freed.min(first.saturating_sub(listed.0.known));
-        Ok(Self { memory, freed, listed, departure, follows_gap })
+        Ok(Self { memory, freed, listed, has_list, departure })
     }
 
     pub fn unlisted(&self) -> u64 {
@@ -81,7 +82,7 @@ impl Level {
 
 /// The slices up to the last one that have both a list and a level, newest first.
 pub fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
-    slices.iter().rev().filter(|it| it.users.is_some()).filter_map(|it| Some((it, it.memory?)))
+    slices.iter().rev().filter_map(|it| Some((it, it.memory.filter(|level| level.has_list)?)))
 }
 
 /// Whether the last slice's only user, who was there before too, may have had what was freed.
@@ -104,20 +105,22 @@ pub fn may_hide_a_neighbour(foreign: Foreign, level: &Level) -> bool {
 fn follow(foreign: Foreign, before: Option<Level>, now: Level, is_there: bool) -> Bounds<u64> {
     let (unlisted, was) = (now.unlisted(), before.map_or(0, |it| it.unlisted()));
     let is_partial = now.listed.0.is_partial || before.is_some_and(|it| it.listed.0.is_partial);
-    // What was there may have gone with whoever has just left, and a rise may be seconds old.
-    let tells = |before: &Level| {
-        !before.listed.0.is_partial
-            && (now.departure.is_none() || was <= now.idle())
-            && !(now.follows_gap && now.has_risen_from(Some(*before)))
-    };
-    let Some(mut foreign) = foreign.or(before.filter(tells).map(|_| Bounds::exactly(was))) else {
+    // What was there before may have gone with whoever has left.
+    let is_still_there =
+        |left: Departure| is_there && (left.bytes == Bytes::default() || was <= now.idle());
+    let tells =
+        |before: &Level| !before.listed.0.is_partial && now.departure.is_none_or(is_still_there);
+    let Some(foreign) = foreign.or(before.filter(tells).map(|_| Bounds::exactly(was))) else {
         let is_certain = unlisted <= now.idle() || !(is_there || is_partial);
         return Bounds { low: if is_certain { unlisted } else { 0 }, high: unlisted };
     };
+    let mut foreign = foreign.map(|bytes| bytes.min(MOST_BYTES));
     let rise = unlisted.saturating_sub(was);
     if before.is_some_and(|before| before.memory.source != now.memory.source) {
         // Another source may count the driver's reserve, or leave it out.
         foreign = foreign.map(|bytes| (bytes + unlisted).saturating_sub(was));
+    } else if before.is_none() {
+        foreign.high += unlisted;
     } else if let Some(Departure { bytes, is_turnover }) = now.departure {
         foreign.low += if is_turnover { 0 } else { rise.min(bytes.known) };
         foreign.high += if bytes.is_partial { unlisted } else { rise };
@@ -147,7 +150,11 @@ pub fn of_job(
     foreign: &mut Foreign,
 ) -> Bounds<u64> {
     let [earlier @ .., slice] = slices else { return Bounds::default() };
+    let before = levels(earlier).next().map(|(_, level)| level);
     let Some(users) = &slice.users else {
+        if let Some(level) = slice.memory.filter(|level| level.has_list && job.may_hold) {
+            *foreign = Some(follow(*foreign, before, level, true));
+        }
         // A list that fails once costs only that look.
         let lasts = job.may_hold && earlier.last().is_none_or(|it| it.users.is_none());
         return Bounds {
@@ -161,18 +168,20 @@ pub fn of_job(
         Verdict::OwnIfAlone | Verdict::Unknown => Bounds { low: 0, high: bytes },
         Verdict::SomeoneElses => Bounds::default(),
     };
-    let (mut sum, mut ours, mut may_be_anothers) = (Bounds::default(), None, false);
+    let (mut sum, mut ours) = (Bounds::default(), None);
+    let (mut may_be_anothers, mut is_a_neighbours) = (false, false);
     for (whose, bytes) in users.iter() {
         let verdict = job.verdict(whose);
         sum = sum.with(counted(verdict, bytes.known), u64::saturating_add);
         if verdict != Verdict::SomeoneElses {
             ours = Some(bytes.plus(ours.unwrap_or_default()));
         }
-        may_be_anothers |=
-            verdict == Verdict::Unknown || (verdict == Verdict::SomeoneElses && bytes.is_partial);
+        // Any neighbour with room for a CUDA context can have managed memory.
+        let is_large = bytes.is_partial || bytes.known > MEMORY_NOISE;
+        may_be_anothers |= verdict >= Verdict::Unknown && is_large;
+        is_a_neighbours |= verdict == Verdict::SomeoneElses && bytes.is_partial;
     }
     if let Some(level) = slice.memory.filter(|_| job.may_hold) {
-        let before = levels(earlier).next().map(|(_, level)| level);
         let foreign = *foreign.insert(follow(*foreign, before, level, ours.is_some()));
         let at_once = !company.has_any
             && level.departure.is_none()
@@ -182,8 +191,8 @@ pub fn of_job(
         let above = |bytes: u64| Some(lasting.saturating_sub(bytes)).filter(|it| *it > noise);
         let is_certain = company.is_alone && !may_be_anothers;
         let low = above(foreign.high).filter(|_| is_certain).unwrap_or(0);
-        // With no process of its own, it has none of what a neighbour's may have.
-        let high = above(foreign.low).filter(|_| ours.is_some() || !may_be_anothers).unwrap_or(0);
+        // With no process of its own, it has none of what a neighbour is listed without.
+        let high = above(foreign.low).filter(|_| ours.is_some() || !is_a_neighbours).unwrap_or(0);
         sum = sum.with(Bounds { low, high }, u64::saturating_add);
     }
     let is_possible = |bytes| slice.memory.map_or(bytes <= MOST_BYTES, |it| it.is_possible(bytes));

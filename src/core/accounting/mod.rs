@@ -38,6 +38,7 @@ use device::Device;
 use energy::Meter;
 use job::Account;
 use saved::{SavedAccount, SavedCard};
+use share::Share;
 use split::Split;
 use standing::Standing;
 use std::collections::BTreeMap;
@@ -207,6 +208,12 @@ impl Accounts {
         for device_reading in reading.devices.drain(..) {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
+                // If it has been here before, its open slices have gone with it.
+                let shares = self
+                    .jobs
+                    .values_mut()
+                    .filter_map(|job| job.shares.get_mut(&device_reading.ids[0]));
+                shares.for_each(|share| *share = Share::new(share.final_totals(), share.opened));
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
             });
             let (holders, runs) =

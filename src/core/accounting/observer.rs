@@ -3,10 +3,10 @@
 use super::draws::lack_somebody;
 use super::memory::Level;
 use super::presence::{Bytes, Owners, Seen, Stay};
-use super::span::Span;
 use super::split::Split;
 use super::window::{Slice, Window};
 use crate::model::*;
+use crate::tuning::polling::RESTING;
 use crate::tuning::samples::{MOST_LAG, WIDEST_GAP};
 use crate::tuning::sharing::*;
 use std::collections::VecDeque;
@@ -39,12 +39,8 @@ impl Observer {
         let (sampled_before, sampled_at) = (last.sampled_before, last.sampled_before);
         for look in &reading.earlier_looks {
             let holders = last.holders.clone();
-            self.look(
-                window,
-                look,
-                Slice { holders, sampled_before, sampled_at, ..Slice::default() },
-                jobs,
-            );
+            let slice = Slice { holders, sampled_before, sampled_at, ..Slice::default() };
+            self.look(window, look, slice, jobs);
         }
         let last = Slice { weights: reading.weights, fullness: reading.fullness, ..last };
         self.look(window, &reading.look, last, jobs);
@@ -71,13 +67,16 @@ impl Observer {
         let (at, presence, before) = (look.at, &mut window.presence, window.slices.last());
         // A worker tells only of looks that find a change, and a new one knows of no gap before it.
         let is_resumed = self.memory.is_none() && self.memory_fault.is_none();
-        let unwatched = look.follows_gap || is_resumed;
         let looked_at = before.map_or(BootTime::BOOT, |slice| slice.at);
-        let looked_at = if unwatched { looked_at } else { looked_at.max(at - LOOKS_APART) };
-        let mut departure = None;
+        let is_late = at.since(looked_at) > RESTING + LOOKS_APART;
+        let follows_gap = before.is_some() && (look.follows_gap || is_resumed || is_late);
+        let since = if follows_gap { looked_at } else { looked_at.max(at - LOOKS_APART) };
+        // Anybody may have come and gone while nobody looked.
+        if follows_gap || before.is_some_and(|it| it.memory.is_none_or(|level| !level.has_list)) {
+            presence.departure.get_or_insert_default().is_turnover = true;
+        }
         if let Some(list) = &look.processes {
-            departure =
-                presence.relist((looked_at, at), list.as_deref().unwrap_or_default(), owners);
+            presence.relist((since, at), list.as_deref().unwrap_or_default(), owners);
             self.list_fault = list.as_ref().err().cloned();
         }
         slice.weights.iter().for_each(|weights| presence.note_named(weights, at, owners));
@@ -101,7 +100,9 @@ impl Observer {
         let has_list = self.list_fault.is_none() && !self.hides_processes();
         let users = has_list.then(|| presence.users());
         let listed = users.as_deref().map(|users| (Bytes::of_all(users), presence.listed.len()));
-        let level = Level::new(look, listed, departure);
+        let level = Level::new(look, listed, presence.departure);
+        let level = level.map(|level| Level { has_list: self.list_fault.is_none(), ..level });
+        presence.departure.take_if(|_| level.as_ref().is_ok_and(|level| level.has_list));
         self.memory_fault = level.as_ref().err().cloned();
         if let Ok(Level { memory, .. }) = level {
             self.memory = Some(memory);
@@ -109,7 +110,7 @@ impl Observer {
                 self.least_empty = Some(self.least_empty.unwrap_or(u64::MAX).min(memory.used));
             }
         }
-        window.slices.push(Slice { at, users, memory: level.ok(), ..slice });
+        window.slices.push(Slice { at, follows_gap, users, memory: level.ok(), ..slice });
     }
 
     /// Hidden processes that rest look like none, so this holds until a process is known.
@@ -122,25 +123,26 @@ impl Observer {
         let Some(slice) = window.slices.last().filter(|_| self.list_fault.is_none()) else {
             return;
         };
-        let is_unclaimed = |(end, span): &(BootTime, Span)| {
-            window
-                .presence
-                .between(*end - span.known - slice.lag, *end)
-                .all(|it| it.seen == Seen::Not)
-        };
-        let unclaimed: Duration =
-            slice.samples.iter().filter(is_unclaimed).map(|it| it.1.busy).sum();
+        let mut work = slice.samples.iter().filter(|(_, span)| span.fraction() > Some(IDLE_NOISE));
+        let has_unclaimed_work = work.any(|(end, span)| {
+            let from = end - span.known - slice.lag;
+            window.presence.between(from, end).all(|stay| stay.seen == Seen::Not)
+        });
         let is_shared = || {
             let is_no_holder =
                 |it: &Whose| it.job().is_none_or(|job| !slice.holders.contains(&job));
             slice.holders.len() > 1 || slice.users().any(is_no_holder)
         };
-        let has_sign = unclaimed > slice.samples.total().known.mul_f64(IDLE_NOISE)
+        let has_sign = has_unclaimed_work
             || slice.weights.as_ref().is_some_and(|weights| match &weights.percents {
                 // Any process needs memory, so weights that read low are a sign only with that.
                 Ok(_) => slice.may_hide_a_process() && lack_somebody(window, weights),
                 // Without weights, memory is the only sign that one of several users works unlisted.
-                Err(fault) => fault.is_limitation() && is_shared() && self.has_spare_memory(slice),
+                // In a gap there is none.
+                Err(fault) => {
+                    (slice.follows_gap && slice.holders.len() > 1)
+                        || (fault.is_limitation() && is_shared() && self.has_spare_memory(slice))
+                }
             });
         if has_sign {
             let time = (slice.samples.start().unwrap_or(slice.at), slice.at);
@@ -186,7 +188,7 @@ impl Observer {
         if slice.may_hide_a_process() && has_work_of(&Whose::is_nameless) {
             window.presence.note_unseen((at, at), false);
         }
-        window.close(at);
+        window.close(splits);
     }
 
     /// Why it cannot be told whose work the device does now.

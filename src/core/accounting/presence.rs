@@ -66,7 +66,7 @@ impl Bytes {
     }
 }
 
-/// The processes that have left the list since the look before.
+/// The processes that have left the list since the last look that had both a list and memory.
 #[derive(Clone, Copy, Default)]
 pub struct Departure {
     /// What they were last listed with.
@@ -80,6 +80,7 @@ pub struct Presence {
     pub listed: BTreeMap<u32, Stay>,
     /// The other stays that reach into the window, oldest first.
     unlisted: Vec<Stay>,
+    pub departure: Option<Departure>,
 }
 
 fn traced(pid: u32, at: BootTime, owners: &Owners) -> Whose {
@@ -111,7 +112,7 @@ impl Presence {
         (before, at): (BootTime, BootTime),
         list: &[Process],
         owners: &Owners,
-    ) -> Option<Departure> {
+    ) {
         let mut gone = std::mem::take(&mut self.listed);
         let has_newcomer = list.iter().any(|process| !gone.contains_key(&process.pid));
         for &Process { pid, bytes, proxied } in list {
@@ -130,17 +131,14 @@ impl Presence {
             stay.seen = if proxied { Seen::MpsClient } else { stay.seen };
         }
         self.find_mps_server();
-        let is_turnover = has_newcomer || at.since(before) > LOOKS_APART;
-        let mut departure: Option<Departure> = None;
         for stay in gone.into_values() {
             let is_short = at.since(stay.from) <= SHORT_STAY;
-            let all = departure.get_or_insert_default();
+            let all = self.departure.get_or_insert_default();
             all.bytes = all.bytes.plus(Bytes::of(stay.bytes));
-            all.is_turnover |= is_turnover || is_short;
+            all.is_turnover |= has_newcomer || is_short;
             let until = if is_short { at + REMEMBER_PROCESSES } else { at };
             self.unlisted.push(Stay { until, ..stay });
         }
-        departure
     }
 
     /// A name proves nothing, but the server is there with its clients and has too little memory

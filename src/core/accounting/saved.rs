@@ -207,7 +207,7 @@ struct SavedShare {
 
 impl SavedAccount {
     pub fn of(account: &Account) -> Self {
-        let share = |it: &Share| SavedShare { opened: it.opened, totals: it.to_save() };
+        let share = |it: &Share| SavedShare { opened: it.opened, totals: it.final_totals() };
         let shares = account.shares.iter().map(|(id, it)| (id.clone(), share(it))).collect();
         Self { first_process: account.first_process, joules: account.joules, shares }
     }

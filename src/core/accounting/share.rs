@@ -49,7 +49,7 @@ impl Share {
             let company_comes = last_company >= Some(place);
             Step { slices: &slices[..=index], split, has_company, company_comes }
         });
-        let (mut steps, due) = (steps.peekable(), window.due(at));
+        let (mut steps, due) = (steps.peekable(), window.due(splits));
         while let Some(step) = steps.next_if(|step| step.slices.len() <= due) {
             self.closed.add(job, step, recent);
         }
@@ -71,10 +71,14 @@ impl Share {
         if missing > 2 * self.period { missing } else { Duration::ZERO }
     }
 
-    /// For the next monitor, which cannot judge the open slices again. Their untraced memory is not
-    /// certain yet. If it is still there, that monitor will find it.
-    pub fn to_save(&self) -> Totals {
-        let low = self.closed.peak.low.max(self.totals.traced_peak);
+    /// The untraced memory of the open slices can still turn out to be a neighbour's.
+    pub fn certain_peak(&self) -> u64 {
+        self.closed.peak.low.max(self.totals.traced_peak)
+    }
+
+    /// For when the open slices cannot be judged again, as by the next monitor.
+    pub fn final_totals(&self) -> Totals {
+        let low = self.certain_peak();
         Totals { peak: Bounds { low, ..self.totals.peak }, ..self.totals.clone() }
     }
 

@@ -30,6 +30,11 @@ impl Split {
         draw.parts.iter().for_each(|(whose, part)| self.add(&[whose], busy.mul_f64(*part)));
     }
 
+    /// Whether it is known whose all the work is.
+    pub fn is_traced(&self) -> bool {
+        self.0.iter().all(|part| matches!(&part.users[..], [whose] if !whose.is_unknown()))
+    }
+
     /// The work that a user whom `wanted` picks may have done.
     pub fn work_of_any(&self, wanted: impl Fn(&Whose) -> bool) -> Duration {
         self.0.iter().filter(|part| part.users.iter().any(&wanted)).map(|part| part.busy).sum()
@@ -60,7 +65,7 @@ fn split(sets: &Sets, slice: &Slice) -> Split {
     }
     let covering = sets.between(from.min(slice.sampled_before), slice.sampled_at);
     let all = presence.users_between(from - slice.lag, slice.sampled_at);
-    if covering.is_empty() && all.len() <= 1 {
+    if covering.is_empty() && all.len() <= 1 && all != [&Whose::UNSEEN] {
         split.add(&all, total.busy);
     } else {
         for (end, span) in slice.samples.iter().filter(|(_, span)| !span.busy.is_zero()) {
@@ -77,12 +82,11 @@ fn split(sets: &Sets, slice: &Slice) -> Split {
             let users = presence.users_between(end - span.known - slice.lag, end);
             match set.filter(|_| users.len() > 1).and_then(|_| sets.draw_like(end, load, &users)) {
                 Some(draw) => split.add_drawn(&draw, rest),
+                None if load <= IDLE_NOISE && users == [&Whose::UNSEEN] => {}
                 None => split.add(&users, rest),
             }
         }
     }
-    let noise = total.known.mul_f64(IDLE_NOISE);
-    split.0.retain(|part| part.busy > noise || part.users != [Whose::UNSEEN]);
     split
 }
 

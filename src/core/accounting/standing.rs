@@ -1,6 +1,6 @@
 //! What a user of a device is to one job.
 
-use crate::model::{JobKey, Untraced, Verdict, Whose};
+use crate::model::{JobKey, Verdict, Whose};
 
 pub struct Standing<'a> {
     pub job: JobKey,
@@ -13,10 +13,7 @@ pub struct Standing<'a> {
 
 impl Standing<'_> {
     pub fn verdict(&self, whose: &Whose) -> Verdict {
-        let jobs = match whose {
-            Whose::Unknown { why: Untraced::Stray(jobs) | Untraced::Login(jobs), .. } => &jobs[..],
-            _ => &[],
-        };
+        let jobs = whose.suspects();
         let is_claimant = |job: &JobKey| self.claimants.contains(job);
         let is_in_doubt = jobs.contains(&self.job)
             && match self.may_hold {

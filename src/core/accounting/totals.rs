@@ -93,11 +93,18 @@ impl Totals {
     /// `recent` is the window of the recent usage.
     pub fn add(&mut self, job: &Standing, step: Step, recent: Duration) {
         let Step { slices, split, has_company, company_comes } = step;
-        let Some(slice) = slices.last() else { return };
-        if has_company {
+        let [earlier @ .., slice] = slices else { return };
+        // Time in which nobody could be seen does not show that company has gone.
+        let was_alone = earlier.last().map_or(self.read_until, |it| it.at.max(job.job.started))
+            >= self.alone_from;
+        let is_blind = slice.follows_gap
+            || earlier.is_empty()
+            || slice.users.is_none()
+            || slice.memory.is_none();
+        if has_company || (is_blind && !was_alone) {
             self.alone_from = slice.at + ALONE_AFTER;
         }
-        let is_alone = slice.at >= self.alone_from && !company_comes;
+        let is_alone = slice.at >= self.alone_from && !company_comes && !slice.follows_gap;
 
         let in_run = slice.samples.after(job.job.started);
         let traced = split.work_of_only(|it| job.verdict(it) == Verdict::Own);

@@ -3,7 +3,9 @@
 use super::memory::{self, Level};
 use super::presence::{Presence, Users};
 use super::span::{Span, Timeline};
+use super::split::Split;
 use crate::model::{BootTime, Fullness, JobKey, Weights, Whose};
+use crate::tuning::samples::MOST_LAG;
 use crate::tuning::sharing::{OPEN_FOR, WINDOW};
 use std::ops::Range;
 use std::time::Duration;
@@ -12,6 +14,8 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct Slice {
     pub at: BootTime,
+    /// Whether the device had gone unwatched since the look before.
+    pub follows_gap: bool,
     /// The jobs that hold the device or have been on it.
     pub holders: Vec<JobKey>,
     /// `None` if the driver gives no list, or is known to leave processes out.
@@ -35,6 +39,14 @@ pub struct Slice {
 impl Slice {
     pub fn users(&self) -> impl Iterator<Item = &Whose> + Clone {
         self.users.iter().flat_map(|users| users.iter().map(|(whose, _)| whose))
+    }
+
+    /// Whether it is known whose all its processes and all its memory are.
+    fn is_traced(&self) -> bool {
+        let is_listed = |it: Level| !it.listed.0.is_partial && it.unlisted() <= it.noise();
+        self.users.is_some()
+            && !self.users().any(Whose::is_unknown)
+            && self.memory.is_some_and(is_listed)
     }
 
     /// The most memory that the driver puts down to a job's own processes.
@@ -69,16 +81,27 @@ impl Window {
         self.closed..self.slices.len()
     }
 
-    /// How many slices are old enough to be closed, the closed ones included.
-    pub fn due(&self, now: BootTime) -> usize {
-        self.slices.partition_point(|slice| now.since(slice.at) >= OPEN_FOR).max(self.closed)
+    /// How many slices can be closed, the closed ones included. One in which all is traced waits
+    /// only for its weights.
+    pub fn due(&self, splits: &[Split]) -> usize {
+        let now = self.slices.last().map_or(BootTime::BOOT, |slice| slice.at);
+        let is_due = |(slice, split): &(&Slice, &Split)| {
+            let age = now.since(slice.at);
+            age >= OPEN_FOR || (age >= MOST_LAG && slice.is_traced() && split.is_traced())
+        };
+        self.closed + self.slices[self.closed..].iter().zip(splits).take_while(is_due).count()
     }
 
-    /// Closes those, and forgets the oldest. The slice before the first open one always stays.
-    pub fn close(&mut self, now: BootTime) {
-        let (due, old) =
-            (self.due(now), self.slices.partition_point(|it| now.since(it.at) > WINDOW));
-        let forgotten = old.min(due.saturating_sub(1));
+    /// Closes those, and forgets the oldest. The open ones need those just before them, and the
+    /// weights of the whole window.
+    pub fn close(&mut self, splits: &[Split]) {
+        let due = self.due(splits);
+        let (Some(open), Some(last)) = (self.slices.get(due), self.slices.last()) else { return };
+        let is_needed = |slice: &Slice| {
+            let has_draws = slice.weights.as_ref().is_some_and(|it| it.percents.is_ok());
+            open.at.since(slice.at) <= MOST_LAG || (has_draws && last.at.since(slice.at) <= WINDOW)
+        };
+        let forgotten = self.slices.iter().position(is_needed).unwrap_or(0).saturating_sub(1);
         self.slices.drain(..forgotten);
         self.closed = due - forgotten;
     }

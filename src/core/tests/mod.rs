@@ -9,6 +9,7 @@ mod worker;
 mod details;
 mod draws;
 mod energy;
+mod gaps;
 mod health;
 mod records;
 mod replay;

@@ -79,7 +79,7 @@ fn starts_with_any(name: &str, starts: &[&str]) -> bool {
 /// What root has made a cgroup for. The names below such a cgroup are its user's choice.
 #[derive(PartialEq)]
 enum Cgroup<'a> {
-    /// With its name.
+    /// HTCondor's or Slurm's, with its name.
     Slot(&'a str),
     Container,
     Login,
@@ -95,7 +95,9 @@ impl<'a> Cgroup<'a> {
             None if name == "docker" || starts_with_any(name, &CONTAINER_CGROUPS) => {
                 Some(Self::Container)
             }
-            None => name.contains("_slot").then_some(Self::Slot(name)),
+            None => {
+                (name.contains("_slot") || name.starts_with("slurm")).then_some(Self::Slot(name))
+            }
         }
     }
 }
@@ -141,6 +143,10 @@ pub fn place(proc: &Procfs, lineage: &[Stat], jobs: &[Marks]) -> Stray {
         [] => Stray::Outside,
         [marks] if is_named(&marks) && (has_user(marks) || (marks.may_be_docker && contained)) => {
             Stray::Of(marks.job.clone())
+        }
+        // The folder of a starter that has ended is a sign of an earlier job, but no proof.
+        _ if mounts_are_roots && scratch.iter().any(|pid| proc.stat(*pid).is_none()) => {
+            Stray::Untraced(Untraced::Login(keys))
         }
         _ if origin.is_login(&suspects) => Stray::Untraced(Untraced::Login(keys)),
         _ => Stray::Untraced(Untraced::Stray(keys)),
@@ -223,7 +229,12 @@ impl<'a> Origin<'a> {
             Cgroup::User(_) => !is_container_without_login(proc, lineage[0].pid, self.paths),
             other => *other == Cgroup::Login,
         };
-        has_old_origin || self.descends_from(&["sshd"]) || self.cgroups.iter().any(is_persons)
+        // A container with a startd of its own may be a job's pilot, or the site's backfill.
+        let is_pilot = self.is_in_roots_container() && lineage.iter().any(|it| it.name == STARTD);
+        has_old_origin
+            || is_pilot
+            || self.descends_from(&["sshd"])
+            || self.cgroups.iter().any(is_persons)
     }
 }
 

@@ -222,15 +222,7 @@ fn without_cgroups_a_daemon_is_found_by_session_mounts_or_environment() {
     let owners = [300, 301, 302, 303, 304, 305, 306].map(|pid| tree.owner(pid));
     assert_eq!(
         owners,
-        [
-            "slot1_10",
-            "slot1_1",
-            "slot1_10",
-            "stray of [100, 200]",
-            "outside",
-            "stray of [100, 200]",
-            "outside"
-        ]
+        ["slot1_10", "slot1_1", "slot1_10", "login", "outside", "stray of [100, 200]", "outside"]
     );
 }
 
@@ -387,7 +379,8 @@ fn only_roots_mount_of_a_running_starters_folder_shows_another_startds_job() {
     }
     tree.user_namespace(301);
     assert_eq!(tree.owner(300), "outside");
-    assert_eq!([301, 302, 303, 304].map(|pid| tree.owner(pid)), ["stray of [100]"; 4]);
+    assert_eq!([301, 302, 304].map(|pid| tree.owner(pid)), ["stray of [100]"; 3]);
+    assert_eq!(tree.owner(303), "login");
 }
 
 #[test]
@@ -451,4 +444,14 @@ fn by_hand_a_users_startd_counts_only_where_no_daemon_is_one() {
     assert_eq!(by_hand(), "stray of [100]");
     tree.add(STARTD_PID, 10, 0, "other");
     assert_eq!(by_hand(), "slot9");
+}
+
+#[test]
+fn what_seems_to_be_an_ended_jobs_a_backfill_pilots_or_slurms_is_not_presumed_a_jobs() {
+    let tree = Tree::new();
+    tree.add(300, 1, USER, "worker").mount(300, "/execute/dir_60/tmp", "/tmp");
+    tree.add(310, 1, 0, "containerd-shim").add(311, 310, USER + 1, STARTD);
+    tree.add(312, 311, USER + 1, "python").add(320, 1, USER + 1, "python");
+    tree.cgroup(320, "/system.slice/slurmstepd.scope/job_7/step_0/libpod-0a.scope");
+    assert_eq!([300, 312, 320].map(|pid| tree.owner(pid)), ["login", "login", "outside"]);
 }
