@@ -220,6 +220,8 @@ fn start_job(startd: &mut Startd, slot: &str, n: usize, id: &str, owner: &str) -
     let job = startd.gpu_job_without_folder(slot, n);
     let ad = job.slot_ad.lines().filter(|line| !line.starts_with("JobId"));
     let detected = [0, 1, 1, 2].map(short_id).join(", ");
+    // HTCondor escapes a quote, and nothing else.
+    let owner = owner.replace('"', "\\\"");
     let facts = format!(
         "JobId = \"{id}\"\nRemoteUser = \"{owner}\"\nDetectedGPUs = \"{detected}\"\nTotalGPUs = 4\n"
     );

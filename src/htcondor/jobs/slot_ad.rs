@@ -59,7 +59,7 @@ impl SlotAd {
         Some(Self {
             job: JobInfo {
                 id: string("JobId").map(one_line),
-                owner: string("RemoteUser").map(one_line),
+                owner: string("RemoteUser").map(|name| one_line(&name.replace("\\\"", "\""))),
                 slot: slot.to_owned(),
                 start: number("JobStart").map(UnixTime::from_seconds),
                 start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
