@@ -6,7 +6,7 @@ use super::span::{Span, Timeline};
 use super::split::Split;
 use crate::model::{BootTime, Fullness, JobKey, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
-use crate::tuning::sharing::{OPEN_FOR, WINDOW};
+use crate::tuning::sharing::{MOST_CLOSED, MOST_OPEN, OPEN_FOR, WINDOW};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -89,7 +89,9 @@ impl Window {
             let age = now.since(slice.at);
             age >= OPEN_FOR || (age >= MOST_LAG && slice.is_traced() && split.is_traced())
         };
-        self.closed + self.slices[self.closed..].iter().zip(splits).take_while(is_due).count()
+        let first = self.closed.max(self.slices.len().saturating_sub(MOST_OPEN));
+        let open = self.slices[self.closed..].iter().zip(splits).skip(first - self.closed);
+        first + open.take_while(is_due).count()
     }
 
     /// Closes those, and forgets the oldest. The open ones need those just before them, and the
@@ -102,6 +104,7 @@ impl Window {
             open.at.since(slice.at) <= MOST_LAG || (has_draws && last.at.since(slice.at) <= WINDOW)
         };
         let forgotten = self.slices.iter().position(is_needed).unwrap_or(0).saturating_sub(1);
+        let forgotten = forgotten.max(due.saturating_sub(MOST_CLOSED));
         self.slices.drain(..forgotten);
         self.closed = due - forgotten;
     }
