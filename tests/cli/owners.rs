@@ -34,7 +34,7 @@ fn by_hand_every_output_names_jobs_and_flags_a_gpu_that_is_not_held() {
     let metrics = node.read("m");
     assert_has(
         &metrics,
-        &format!(r#"slot_info{{slot="slot1_1",job_id="{}",owner="al\\\"i?ce@pool"}} 1"#, ids[0]),
+        &format!(r#"slot_info{{slot="slot1_1",job_id="{}",owner="al\"i?ce@pool"}} 1"#, ids[0]),
     );
     for (gpu, held) in [(1, true), (2, false)] {
         assert_has(
@@ -47,7 +47,7 @@ fn by_hand_every_output_names_jobs_and_flags_a_gpu_that_is_not_held() {
     let rows = table.lines().filter(|line| line.starts_with("  "));
     let rows: Vec<_> = rows.map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect();
     let wanted = [
-        format!("slot1_1 0% 0 job {} al\\\"i?ce", ids[0]),
+        format!("slot1_1 0% 0 job {} al\"i?ce", ids[0]),
         format!("slot1_2 0% 0 job {} bob", ids[1]),
         format!("slot1_2 50% 700 job {} bob", ids[1]),
         "! this job does not hold this GPU".to_owned(),

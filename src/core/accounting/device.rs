@@ -156,7 +156,11 @@ impl Device {
                 let bytes = bytes.whole().filter(is_possible).or(whole.map(|it| it.memory.used));
                 self.interval.note_user(whose, bytes, || slot_of(whose.job()?));
             }
-            let is_mixed = split.0.iter().any(|part| part.users.len() > 1);
+            // Until a later draw has come, work that names nobody can go only by an earlier one.
+            let names_any = |it: &Weights| it.percents.as_ref().is_ok_and(|it| !it.is_empty());
+            let has_draw = slices[index..].iter().flat_map(|it| &it.weights).any(names_any);
+            let is_mixed =
+                split.0.iter().any(|part| part.users.len() > 1 || !(is_lone || has_draw));
             is_waiting |= is_mixed && will_have_weights && now.since(slice.at) < WAIT_FOR_WEIGHTS;
             if !is_waiting {
                 self.interval.charge(split, slice.samples.total().known);

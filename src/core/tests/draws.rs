@@ -1,7 +1,7 @@
 //! The split of a shared GPU, whose samples each name one process or none.
 
 use super::gpu::{Naming, SAMPLE};
-use super::node::{Node, settings};
+use super::node::{Node, OUTSIDER, settings};
 use super::records::is_own;
 use super::{assert_near, seconds};
 use crate::core::Settings;
@@ -81,6 +81,23 @@ fn polls_that_come_faster_than_samples_split_the_work_no_differently() {
         node.work(1.0, &[(1, 0, 500), (2, 0, 900)]);
         assert_near(node.job(1).busy_seconds, 0.9, 0.75 * SAMPLE);
     }
+}
+
+/// NVML never gives the sample in the ring's first slot, which may be all that a reading has.
+#[test]
+fn in_the_list_of_users_work_that_names_nobody_waits_for_the_next_draw() {
+    let mut node =
+        Node::with(1, Settings { list_users: true, interval: seconds(1.0), ..settings() });
+    node.work(10.0, &[(OUTSIDER, 60, 500), (OUTSIDER + 1, 0, 500)]);
+    node.work(1.45, &[(OUTSIDER, 0, 500), (OUTSIDER + 1, 0, 500)]);
+    let (before, mut is_first) = (node.reports.len(), true);
+    node.spoil_readings(move |reading| {
+        let weights = reading.devices[0].weights.iter_mut().flat_map(|it| &mut it.percents);
+        weights.filter(|_| std::mem::take(&mut is_first)).for_each(Vec::clear);
+    });
+    node.work(5.0, &[(OUTSIDER, 0, 500), (OUTSIDER + 1, 60, 500)]);
+    let usages = node.reports[before..].iter().filter_map(|(_, it)| it.gpus[0].users[0].usage);
+    assert_eq!(Vec::from_iter(usages), [0.0; 4]);
 }
 
 #[test]
