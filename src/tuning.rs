@@ -250,10 +250,10 @@ pub mod sharing {
     pub const OPEN_FOR: Duration = seconds(10);
     /// It is kept for this long. In that time a load of 2% is named in several samples.
     pub const WINDOW: Duration = seconds(45);
-    /// These cut both times short only where polls are faster than the quick ones. The work of a
-    /// reading would otherwise grow without limit as `-interval` falls.
-    pub const MOST_OPEN: usize = 44;
-    pub const MOST_CLOSED: usize = 64;
+    /// These cut both times short where polls are faster than normal, as in a job's first seconds.
+    /// The work of a reading would otherwise grow without limit as `-interval` falls.
+    pub const MOST_OPEN: usize = 20;
+    pub const MOST_CLOSED: usize = 48;
     /// A job has a GPU to itself once there has been no sign of anybody else for this long.
     pub const ALONE_AFTER: Duration = seconds(30);
     /// Looks at a device that is being watched are no further apart.
