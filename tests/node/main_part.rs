@@ -10,7 +10,6 @@ fn every_kind_of_job_gets_its_own_figures() {
         Daemon.on(0, 0.2, 2000),
         Docker.on(0, 0.3, 3000),
         Apptainer.on(0, 0.15, 4000),
-        Idle.on(0, 0.0, 0),
         DockerRun.on(1, 0.6, 5000),
     ]);
 }

@@ -16,6 +16,14 @@ fn docker_jobs_get_their_own_figures_through_a_wrapper() {
 }
 
 #[test]
+fn docker_run_beside_a_job_that_leaves_its_gpu_empty_gives_both_device_figures() {
+    Node::start(Setup::Systemd, "").check(&[
+        Idle.on(0, 0.0, 0).gets(Figures::Mixed),
+        DockerRun.on(1, 0.6, 5000).gets(Figures::Mixed),
+    ]);
+}
+
+#[test]
 fn docker_run_on_a_shared_gpu_gives_device_figures() {
     Node::start(Setup::Systemd, "").check(&[
         DockerRun.on(0, 0.5, 1000).gets(Figures::Mixed),
