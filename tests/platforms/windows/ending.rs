@@ -118,7 +118,12 @@ fn the_last_ads_wait_for_a_startd_that_is_busy_with_its_shutdown() {
     let job = condor.job("slot1_1", 0).pid();
     node.set(&format!("load 0 {job} 0.5 100"));
     wait_for("its work", || condor.metric("slot_busy_seconds_total", "slot1_1") > 2.0);
-    wait_for("a full pipe", || condor.on("waiting", monitor) > PIPE_BUF * 3 / 4);
+    // It is full once the next ad does not fit, and a job's is long.
+    wait_for("a full pipe", || {
+        let waiting = condor.on("waiting", monitor);
+        sleep(0.6);
+        waiting > 0 && condor.on("waiting", monitor) == waiting
+    });
     wait_for("its window", || condor.on("window", monitor) != 0);
     condor.on("softkill", monitor);
     sleep(0.6);
