@@ -151,8 +151,10 @@ impl Account {
             let outside_work = device.observer.outside_work_at;
             let mut totals =
                 Totals::new(self.key, outside_work.map_or(self.key.started, |at| at + ALONE_AFTER));
-            // Any earlier use that could have been the job's would have begun this share.
-            if !self.found_late || device.users().any(|it| it.job() == Some(self.key)) {
+            // Any earlier use that could have been the job's would have begun this share, or
+            // before the job was found would have passed for an outsider's.
+            let had_outside_work = self.found_late && outside_work >= Some(self.key.started);
+            if !had_outside_work || device.users().any(|it| it.job() == Some(self.key)) {
                 let mut open =
                     window.open().filter_map(|index| window.slices[index].samples.start());
                 let until = open.next().unwrap_or(BootTime::NEVER);

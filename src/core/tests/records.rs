@@ -216,6 +216,21 @@ fn a_job_that_is_described_late_or_never_is_measured_from_its_start() {
 }
 
 #[test]
+fn an_idle_job_that_is_found_late_reads_zero_unless_its_gpu_had_unseen_work_meanwhile() {
+    for (percent, usage) in [(0, Some(0.0)), (50, None)] {
+        let mut node = Node::warm(1);
+        let started = node.now;
+        node.work(2.0, &[(UNLISTED, percent, 0)]);
+        node.work(30.0, &[]);
+        node.start_undescribed_job(1, started);
+        node.run(6.0);
+        node.describe(1, &[0]);
+        node.run(10.0);
+        assert_eq!(node.job(1).average_usage, usage);
+    }
+}
+
+#[test]
 fn totals_and_peaks_outlive_the_monitor() {
     let mut node = Node::warm(2);
     node.start_job(1, &[0]);
