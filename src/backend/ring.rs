@@ -88,7 +88,7 @@ impl RingFollower {
         found: &[Stamped],
         passed: Duration,
     ) -> Option<Vec<Option<u64>>> {
-        let slight = (self.gap_in_timestamps() * SLIGHT_MOVE) as u64;
+        let slight = self.slight_move();
         let mut old = self.entries.iter().peekable();
         let number = |&(stamp, percent): &Stamped| {
             while old.next_if(|((was, _), _)| stamp.saturating_sub(*was) > slight).is_some() {}
@@ -132,6 +132,10 @@ impl RingFollower {
         self.period.as_micros() as f64 / self.scale
     }
 
+    fn slight_move(&self) -> u64 {
+        (self.gap_in_timestamps() * SLIGHT_MOVE) as u64
+    }
+
     /// Numbers the samples that have no number, and returns them with their lengths.
     fn take_new(&mut self, found: Vec<Stamped>, numbers: Vec<Option<u64>>) -> Vec<Sample> {
         let known = self.newest_number;
@@ -165,7 +169,7 @@ impl RingFollower {
 
     /// The utilization of the sample that has this timestamp, if it has been read.
     pub fn percent_at(&self, stamp: u64) -> Option<u32> {
-        let slight = (self.gap_in_timestamps() * SLIGHT_MOVE) as u64;
+        let slight = self.slight_move();
         self.entries.iter().rfind(|((it, _), _)| it.abs_diff(stamp) <= slight).map(|it| it.0.1)
     }
 

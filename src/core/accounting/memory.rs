@@ -24,10 +24,11 @@ pub struct Level {
 }
 
 impl Level {
-    /// `listed` is `None` without a list. With unified memory there is no device figure, and the
+    /// `listed` is `None` without a list that can be believed. With unified memory there is no device figure, and the
     /// processes' sum stands in.
     pub fn new(
         look: &Look,
+        has_list: bool,
         listed: Option<(Bytes, usize)>,
         departure: Option<Departure>,
     ) -> Probe<Self> {
@@ -46,7 +47,7 @@ impl Level {
             Err(fault) if fault.kind == FaultKind::Unsupported => by_processes(fault),
             Err(fault) => Err(fault),
         }?;
-        let (has_list, listed) = (listed.is_some(), listed.unwrap_or_default());
+        let listed = listed.unwrap_or_default();
         let first = look.memory.as_ref().map_or(0, |it| it.used);
         let freed = look.freed.min(first.saturating_sub(listed.0.known));
         Ok(Self { memory, freed, listed, has_list, departure })
@@ -81,8 +82,13 @@ impl Level {
 }
 
 /// The slices up to the last one that have both a list and a level, newest first.
-pub fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
+fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
     slices.iter().rev().filter_map(|it| Some((it, it.memory.filter(|level| level.has_list)?)))
+}
+
+/// The last level among these that has a list.
+pub fn last_level(slices: &[Slice]) -> Option<Level> {
+    levels(slices).next().map(|(_, level)| level)
 }
 
 /// Whether the last slice's only user, who was there before too, may have had what was freed.
@@ -150,7 +156,7 @@ pub fn of_job(
     foreign: &mut Foreign,
 ) -> Bounds<u64> {
     let [earlier @ .., slice] = slices else { return Bounds::default() };
-    let before = levels(earlier).next().map(|(_, level)| level);
+    let before = last_level(earlier);
     let Some(users) = &slice.users else {
         if let Some(level) = slice.memory.filter(|level| level.has_list && job.may_hold) {
             *foreign = Some(follow(*foreign, before, level, true));

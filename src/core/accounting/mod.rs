@@ -380,9 +380,7 @@ fn bill_jobs(
 fn weigh_energy(meter: &mut Meter, device: &Device, splits: &[Split], elapsed: Duration) {
     let (Some(slice), Some(split)) = (device.window.slices.last(), splits.last()) else { return };
     // What cannot be traced counts for the device's only holder, as its work and memory do.
-    let may_be_its = |job: &JobKey, whose: &Whose| {
-        Standing { job: *job, may_hold: true, claimants: &[] }.verdict(whose) <= Verdict::Unknown
-    };
+    let may_be_its = |job: &JobKey, whose: &Whose| whose.verdict(*job, true) <= Verdict::Unknown;
     let holder = slice.holders.first().copied().filter(|_| slice.holders.len() == 1);
     let payer = |whose: &Whose| whose.job().or(holder.filter(|job| may_be_its(job, whose)));
     for job in slice.users().map(payer) {

@@ -37,12 +37,16 @@ impl Observer {
     /// Adds a slice for each look. `last` has the reading's samples, and the jobs that hold the device.
     pub fn read(&mut self, window: &mut Window, reading: DeviceReading, last: Slice, jobs: Jobs) {
         let (sampled_before, sampled_at) = (last.sampled_before, last.sampled_before);
+        // The samples of a gap come with the last look, whichever look has ended the gap.
+        let mut follows_gap = false;
         for look in &reading.earlier_looks {
             let holders = last.holders.clone();
             let slice = Slice { holders, sampled_before, sampled_at, ..Slice::default() };
             self.look(window, look, slice, jobs);
+            follows_gap |= window.slices.last().is_some_and(|slice| slice.follows_gap);
         }
-        let last = Slice { weights: reading.weights, fullness: reading.fullness, ..last };
+        let (weights, fullness) = (reading.weights, reading.fullness);
+        let last = Slice { follows_gap, weights, fullness, ..last };
         self.look(window, &reading.look, last, jobs);
         window.bring_weights_in_step();
         self.notice_unseen(window);
@@ -100,8 +104,7 @@ impl Observer {
         let has_list = self.list_fault.is_none() && !self.hides_processes();
         let users = has_list.then(|| presence.users());
         let listed = users.as_deref().map(|users| (Bytes::of_all(users), presence.listed.len()));
-        let level = Level::new(look, listed, presence.departure);
-        let level = level.map(|level| Level { has_list: self.list_fault.is_none(), ..level });
+        let level = Level::new(look, self.list_fault.is_none(), listed, presence.departure);
         presence.departure.take_if(|_| level.as_ref().is_ok_and(|level| level.has_list));
         self.memory_fault = level.as_ref().err().cloned();
         if let Ok(Level { memory, .. }) = level {
@@ -110,6 +113,7 @@ impl Observer {
                 self.least_empty = Some(self.least_empty.unwrap_or(u64::MAX).min(memory.used));
             }
         }
+        let follows_gap = follows_gap || slice.follows_gap;
         window.slices.push(Slice { at, follows_gap, users, memory: level.ok(), ..slice });
     }
 

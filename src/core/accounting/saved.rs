@@ -165,7 +165,7 @@ impl SavedDevice {
         self.unseen.into_iter().for_each(|hides| window.presence.note_unseen((at, now), hides));
         let users = window.presence.users();
         let listed = Some((Bytes::of_all(&users), window.presence.listed.len()));
-        let level = |memory| Level::new(&Look::of_memory(at, Ok(memory)), listed, None).ok();
+        let level = |memory| Level::new(&Look::of_memory(at, Ok(memory)), true, listed, None).ok();
         let (users, memory) = (Some(users), self.memory.and_then(level));
         window.slices.push(Slice { at, sampled_at: at, users, memory, ..Slice::default() });
         window.closed = 1;

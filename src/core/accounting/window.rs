@@ -14,7 +14,7 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct Slice {
     pub at: BootTime,
-    /// Whether the device had gone unwatched since the look before.
+    /// Whether the device had gone unwatched since the look before, or during its samples.
     pub follows_gap: bool,
     /// The jobs that hold the device or have been on it.
     pub holders: Vec<JobKey>,
@@ -113,7 +113,7 @@ impl Window {
     pub fn has_unknown_use(&self) -> bool {
         let Some(first) = self.slices.get(self.closed) else { return false };
         let has_risen = |index: usize| {
-            let before = memory::levels(&self.slices[..index]).next().map(|(_, level)| level);
+            let before = memory::last_level(&self.slices[..index]);
             self.slices[index].memory.is_some_and(|level| level.has_risen_from(before))
         };
         self.presence.between(first.at, BootTime::NEVER).any(|stay| stay.whose.is_unknown())

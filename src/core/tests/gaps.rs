@@ -102,11 +102,19 @@ fn a_peak_just_before_a_gap_is_kept() {
 
 #[test]
 fn a_visitor_that_comes_and_goes_during_a_restart_is_not_a_jobs_own() {
-    for (jobs, visitor, has_weights) in [(1, OUTSIDER, true), (2, 2, true), (2, 2, false)] {
+    let cases = [(1, OUTSIDER, true), (2, 2, true), (2, 2, false)];
+    for ((jobs, visitor, has_weights), looks) in cases.into_iter().flat_map(|it| [(it, 1), (it, 2)])
+    {
+        println!("{jobs} jobs, weights {has_weights}, {looks} looks to a reading");
         let mut node = node_with_jobs(jobs);
         node.spoil_readings(move |reading| {
-            let weights = reading.devices[0].weights.iter_mut().filter(|_| !has_weights);
+            let device = &mut reading.devices[0];
+            let weights = device.weights.iter_mut().filter(|_| !has_weights);
             weights.for_each(|it| it.percents = Err(failure()));
+            // On a slow driver it is an earlier look that ends the gap.
+            if looks > 1 + device.earlier_looks.len() {
+                device.earlier_looks.push(device.look.clone());
+            }
         });
         node.work(50.0, &[(1, 10, 500)]);
         let state = node.core.save(node.now);
