@@ -4,7 +4,8 @@ use crate::harness::*;
 
 #[test]
 fn bursty_loads_are_measured_within_one_percent() {
-    let node = Node::new("gpu 0; gpu 1; gpu 2 ring=100; gpu 3 clock=boot");
+    // A ring of twice the usual size comes to its first slot only when the usual ones do.
+    let node = Node::new("gpu 0; gpu 1; gpu 2 ring=144; gpu 3 clock=boot");
     let mut monitor = node.json("-interval 1s");
     monitor.until_status("ok");
     let start = clear_start_of_bursts(4.0);
@@ -38,13 +39,15 @@ fn each_quirk_of_the_ring_leaves_the_total_right() {
     monitor.assert_busy(end, &gpus, 1.5, 0.02);
 }
 
-/// The ring reads 100% for the second before the driver's start, of which only the end is ours.
+/// The ring reads 100% for the second before the driver's start. Samples trail the host, so the
+/// first reading can take as much of that second as the monitor has run by then.
 #[test]
 fn samples_from_before_the_monitors_start_are_not_counted() {
     let node = Node::new("gpu 0 spike=-1");
     let start = now();
     let mut monitor = node.json("");
-    wait_for("the driver's start", || node.calls("nvmlDeviceGetCount") > 0);
+    // The first call asks only for the size of the ring.
+    wait_for("the first samples", || node.calls("nvmlDeviceGetSamples") > 1);
     let ours = now() - start;
     let end = node.work([0], 0.5, 2.0);
     let busy = monitor.after(end + 0.6).busy(0);
