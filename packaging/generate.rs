@@ -2,26 +2,20 @@
 //!
 //! Usage: `cargo run --example generate -- man|man-check|bash|zsh|fish`
 
-#[allow(dead_code)]
-#[path = "../src/cli.rs"]
-mod cli;
-#[allow(dead_code)]
-#[path = "../src/check/options.rs"]
-mod options;
-
 use anyhow::{Context, Result, bail};
 use clap::{Arg, Command, CommandFactory, ValueHint};
 use clap_complete::Shell;
 use clap_mangen::Man;
+use condor_gpu_monitor::internal::{CheckOptions, Cli};
 use std::io::{Write, stdout};
 
 fn main() -> Result<()> {
-    let command = cli::Cli::command();
+    let command = Cli::command();
     let out = &mut stdout().lock();
     match std::env::args().nth(1).as_deref() {
         Some("man") => man_page(command, include_str!("man-sections.roff"), out)?,
         Some("man-check") => {
-            man_page(options::Options::command(), include_str!("man-check-sections.roff"), out)?
+            man_page(CheckOptions::command(), include_str!("man-check-sections.roff"), out)?
         }
         Some("bash") => {
             completions(Shell::Bash, command, out);
@@ -94,7 +88,7 @@ mod tests {
 
     #[test]
     fn both_man_pages_have_each_exit_status_whole() {
-        for (command, count) in [(cli::Cli::command(), 5), (options::Options::command(), 6)] {
+        for (command, count) in [(Cli::command(), 5), (CheckOptions::command(), 6)] {
             let help = command.get_after_help().unwrap().to_string();
             let mut page = Vec::new();
             man_page(command, "", &mut page).unwrap();

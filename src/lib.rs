@@ -1,15 +1,19 @@
 //! The inside of the `condor_gpu_monitor` program. Its interface is its command line and its
-//! output; `docs/code-map.md` is the guide to the modules.
+//! output; `docs/dev/architecture.md` is the guide to the modules.
 
 #![deny(unsafe_code)]
 // A few shared items serve only Linux, whose build finds any that are really unused.
 #![cfg_attr(windows, allow(dead_code))]
 
+mod admin;
 #[allow(unsafe_code)]
 mod backend;
+#[cfg(unix)]
+mod check;
 mod cli;
 mod commands;
 mod core;
+mod daemon;
 mod htcondor;
 mod model;
 mod os;
@@ -18,6 +22,18 @@ mod report;
 mod tuning;
 mod worker;
 
+/// For the benchmark, and for the man pages and completions.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(unix)]
+    pub use crate::check::{options::Options as CheckOptions, usage};
+    pub use crate::cli::Cli;
+}
+
+#[cfg(unix)]
+pub use check::run as check;
+
+use cli::Exit;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -26,14 +42,14 @@ use std::process::ExitCode;
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
     let outcome = match &arguments[..] {
         [_, flag, task] if flag == worker::FLAG => {
-            worker::serve(&task.to_string_lossy()).map(|()| commands::Exit::Success)
+            worker::serve(&task.to_string_lossy()).map(|()| Exit::Success)
         }
-        [_, flag, rest @ ..] if flag == os::SUCCESSOR_FLAG => commands::run_successor(rest),
+        [_, flag, rest @ ..] if flag == os::SUCCESSOR_FLAG => daemon::successor::run(rest),
         _ => commands::run(&arguments),
     };
     let exit = outcome.unwrap_or_else(|error| {
-        commands::complain(&format!("{error:#}"));
-        commands::Exit::Error
+        os::complain(&format!("{error:#}"));
+        Exit::Error
     });
     ExitCode::from(exit as u8)
 }

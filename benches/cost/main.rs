@@ -21,7 +21,6 @@ mod measure;
 mod scale;
 mod scenarios;
 mod table;
-mod usage;
 
 use measure::{Periods, YOUTH};
 use std::time::Duration;

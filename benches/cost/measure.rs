@@ -1,7 +1,7 @@
 //! What one pool's monitor and startd use, while its jobs are young and once they are steady.
 
 use crate::pool::Pool;
-use crate::usage::{Meter, Usage};
+use condor_gpu_monitor::internal::usage::{Meter, Usage};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

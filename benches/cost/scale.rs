@@ -1,7 +1,7 @@
 //! How the monitor's own cost grows with devices, GPU processes and other processes.
 
 use crate::fake::{Build, World, library_dir};
-use crate::usage::Meter;
+use condor_gpu_monitor::internal::usage::Meter;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::Path;

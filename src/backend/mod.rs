@@ -10,6 +10,8 @@ mod simulated;
 
 pub use calls::Calls;
 pub use looks::Looks;
+#[cfg(unix)]
+pub use nvidia::cuda::call as cuda_call;
 pub use nvidia::{HIDING_VARIABLES, UNDER_WDDM};
 
 use crate::model::*;

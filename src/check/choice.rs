@@ -1,7 +1,7 @@
 //! Which GPU to load. It is decided by the monitor's readings alone, before any context is made.
 
+use super::monitor::{Gpu, Monitor, Report};
 use crate::model::{Source, one_line};
-use crate::monitor::{Gpu, Monitor, Report};
 use crate::tuning::sharing::IDLE_NOISE;
 use anyhow::{Result, bail};
 use std::fmt;

@@ -1,6 +1,6 @@
 //! A context on one GPU, with the kernel of `spin.ptx` in it.
 
-use crate::call::{self, check, cuda};
+use crate::backend::cuda_call::{self as call, check, cuda};
 use crate::model::{Fault, FaultKind, Probe};
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -27,7 +27,7 @@ pub struct Context {
 impl Context {
     /// Makes it on CUDA's first device, but only if that has one of these ids.
     pub fn new(ids: &[&str]) -> Probe<Self> {
-        let library = call::open(&crate::libraries::cuda())?;
+        let library = call::open(&crate::os::libraries::cuda())?;
         let (mut device, mut uuid, mut mode): (c_int, _, c_int) = (0, [0_u8; 16], -1);
         // SAFETY: the signatures are cuda.h's, a CUuuid is 16 bytes, and the outputs outlive the
         // calls.

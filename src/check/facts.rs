@@ -1,11 +1,11 @@
 //! What a run shows of the driver and the GPU, beyond pass or fail.
 
-use crate::clock::{boot_time, read_clock};
+use super::trial::Trial;
+use super::truth::Phase;
+use super::verdict::Figures;
+use super::{energy, naming};
 use crate::model::{Clock, Ring, one_line};
-use crate::trial::Trial;
-use crate::truth::Phase;
-use crate::verdict::Figures;
-use crate::{energy, naming};
+use crate::os::{boot_time, read_clock};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

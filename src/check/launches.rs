@@ -1,6 +1,6 @@
 //! How much longer a small kernel's launch takes while the monitor runs.
 
-use crate::recording::{LaunchTimes, Round};
+use super::recording::{LaunchTimes, Round};
 use std::io::{self, Write};
 
 pub const HEADING: &str =

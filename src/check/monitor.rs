@@ -1,7 +1,7 @@
 //! The monitor under test: running it, and keeping its reports and its raw readings.
 
-use crate::clock::boot_time;
 use crate::model::{BootTime, CardReading, DeviceId, DeviceReading, Reply, one_line};
+use crate::os::boot_time;
 use crate::tuning::workers::INIT_TIMEOUT;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process_group};

@@ -2,8 +2,8 @@
 //!
 //! In the second case a process that is busy a tenth of the time is named in a tenth of them.
 
-use crate::recording::NamedSample;
-use crate::truth::Phase;
+use super::recording::NamedSample;
+use super::truth::Phase;
 
 /// Below this usage a load is light enough for the two ways to differ widely.
 const LIGHT: f64 = 0.4;

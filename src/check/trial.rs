@@ -1,18 +1,18 @@
 //! Takes the loads through the plan, in step with the monitor's reports.
 
-use crate::choice::InUse;
-use crate::clock::boot_time;
-use crate::launches;
-use crate::load::{Load, Order, Part, Ready, Work};
+use super::choice::InUse;
+use super::launches;
+use super::load::{Load, Order, Part, Ready, Work};
+use super::monitor::{Gpu, Monitor};
+use super::plan::*;
+use super::recording::{Line, Recording, Round, VERSION};
+use super::truth::{Obstacles, Phase, Truth};
+use super::usage::Meter;
+use super::verdict::{self, Row, Tally};
+use super::witness::Witness;
 use crate::model::{BootTime, CardReading, Identity};
-use crate::monitor::{Gpu, Monitor};
-use crate::plan::*;
-use crate::recording::{Line, Recording, Round, VERSION};
-use crate::truth::{Obstacles, Phase, Truth};
+use crate::os::boot_time;
 use crate::tuning::{sharing::WAIT_FOR_WEIGHTS, workers::INIT_TIMEOUT};
-use crate::usage::Meter;
-use crate::verdict::{self, Row, Tally};
-use crate::witness::Witness;
 use anyhow::{Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use std::io::Write;

@@ -1,5 +1,4 @@
-//! What the loads really did, and how near to it a figure has to be. The replay test shares this
-//! file.
+//! What the loads really did, and how near to it a figure has to be.
 
 use crate::model::BootTime;
 use serde::{Deserialize, Serialize};

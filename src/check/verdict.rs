@@ -1,8 +1,8 @@
 //! The monitor's figures for a phase, beside the truth.
 
+use super::monitor::{Gpu, Report};
+use super::truth::{MEMORY_ERROR, Phase};
 use crate::model::DeviceId;
-use crate::monitor::{Gpu, Report};
-use crate::truth::{MEMORY_ERROR, Phase};
 use std::fmt;
 
 pub const HEADING: &str = "PROCESSES       FIGURE                  TRUE  MEASURED  ALLOWED  RESULT";

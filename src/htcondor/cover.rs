@@ -4,7 +4,7 @@
 //! snapshots. So `GPUsUsage` is an expression, which is undefined there unless the snapshot is from
 //! the job's last run and reaches near its end. `docs/startd.md` has the reason for each name in it.
 
-use super::ads::real;
+use super::real;
 use crate::model::{Clock, Run};
 use crate::tuning::delivery::Allowance;
 

@@ -1,20 +1,12 @@
 //! Chooses for each job between the starter's file and ads, and keeps the files current.
 
 use super::job_file;
-use super::record::Record;
+use super::record::{Record, Route};
 use crate::model::{BootTime, Clock, JobKey, JobReport};
 use crate::os::{FolderWatch, OwnFolder, WaitSet, WatchId};
 use crate::tuning::delivery::FILE_MISSING_FOR;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::io::{self, ErrorKind};
-
-/// How figures reach a job's record. Either way its slot gets them by ad.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    File,
-    /// The job's ad asks for a collector update, which has the startd write the file.
-    Ad,
-}
 
 struct JobFile {
     folder: OwnFolder,

@@ -2,11 +2,10 @@
 
 pub mod ads;
 pub mod config;
-mod cover;
+pub mod cover;
 pub mod cron;
 pub mod delivery;
 pub mod drop_ins;
-pub mod history;
 mod job_file;
 pub mod jobs;
 pub mod local_startd;
@@ -40,7 +39,7 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The names and values of the `name = value` lines in an ad or a dump of the configuration.
-fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
+pub fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(" = "))
 }
 
@@ -63,4 +62,9 @@ fn has_open_string(ad: &str) -> bool {
 /// A quote within a string has a backslash before it.
 fn quotes_in(text: &str) -> usize {
     text.match_indices('"').filter(|(at, _)| !text[..*at].ends_with('\\')).count()
+}
+
+fn real(value: Option<f64>, decimals: usize) -> Option<String> {
+    // Adding zero turns -0 into 0.
+    value.filter(|value| value.is_finite()).map(|value| format!("{:.decimals$}", value + 0.0))
 }

@@ -1,14 +1,21 @@
 //! The figures that a starter passes on to its job's record.
 
-use super::ads::real;
 use super::cover::Cover;
-use super::delivery::Route;
+use super::real;
 use crate::model::{Attribution, BootTime, Clock, JobReport, UnixTime, Usages};
 use crate::tuning::delivery::*;
 use std::time::Duration;
 
 /// A usage below this is written as 0.000.
 const ROUNDS_TO_ZERO: f64 = 0.0005;
+
+/// How figures reach a job's record. Either way its slot gets them by ad.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    File,
+    /// The job's ad asks for a collector update, which has the startd write the file.
+    Ad,
+}
 
 /// A job can end at any moment, and keeps whatever it was given last. So a record says how much of
 /// the run it covers, and holds no zero that the job's next moment may belie.

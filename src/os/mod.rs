@@ -87,6 +87,11 @@ pub fn process_exists(pid: u32) -> bool {
     system::Processes::system().exists(pid)
 }
 
+/// Writes a line to stderr. Returns false if its reader has stalled.
+pub fn complain(text: &str) -> bool {
+    stdout::write_to_stderr(&format!("condor_gpu_monitor: {text}\n"))
+}
+
 /// Prints the output of a mode that then exits. A reader that has gone is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {

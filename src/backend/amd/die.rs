@@ -1,8 +1,7 @@
 //! One PCI device: the memory, processes and activity of its nodes, and its power.
 
 use super::activity::{Gauge, Look, Meter};
-use super::files::{Files, nonsense};
-use super::health::thousandths;
+use super::files::{Files, nonsense, thousandths};
 use super::metrics::Table;
 use super::processes::Processes;
 use super::sampler::Sampler;

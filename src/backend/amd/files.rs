@@ -164,3 +164,8 @@ pub fn numbered(folder: &Path, prefix: &str) -> Probe<Vec<(u32, PathBuf)>> {
     found.sort();
     Ok(found)
 }
+
+/// The sensors' files are in millionths of a watt, and in thousandths of a degree.
+pub fn thousandths(value: u64) -> Option<u32> {
+    (value / 1000).try_into().ok()
+}

@@ -1,7 +1,7 @@
 //! A card's signs of hardware trouble, its power limits and its temperature.
 
 use super::die::{Die, SILENT};
-use super::files::{Files, field, nonsense};
+use super::files::{Files, field, nonsense, thousandths};
 use crate::backend::{Cadence, Calls};
 use crate::model::{FaultKind, Health, MemoryRepair, Probe, Sensors};
 use crate::tuning::amd::ERROR_COUNTS_EVERY;
@@ -89,11 +89,6 @@ impl HealthReader {
             ..Sensors::default()
         })
     }
-}
-
-/// The sensors' files are in millionths of a watt, and in thousandths of a degree.
-pub fn thousandths(value: u64) -> Option<u32> {
-    (value / 1000).try_into().ok()
 }
 
 fn error_counts(die: &Die, files: &mut Files, calls: &mut Calls) -> Probe<[u64; 2]> {

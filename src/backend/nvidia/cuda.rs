@@ -1,6 +1,6 @@
 //! CUDA's driver API: the list of GPUs, and memory for `-backend cuda`.
 
-pub(super) mod call;
+pub mod call;
 
 use crate::backend::{Calls, Driver, c_text, device_id};
 use crate::model::*;

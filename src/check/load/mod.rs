@@ -4,9 +4,9 @@ mod work;
 
 pub use work::serve;
 
-use crate::child::Child;
+use crate::check::child::Child;
+use crate::check::monitor::Gpu;
 use crate::model::BootTime;
-use crate::monitor::Gpu;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::time::Duration;

@@ -1,12 +1,12 @@
 //! The load's own side: it makes a context, and works to order.
 
 use super::{Order, Part, Ready, Work};
-use crate::child::Parent;
-use crate::clock::boot_time;
-use crate::cuda::Context;
+use crate::check::child::Parent;
+use crate::check::cuda::Context;
+use crate::check::plan::{STEPS, warm_up};
+use crate::check::recording::LaunchTimes;
 use crate::model::Probe;
-use crate::plan::{STEPS, warm_up};
-use crate::recording::LaunchTimes;
+use crate::os::boot_time;
 use anyhow::Result;
 use std::time::{Duration, Instant};
 

@@ -8,9 +8,9 @@ mod watch;
 
 pub use watch::serve;
 
-use crate::child::Child;
+use crate::check::child::Child;
+use crate::check::recording::NamedSample;
 use crate::model::DeviceId;
-use crate::recording::NamedSample;
 use anyhow::{Result, anyhow};
 
 /// The one argument that makes this program the witness.

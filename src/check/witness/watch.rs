@@ -1,9 +1,9 @@
 //! The witness's own side: it reads each new sample, and per-process utilization over just that one.
 
-use crate::child::Parent;
-use crate::clock::boot_time;
+use crate::check::child::Parent;
+use crate::check::recording::NamedSample;
 use crate::model::{Fault, FaultKind, Probe};
-use crate::recording::NamedSample;
+use crate::os::boot_time;
 use anyhow::{Context, Result};
 use nvml_wrapper::enum_wrappers::device::Sampling;
 use nvml_wrapper::enums::device::SampleValue;
@@ -31,7 +31,7 @@ pub fn serve() -> Result<()> {
 }
 
 fn watch(card: &str, parent: &Parent) -> Result<()> {
-    let nvml = Nvml::builder().lib_path(crate::libraries::nvml().as_os_str()).init()?;
+    let nvml = Nvml::builder().lib_path(crate::os::libraries::nvml().as_os_str()).init()?;
     let device = nvml.device_by_uuid(card)?;
     let mut seen = 0;
     loop {

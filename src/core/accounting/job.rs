@@ -197,7 +197,7 @@ impl Account {
             self.held.iter().filter_map(|id| Some(self.shares.get(id)?.totals.idle)).max();
 
         let measured_for = measured_until.since(self.key.started);
-        let doubt = Doubt::of(self, &gpus, measured_for);
+        let doubt = Doubt::of(self.key, &self.shares, &gpus, measured_for);
         let is_own = counts_all
             && if average.is_some() { doubt.has_own_usage() } else { doubt.has_own_peak() };
         let is_whole = has_all

@@ -1,95 +1,15 @@
-//! A device's memory, and how much of it can be one job's.
+//! How much of a device's memory can be one job's.
 //!
 //! Some memory is listed for no process: managed memory, that of hidden processes, and what earlier
 //! ones have left behind. Only what has appeared during a job can be the job's.
 
+use super::level::Level;
 use super::presence::{Bytes, Departure};
 use super::standing::Standing;
-use super::window::Slice;
-use crate::model::{Bounds, Fault, FaultKind, Look, Memory, Probe, Source, Verdict};
+use super::window::{Slice, last_level, levels};
+use crate::model::{Bounds, Verdict};
 use crate::tuning::samples::MOST_BYTES;
 use crate::tuning::sharing::*;
-
-/// What one look has found of the memory.
-#[derive(Clone, Copy)]
-pub struct Level {
-    /// Without what was `freed` before the list came. That may have been any process's.
-    pub memory: Memory,
-    pub freed: u64,
-    /// That of all listed processes, and how many they are.
-    pub listed: (Bytes, usize),
-    /// Whether the driver gave a list, if only an empty one that hides them.
-    pub has_list: bool,
-    pub departure: Option<Departure>,
-}
-
-impl Level {
-    /// `listed` is `None` without a list that can be believed. With unified memory there is no device figure, and the
-    /// processes' sum stands in.
-    pub fn new(
-        look: &Look,
-        has_list: bool,
-        listed: Option<(Bytes, usize)>,
-        departure: Option<Departure>,
-    ) -> Probe<Self> {
-        let by_processes = |fault| {
-            let sum = listed.and_then(|(bytes, _)| bytes.whole()).filter(|sum| *sum <= MOST_BYTES);
-            sum.map(|sum| Memory::new(sum, 0, Source::Processes)).ok_or(fault)
-        };
-        let memory = match look.memory.clone() {
-            Ok(Memory { total: 0, .. }) => {
-                by_processes(Fault::new(FaultKind::Unsupported, "no memory total"))
-            }
-            Ok(it) if it.used <= it.total && it.total <= MOST_BYTES => {
-                Ok(Memory { used: it.used.saturating_sub(look.freed), ..it })
-            }
-            Ok(_) => Err(Fault::new(FaultKind::Other, "the driver gave an impossible figure")),
-            Err(fault) if fault.kind == FaultKind::Unsupported => by_processes(fault),
-            Err(fault) => Err(fault),
-        }?;
-        let listed = listed.unwrap_or_default();
-        let first = look.memory.as_ref().map_or(0, |it| it.used);
-        let freed = look.freed.min(first.saturating_sub(listed.0.known));
-        Ok(Self { memory, freed, listed, has_list, departure })
-    }
-
-    pub fn unlisted(&self) -> u64 {
-        self.memory.used.saturating_sub(self.listed.0.known)
-    }
-
-    /// Up to this much is unlisted on any device.
-    pub fn noise(&self) -> u64 {
-        MEMORY_NOISE + MEMORY_NOISE_PER_PROCESS * self.listed.1 as u64
-    }
-
-    /// So much can have been there all along, and be no process's.
-    fn idle(&self) -> u64 {
-        self.noise() + self.memory.most_reserved
-    }
-
-    pub fn may_hide_a_process(&self) -> bool {
-        !self.listed.0.is_partial && self.unlisted() > self.idle()
-    }
-
-    /// Whether a process could have this much.
-    pub fn is_possible(&self, bytes: u64) -> bool {
-        bytes <= if self.memory.total > 0 { self.memory.total } else { MOST_BYTES }
-    }
-
-    pub fn has_risen_from(&self, before: Option<Level>) -> bool {
-        self.unlisted() > before.map_or(0, |it| it.unlisted()) + MEMORY_NOISE
-    }
-}
-
-/// The slices up to the last one that have both a list and a level, newest first.
-fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
-    slices.iter().rev().filter_map(|it| Some((it, it.memory.filter(|level| level.has_list)?)))
-}
-
-/// The last level among these that has a list.
-pub fn last_level(slices: &[Slice]) -> Option<Level> {
-    levels(slices).next().map(|(_, level)| level)
-}
 
 /// Whether the last slice's only user, who was there before too, may have had what was freed.
 pub fn fleeting(slices: &[Slice]) -> u64 {

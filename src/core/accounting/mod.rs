@@ -13,6 +13,7 @@ mod energy;
 mod fullness;
 mod interval;
 mod job;
+mod level;
 mod memory;
 mod observer;
 mod presence;

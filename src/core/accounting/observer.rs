@@ -1,9 +1,9 @@
 //! Turns a device's readings into slices, and notices users that the driver does not show.
 
 use super::draws::lack_somebody;
-use super::memory::Level;
+use super::level::Level;
 use super::presence::{Bytes, Owners, Seen, Stay};
-use super::split::Split;
+use super::split::{self, Split};
 use super::window::{Slice, Window};
 use crate::model::*;
 use crate::tuning::polling::RESTING;
@@ -192,7 +192,7 @@ impl Observer {
         if slice.may_hide_a_process() && has_work_of(&Whose::is_nameless) {
             window.presence.note_unseen((at, at), false);
         }
-        window.close(splits);
+        window.close(split::due(window, splits));
     }
 
     /// Why it cannot be told whose work the device does now.

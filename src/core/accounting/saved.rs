@@ -10,7 +10,7 @@ pub use version_1::upgrade;
 use super::Card;
 use super::device::Device;
 use super::job::Account;
-use super::memory::Level;
+use super::level::Level;
 use super::presence::{Bytes, Seen, Stay};
 use super::share::Share;
 use super::totals::Totals;

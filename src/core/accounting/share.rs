@@ -1,7 +1,7 @@
 //! One job on one device.
 
 use super::device::Device;
-use super::split::Split;
+use super::split::{self, Split};
 use super::standing::Standing;
 use super::totals::{Step, Totals, has_company};
 use super::window::Window;
@@ -49,7 +49,7 @@ impl Share {
             let company_comes = last_company >= Some(place);
             Step { slices: &slices[..=index], split, has_company, company_comes }
         });
-        let (mut steps, due) = (steps.peekable(), window.due(splits));
+        let (mut steps, due) = (steps.peekable(), split::due(window, splits));
         while let Some(step) = steps.next_if(|step| step.slices.len() <= due) {
             self.closed.add(job, step, recent);
         }

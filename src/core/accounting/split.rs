@@ -3,7 +3,8 @@
 use super::draws::{Draw, Set};
 use super::window::{Slice, Window};
 use crate::model::{BootTime, Weights, Whose};
-use crate::tuning::sharing::{IDLE_NOISE, LIKE_LOAD};
+use crate::tuning::samples::MOST_LAG;
+use crate::tuning::sharing::{IDLE_NOISE, LIKE_LOAD, MOST_OPEN, OPEN_FOR};
 use std::cell::OnceCell;
 use std::time::Duration;
 
@@ -50,6 +51,19 @@ impl Split {
 pub fn open_slices(window: &Window) -> Vec<Split> {
     let sets = Sets { window, of_slices: window.slices.iter().map(|_| OnceCell::new()).collect() };
     window.open().map(|index| split(&sets, &window.slices[index])).collect()
+}
+
+/// How many slices can be closed, the closed ones included. One in which all is traced waits
+/// only for its weights.
+pub fn due(window: &Window, splits: &[Split]) -> usize {
+    let now = window.slices.last().map_or(BootTime::BOOT, |slice| slice.at);
+    let is_due = |(slice, split): &(&Slice, &Split)| {
+        let age = now.since(slice.at);
+        age >= OPEN_FOR || (age >= MOST_LAG && slice.is_traced() && split.is_traced())
+    };
+    let first = window.closed.max(window.slices.len().saturating_sub(MOST_OPEN));
+    let open = window.slices[window.closed..].iter().zip(splits).skip(first - window.closed);
+    first + open.take_while(is_due).count()
 }
 
 fn split(sets: &Sets, slice: &Slice) -> Split {

@@ -1,12 +1,11 @@
 //! What has lately been observed on one device. Nothing here says what is which job's.
 
-use super::memory::{self, Level};
+use super::level::Level;
 use super::presence::{Presence, Users};
 use super::span::{Span, Timeline};
-use super::split::Split;
 use crate::model::{BootTime, Fullness, JobKey, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
-use crate::tuning::sharing::{MOST_CLOSED, MOST_OPEN, OPEN_FOR, WINDOW};
+use crate::tuning::sharing::{MOST_CLOSED, WINDOW};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -42,7 +41,7 @@ impl Slice {
     }
 
     /// Whether it is known whose all its processes and all its memory are.
-    fn is_traced(&self) -> bool {
+    pub fn is_traced(&self) -> bool {
         let is_listed = |it: Level| !it.listed.0.is_partial && it.unlisted() <= it.noise();
         self.users.is_some()
             && !self.users().any(Whose::is_unknown)
@@ -67,6 +66,16 @@ impl Slice {
     }
 }
 
+/// The slices up to the last one that have both a list and a level, newest first.
+pub fn levels(slices: &[Slice]) -> impl Iterator<Item = (&Slice, Level)> {
+    slices.iter().rev().filter_map(|it| Some((it, it.memory.filter(|level| level.has_list)?)))
+}
+
+/// The last level among these that has a list.
+pub fn last_level(slices: &[Slice]) -> Option<Level> {
+    levels(slices).next().map(|(_, level)| level)
+}
+
 #[derive(Default)]
 pub struct Window {
     /// Oldest first.
@@ -81,23 +90,9 @@ impl Window {
         self.closed..self.slices.len()
     }
 
-    /// How many slices can be closed, the closed ones included. One in which all is traced waits
-    /// only for its weights.
-    pub fn due(&self, splits: &[Split]) -> usize {
-        let now = self.slices.last().map_or(BootTime::BOOT, |slice| slice.at);
-        let is_due = |(slice, split): &(&Slice, &Split)| {
-            let age = now.since(slice.at);
-            age >= OPEN_FOR || (age >= MOST_LAG && slice.is_traced() && split.is_traced())
-        };
-        let first = self.closed.max(self.slices.len().saturating_sub(MOST_OPEN));
-        let open = self.slices[self.closed..].iter().zip(splits).skip(first - self.closed);
-        first + open.take_while(is_due).count()
-    }
-
-    /// Closes those, and forgets the oldest. The open ones need those just before them, and the
+    /// Closes the first `due` slices, and forgets the oldest. The open ones need those just before them, and the
     /// weights of the whole window.
-    pub fn close(&mut self, splits: &[Split]) {
-        let due = self.due(splits);
+    pub fn close(&mut self, due: usize) {
         let (Some(open), Some(last)) = (self.slices.get(due), self.slices.last()) else { return };
         let is_needed = |slice: &Slice| {
             let has_draws = slice.weights.as_ref().is_some_and(|it| it.percents.is_ok());
@@ -113,7 +108,7 @@ impl Window {
     pub fn has_unknown_use(&self) -> bool {
         let Some(first) = self.slices.get(self.closed) else { return false };
         let has_risen = |index: usize| {
-            let before = memory::last_level(&self.slices[..index]);
+            let before = last_level(&self.slices[..index]);
             self.slices[index].memory.is_some_and(|level| level.has_risen_from(before))
         };
         self.presence.between(first.at, BootTime::NEVER).any(|stay| stay.whose.is_unknown())

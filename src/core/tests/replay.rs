@@ -4,22 +4,16 @@
 //! In each phase, each load is a new job that holds the GPU. So the figures that are tested are
 //! those that a job's record would get.
 
-#[allow(dead_code)]
-#[path = "../../check/recording.rs"]
-mod recording;
-#[allow(dead_code)]
-#[path = "../../check/truth.rs"]
-mod truth;
 mod version_1;
 
 use super::node::settings;
 use super::seconds;
+use crate::check::recording::{Line, VERSION};
+use crate::check::truth::{MEMORY_ERROR, Phase};
 use crate::core::*;
 use crate::model::*;
-use recording::{Line, VERSION};
 use std::collections::BTreeMap;
 use std::fs;
-use truth::{MEMORY_ERROR, Phase};
 use version_1::Upgrade;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/recordings");

@@ -3,9 +3,10 @@
 use super::jobs::Figures;
 use super::matching::{self, BLANK, MACHINE, RETIRED, STATUS};
 use super::pacing::Dates;
-use super::syntax::{Ad, list, real, string};
-use crate::htcondor::delivery::Route;
+use super::syntax::{Ad, list, string};
+use crate::htcondor::real;
 use crate::htcondor::record::Record;
+use crate::htcondor::record::Route;
 use crate::model::*;
 use crate::tuning::ads::REFUSAL_LASTS;
 

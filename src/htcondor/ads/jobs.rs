@@ -3,8 +3,8 @@
 //! Only the latest figures are kept, so an ad that has to wait its turn is never out of date.
 
 use super::pacing::{Due, Waits, has_waited};
-use crate::htcondor::delivery::Route;
 use crate::htcondor::rate_limit::RateLimit;
+use crate::htcondor::record::Route;
 use crate::htcondor::record::{Record, distance, has_grown};
 use crate::model::{Attribution, BootTime, JobReport};
 use crate::tuning::delivery::*;

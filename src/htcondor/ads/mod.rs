@@ -14,5 +14,4 @@ mod tests;
 
 pub use contents::{once, refusal};
 pub use publisher::{Publisher, Settings};
-pub use syntax::real;
 pub use tags::SavedTags;

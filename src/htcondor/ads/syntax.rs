@@ -61,11 +61,6 @@ impl Ad {
     }
 }
 
-pub fn real(value: Option<f64>, decimals: usize) -> Option<String> {
-    // Adding zero turns -0 into 0.
-    value.filter(|value| value.is_finite()).map(|value| format!("{:.decimals$}", value + 0.0))
-}
-
 /// HTCondor has two rules for backslashes, so neither they nor quotes are written at all.
 pub fn string(text: &str) -> String {
     format!("\"{}\"", one_line(text).replace('"', "'").replace('\\', "/"))

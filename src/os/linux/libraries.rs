@@ -1,4 +1,4 @@
-//! Where NVIDIA's libraries are. The hardware check shares this file.
+//! Where NVIDIA's libraries are.
 
 use std::path::PathBuf;
 

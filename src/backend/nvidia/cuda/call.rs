@@ -1,4 +1,4 @@
-//! Loading CUDA, making one call, and naming its failure. The hardware check shares this file.
+//! Loading CUDA, making one call, and naming its failure.
 
 use crate::model::{Fault, FaultKind, Probe};
 use libloading::Library;

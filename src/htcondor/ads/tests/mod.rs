@@ -7,7 +7,7 @@ mod updates;
 
 use super::{Publisher, SavedTags, Settings};
 use crate::htcondor::cover::Cover;
-use crate::htcondor::delivery::Route;
+use crate::htcondor::record::Route;
 use crate::model::*;
 use std::time::Duration;
 

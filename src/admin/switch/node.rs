@@ -1,0 +1,89 @@
+//! All that a switch checks before it touches the startd.
+
+use super::poll;
+use crate::admin::configured::{self, Flaw};
+use crate::cli::SwitchTo;
+use crate::daemon::rivals;
+use crate::htcondor::cron::Monitor;
+use crate::htcondor::drop_ins::{self, DropIns};
+use crate::htcondor::local_startd::LocalStartd;
+use crate::htcondor::tool;
+use crate::os::{self, Startd, User, shared_folder};
+use crate::tuning::switch::WAIT_FOR_TURN;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::fs::File;
+
+pub struct Node {
+    pub startd: LocalStartd,
+    pub startd_pid: u32,
+    pub files: DropIns,
+    user: User,
+    /// Keeps any other switch waiting.
+    _lock: File,
+}
+
+impl Node {
+    pub fn take() -> Result<Self> {
+        if let Some(why) = os::LIMITS.no_switch {
+            bail!(why);
+        }
+        // A startd exits if it is told to read a broken configuration.
+        tool::run("condor_config_val", &["-subsystem", "STARTD", "LOG"])
+            .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;
+        let files = DropIns::find().context("LOCAL_CONFIG_DIR names no folder to put a file in")?;
+        let folder = files.folder.display().to_string();
+        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::try_lock(&files.folder)?))
+            .with_context(|| format!("cannot lock {folder}"))?
+            .with_context(|| format!("another switch keeps {folder} locked"))?;
+        let startd = LocalStartd::find().map_err(|why| anyhow!("the startd is {why}"))?;
+        let startd_pid = startd.pid().map_err(|why| anyhow!("cannot ask the startd: {why}"))?;
+        let user = User::owning(&startd.address_file)
+            .context("only root, or the owner of a personal HTCondor, can switch")?;
+        files.try_writing().context("run this as root")?;
+        Ok(Self { startd, startd_pid, files, user, _lock: lock })
+    }
+
+    /// A startd that shuts down has stopped its monitor, and starts no other.
+    pub fn is_shutting_down(&self) -> bool {
+        rivals::running(self.startd_pid).is_empty()
+            && self.startd.slots().is_ok_and(|slots| slots.is_shutting_down)
+    }
+
+    /// Returns before the startd has acted on it.
+    pub fn reconfig(&self) -> Result<()> {
+        let pid = self.startd_pid;
+        Startd::with_pid(pid)
+            .reconfig()
+            .with_context(|| format!("cannot signal the startd, pid {pid}"))
+    }
+
+    /// Makes the configuration name the monitor that is wanted, or else leaves it as it was.
+    pub fn choose(&self, to: SwitchTo) -> Result<Monitor> {
+        let stock = &self.files.stock;
+        let before = stock.read();
+        self.configure(to).or_else(|error| {
+            before.map_or_else(|| stock.remove(), |text| stock.write(&text))?;
+            Err(error)
+        })
+    }
+
+    fn configure(&self, to: SwitchTo) -> Result<Monitor> {
+        let explain = |Flaw { detail, fix }| anyhow!("{detail}. Fix: {fix}");
+        let stock = &self.files.stock;
+        match to {
+            SwitchTo::Configured => stock.remove()?,
+            SwitchTo::Stock => {
+                let monitor = configured::the_monitor().map_err(explain)?;
+                stock.write(&drop_ins::stock_text(&monitor.as_stock()))?;
+            }
+        }
+        let monitor = configured::the_monitor().map_err(explain)?;
+        ensure!(
+            to == SwitchTo::Configured || monitor.is_stock(),
+            "HTCondor skips {}, or a later file overrides it",
+            stock.path.display()
+        );
+        configured::can_start(&monitor, Some(&self.user)).map_err(explain)?;
+        Ok(monitor)
+    }
+}

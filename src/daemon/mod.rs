@@ -1,0 +1,18 @@
+//! The running monitor: what connects the pure core to the workers, the jobs, files and stdout.
+
+pub mod files;
+mod log;
+mod naming;
+mod output;
+mod refusal;
+pub mod rivals;
+mod runtime;
+mod screen;
+mod settings;
+mod state;
+pub mod stream;
+pub mod successor;
+
+pub use naming::Naming;
+pub use refusal::refuse;
+pub use runtime::Runtime;

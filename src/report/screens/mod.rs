@@ -1,0 +1,4 @@
+//! The two screens of `-report`.
+
+pub mod job;
+pub mod summary;
