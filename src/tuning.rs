@@ -328,39 +328,10 @@ pub mod timeline {
 pub mod lookup {
     use super::*;
 
-    /// The startd usually writes a job's slot ad to disk as its program starts. If the ad is not
-    /// there this long after, and a poll has not found the job on a GPU, the startd is asked.
-    pub const ASK_AFTER_PROGRAM: Duration = millis(1200);
-    /// It is asked at this age if the program has still not started.
-    pub const ASK_AT_AGE: Duration = seconds(10);
-    /// A job with a GPU process has its main figures already. Its question is asked at this age,
-    /// in time for its first ad. But unless those are in doubt, it waits for this long after the
-    /// last query, so that a stream of jobs shares few.
-    pub const ASK_AT_AGE_IF_ON_A_GPU: Duration = seconds(2);
-    pub const UNHURRIED_GAP: Duration = seconds(30);
-    /// By hand, all processes are searched this often for the starters of jobs that are on no GPU.
-    pub const LOOK_FOR_STARTERS: Duration = seconds(5);
-    /// How often to look whether each job's program still runs. It is the shortest idle time.
-    pub const CHECK_PROGRAMS: Duration = sharing::SHORTEST_IDLE;
-    /// A query costs the startd up to 60 ms, however little is asked.
-    pub const QUERY_GAP: Duration = millis(500);
-    /// Queries that find no GPU job are limited to this burst, and then one in this time, so that
-    /// a stream of CPU jobs costs little.
-    pub const FRUITLESS_BURST: u32 = 6;
-    pub const FRUITLESS_GAP: Duration = seconds(30);
-    /// While a GPU has a new process that no known job explains, that limit gives way to this gap.
-    pub const HURRIED_GAP: Duration = seconds(3);
-    /// The wait after one of HTCondor's tools has failed. A site may refuse the query for good.
-    pub const RETRY: Duration = seconds(60);
     /// A tool that has not finished by then is killed.
     pub const TOOL_DEADLINE: Duration = seconds(10);
-    /// A starter makes its folder at once. One that has not shown by then is hidden from us.
-    pub const FOLDER_DEADLINE: Duration = seconds(60);
     /// A starter makes its folder within this long of its job's start, even on a loaded host.
     pub const LATEST_FOLDER: Duration = seconds(4);
-    /// A new monitor waits this long at the most to learn of hidden jobs before it reads the GPUs.
-    /// After a restart the driver's samples reach only about this much further back than is needed.
-    pub const WAIT_FOR_HIDDEN_JOBS: Duration = seconds(2);
     /// The startd notes a job's start, in whole seconds, within this long of starting its starter.
     pub const START_SLACK: Duration = seconds(2);
 }

@@ -6,6 +6,7 @@ mod backoff;
 mod health;
 mod measurement;
 mod ordinals;
+mod rate_limit;
 mod schedule;
 mod sensors;
 mod summary;
@@ -13,11 +14,14 @@ mod supervisor;
 mod supervisors;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 pub use accounting::{Saved, SavedJob, upgrade as saved_of_version_1};
 pub use backoff::Limits;
 pub use measurement::Measurement;
+pub use rate_limit::RateLimit;
 pub use supervisor::Timing;
+pub use tracker::{Sight, Tracker};
 
 use crate::model::*;
 use crate::tuning::polling;

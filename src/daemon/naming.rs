@@ -3,12 +3,11 @@
 use crate::backend::Backend;
 use crate::backend::amd::environment::Gpus;
 use crate::backend::amd::names::{Devices, Names, Neighbours};
-use crate::htcondor::{self, offered::Query};
+use crate::htcondor::{Client, offered};
 use crate::model::*;
 use crate::os::{Startd, WaitSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 /// It holds for as long as the startd runs.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -21,30 +20,26 @@ pub struct Naming {
     known: SavedNames,
     neighbours: Neighbours,
     /// Until the startd has answered.
-    query: Option<Query>,
+    client: Option<Client>,
     names: Names,
 }
 
 impl Naming {
     pub fn new(saved: Option<SavedNames>, startd: Option<&Startd>) -> Self {
         let (known, neighbours) = (saved.unwrap_or_default(), Neighbours::find());
-        let mut naming = Self { known, neighbours, query: None, names: Names::default() };
-        if let Some(startd) = startd.filter(|_| naming.known.offered.is_none())
-            && let Some(address) = htcondor::address_of(startd)
-        {
-            naming.ask(address, startd.tools_folder());
-        }
-        naming
+        let client = startd.filter(|_| known.offered.is_none()).map(Client::of);
+        let client = client.filter(|client| client.address.is_some());
+        Self { known, neighbours, client, names: Names::default() }
     }
 
-    pub fn ask(&mut self, address: String, tools_folder: Option<PathBuf>) {
-        self.query = Some(Query::new(address, tools_folder));
+    pub fn ask(&mut self, client: Client) {
+        self.client = Some(client);
     }
 
     /// Whether the startd's first answer is on its way. Until then no GPU has an id, since a job
     /// keeps the first GPU that its id is matched to.
     pub fn is_asking(&self) -> bool {
-        self.query.as_ref().is_some_and(|query| !query.has_failed)
+        self.client.as_ref().is_some_and(|client| client.fault().is_none())
     }
 
     pub fn save(&self) -> SavedNames {
@@ -53,7 +48,7 @@ impl Naming {
 
     /// Returns when to call `advance` at the latest.
     pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
-        self.query.as_ref().map_or(BootTime::NEVER, |query| query.wake_in(set, now))
+        self.client.as_ref().map_or(BootTime::NEVER, |client| client.wake_in(set, now, now))
     }
 
     /// Takes a worker's new list, if there is one. Returns each device's ids if they may have changed.
@@ -64,8 +59,11 @@ impl Naming {
     ) -> Option<BTreeMap<DeviceId, Vec<String>>> {
         let mut has_news = listed.is_some() || self.is_asking();
         listed.into_iter().for_each(|list| self.known.devices.learn(list));
-        if let Some(offered) = self.query.as_mut().and_then(|query| query.advance(now)) {
-            (self.known.offered, self.query, has_news) = (Some(offered), None, true);
+        if let Some(client) = self.client.as_mut().filter(|client| client.due(now) <= now) {
+            client.ask(offered::QUESTION, now);
+        }
+        if let Some(ads) = self.client.as_mut().and_then(|client| client.poll(now)?.text.ok()) {
+            (self.known.offered, self.client, has_news) = (Some(offered::parse(&ads)), None, true);
         }
         (has_news && !self.is_asking()).then(|| {
             self.names = self.known.devices.names(self.known.offered.as_ref(), self.neighbours);

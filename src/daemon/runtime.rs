@@ -7,7 +7,7 @@ use crate::backend::{Backend, Options};
 use crate::cli::Mode;
 use crate::cli::{Cli, Switch};
 use crate::core::{Action, Core, Event, Saved, Tracing};
-use crate::htcondor::{self, jobs::ByHand, jobs::Finder};
+use crate::htcondor::jobs::Finder;
 use crate::model::*;
 use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
 use crate::tuning::polling;
@@ -30,13 +30,6 @@ pub struct Remembered {
     pub names: Option<SavedNames>,
 }
 
-/// Where news of jobs comes from.
-enum Jobs {
-    /// Under a startd: from its starters and its slots.
-    OfStartd(Box<Finder>),
-    ByHand(Box<ByHand>),
-}
-
 pub struct Runtime {
     pub core: Core,
     pub clock: Clock,
@@ -49,7 +42,7 @@ pub struct Runtime {
     pub call_times: BTreeMap<DeviceId, BTreeMap<String, Duration>>,
     /// `None` on a node whose GPUs HTCondor knows by their UUIDs and ordinals.
     pub naming: Option<Naming>,
-    jobs: Jobs,
+    pub jobs: Finder,
     fleet: Fleet,
     backends: Vec<Backend>,
     options: Options,
@@ -77,23 +70,16 @@ impl Runtime {
             Tracing::On => (Some(Tracer::new(startd.map(|startd| startd.pid))), None),
             Tracing::Off | Tracing::Impossible(_) => (None, None),
         };
-        let jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
-            Some(startd) => {
-                let address = htcondor::address_of(startd).unwrap_or_default();
-                let mut finder = Finder::new(startd.clone(), address, last_job_start);
-                if cgroup_tracer.is_some() {
-                    finder.wait_for_running_jobs(&mut clock);
-                }
-                Jobs::OfStartd(Box::new(finder))
-            }
-            None => {
-                let asks_startd = tracer.is_some() && mode.shows_details(cli);
-                Jobs::ByHand(Box::new(ByHand::new(
-                    asks_startd,
-                    tracer.as_ref().is_some_and(Tracer::is_blind),
-                )))
-            }
+        let mut jobs = match startd.filter(|_| settings.tracing != Tracing::Off) {
+            Some(startd) => Finder::under(startd, last_job_start),
+            None => Finder::by_hand(
+                tracer.is_some() && mode.shows_details(cli),
+                tracer.as_ref().is_some_and(Tracer::is_blind),
+            ),
         };
+        if cgroup_tracer.is_some() {
+            jobs.catch_up(clock.now);
+        }
         Self {
             tracer,
             cgroup_tracer,
@@ -119,17 +105,9 @@ impl Runtime {
         Self::new(cli, mode, None, (Remembered::default(), log), BootTime::NEVER)
     }
 
-    pub fn finder(&self) -> Option<&Finder> {
-        match &self.jobs {
-            Jobs::OfStartd(finder) => Some(finder),
-            Jobs::ByHand(_) => None,
-        }
-    }
-
     /// Whether the startd is about to say whose the jobs are, or what it calls the GPUs.
     pub fn awaits_startd(&self) -> bool {
-        matches!(&self.jobs, Jobs::ByHand(jobs) if jobs.is_asking(self.clock.now))
-            || self.naming.as_ref().is_some_and(Naming::is_asking)
+        self.jobs.is_asking(self.clock.now) || self.naming.as_ref().is_some_and(Naming::is_asking)
     }
 
     /// Tells the core of all that has happened, and does what it asks.
@@ -143,9 +121,9 @@ impl Runtime {
         self.tracer.iter_mut().for_each(Tracer::next_poll);
         self.cgroup_tracer.iter_mut().for_each(CgroupTracer::next_poll);
         self.follow_names(&heard);
-        self.follow_jobs(
-            heard.iter().any(|(_, heard)| matches!(heard, Heard::Reply(Reply::Card(_)))),
-        );
+        let has_reading = heard.iter().any(|(_, it)| matches!(it, Heard::Reply(Reply::Card(_))));
+        self.jobs.refresh(&self.clock, self.tracer.as_mut(), has_reading);
+        self.tell_of_jobs();
         let mut relisted = false;
         for (worker, heard) in heard {
             let event = match heard {
@@ -166,7 +144,9 @@ impl Runtime {
             self.tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
             self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed, self.clock.now));
         }
-        self.handle(Event::Tick);
+        if self.jobs.catches_up_until(self.clock.now).is_none() {
+            self.handle(Event::Tick);
+        }
         std::mem::take(&mut self.to_publish)
     }
 
@@ -212,23 +192,8 @@ impl Runtime {
         }
     }
 
-    fn follow_jobs(&mut self, before_reading: bool) {
-        let events = match (&mut self.jobs, &mut self.tracer) {
-            (Jobs::OfStartd(finder), _) => {
-                finder.refresh(&self.clock, before_reading);
-                finder.take_events()
-            }
-            (Jobs::ByHand(jobs), Some(tracer)) => {
-                jobs.refresh(&self.clock, tracer);
-                jobs.take_events()
-            }
-            (Jobs::ByHand(_), None) => Vec::new(),
-        };
-        self.tell_of_jobs(events);
-    }
-
-    fn tell_of_jobs(&mut self, events: Vec<JobEvent>) {
-        for event in events {
+    fn tell_of_jobs(&mut self) {
+        for event in self.jobs.tracker.take_events() {
             if self.verbose {
                 self.log.say(&format!("{event:?}"));
             }
@@ -242,35 +207,25 @@ impl Runtime {
     /// Traces the processes that a reply lists, and tells the core of any job that is new.
     fn owners(&mut self, reply: &Reply) -> BTreeMap<u32, Whose> {
         let Reply::Card(Ok(reading)) = reply else { return BTreeMap::new() };
-        if let (Some(tracer), Jobs::OfStartd(finder)) = (&mut self.cgroup_tracer, &self.jobs) {
-            let jobs = finder.cgroups();
+        if let Some(tracer) = &mut self.cgroup_tracer
+            && let Some(jobs) = self.jobs.cgroups()
+        {
             return reply.pids().map(|pid| (pid, tracer.owner(pid, reading.at, &jobs))).collect();
         }
         let Some(tracer) = &mut self.tracer else { return BTreeMap::new() };
         let owners = reply.pids().map(|pid| (pid, tracer.owner(pid, reading.at))).collect();
-        let mut found = tracer.take_found();
-        found.retain(|starter| tracer.is_running(starter.key));
-        let events = match &mut self.jobs {
-            Jobs::OfStartd(finder) => {
-                found.into_iter().for_each(|starter| finder.saw_on_gpu(starter, self.clock.now));
-                finder.take_events()
-            }
-            Jobs::ByHand(jobs) => {
-                found.into_iter().for_each(|starter| jobs.saw_on_gpu(starter, self.clock.now));
-                jobs.take_events()
-            }
-        };
-        self.tell_of_jobs(events);
+        for starter in tracer.take_found().into_iter().filter(|it| tracer.is_running(it.key)) {
+            self.jobs.tracker.saw_on_gpu(starter.key, starter.slot, self.clock.now);
+        }
+        self.tell_of_jobs();
         owners
     }
 
     fn note_untraced(&mut self, reply: &Reply, owners: &BTreeMap<u32, Whose>) {
         let is_untraced = |pid: &u32| owners.get(pid).is_none_or(Whose::is_unknown);
         let is_new = |pid: u32| !self.core.listed_pids().any(|listed| listed == pid);
-        if let Jobs::OfStartd(finder) = &mut self.jobs
-            && reply.pids().filter(is_untraced).any(is_new)
-        {
-            finder.saw_untraced_process();
+        if reply.pids().filter(is_untraced).any(is_new) {
+            self.jobs.tracker.saw_untraced_process();
         }
     }
 
@@ -295,16 +250,14 @@ impl Runtime {
         if wake.on_reply {
             self.fleet.wake_in(&mut set);
         }
-        let for_jobs = match &self.jobs {
-            Jobs::OfStartd(finder) => finder.wake_in(&mut set, now),
-            Jobs::ByHand(jobs) => jobs.wake_in(&mut set, now),
-        };
+        let for_core = self.jobs.catches_up_until(self.clock.now).unwrap_or(wake.at);
+        let for_jobs = self.jobs.wake_in(&mut set, now);
         // Nothing wakes us for the pause file.
         let for_pause =
             if self.pause_file.is_some() { now + polling::NORMAL } else { BootTime::NEVER };
         let for_names =
             self.naming.as_ref().map_or(BootTime::NEVER, |it| it.wake_in(&mut set, now));
-        set.wait(until.min(wake.at).min(for_jobs).min(for_names).min(for_pause).since(now));
+        set.wait(until.min(for_core).min(for_jobs).min(for_names).min(for_pause).since(now));
     }
 
     /// Takes one more reading, waiting for it for `longest` at the most.
@@ -336,15 +289,7 @@ impl Runtime {
     pub fn report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
         self.naming.iter().for_each(|naming| naming.complete(&mut report));
-        if let Jobs::OfStartd(finder) = &mut self.jobs {
-            finder.complete(&mut report, self.clock.now);
-        }
-        if let Jobs::ByHand(jobs) = &self.jobs
-            && report.jobs.iter().any(|job| job.run.info.is_none())
-        {
-            report.notes.extend(jobs.note());
-            report.compose_reason();
-        }
+        self.jobs.complete(&mut report, self.clock.now);
         Report { simulated: self.backends == [Backend::Simulated], ..report }
     }
 }

@@ -10,7 +10,7 @@ use crate::cli::Exit;
 use crate::cli::{Cli, DeliveryChoice, Switch};
 use crate::cli::{Format, Mode};
 use crate::core::Event;
-use crate::htcondor;
+use crate::htcondor::Client;
 use crate::htcondor::ads::{Publisher, Settings};
 use crate::htcondor::delivery::Delivery;
 use crate::htcondor::offline::{Change, Offline};
@@ -89,7 +89,7 @@ pub fn take_signals(signals: &mut Signals, runtime: &mut Runtime) -> Option<u32>
 
 /// Writes the jobs' figures into their starters' files.
 pub fn deliver(delivery: &mut Delivery, jobs: &[JobReport], runtime: &mut Runtime) {
-    delivery.deliver(jobs, |job| runtime.finder()?.folder_of(job), &runtime.clock);
+    delivery.deliver(jobs, |job| runtime.jobs.folder_of(job), &runtime.clock);
     delivery.take_complaints().iter().for_each(|complaint| runtime.log.say(complaint));
 }
 
@@ -108,8 +108,8 @@ impl Stream {
         };
         let publisher = Publisher::new(settings, &runtime.clock, tags);
         let reader = startd.filter(|_| format == Format::ClassAds);
-        let offline = reader
-            .and_then(|it| Some(Offline::new(it, htcondor::address_of(it)?, runtime.clock.now)));
+        let client = reader.map(Client::of).filter(|client| client.address.is_some());
+        let offline = client.map(|client| Offline::new(client, runtime.clock.now));
         Self {
             rivals: reader.map(|startd| rivals::Watch::new(startd, runtime.clock.now)),
             offline,
@@ -151,7 +151,7 @@ impl Stream {
     /// With any of these the GPUs are read well, and an admin still has something to mend.
     fn add_flaws_of_the_setup(&mut self, report: &mut Report) {
         let Some(rivals) = &mut self.rivals else { return };
-        let misnamed = self.runtime.finder().and_then(|it| it.config.misnamed_gpus.as_ref());
+        let misnamed = self.runtime.jobs.config().and_then(|it| it.misnamed_gpus.as_ref());
         for flaw in rivals.notes(self.runtime.clock.now).into_iter().chain(misnamed.cloned()) {
             report.notes.push(flaw);
             if report.status == Status::Ok {
@@ -198,7 +198,7 @@ impl Stream {
         }
         if let Some(publisher) = &mut self.output.publisher {
             let ad_delay =
-                self.runtime.finder().map_or(UPDATE_DELAY, |finder| finder.config.ad_delay);
+                self.runtime.jobs.config().map_or(UPDATE_DELAY, |config| config.ad_delay);
             publisher.set_jobs(jobs, |job| self.delivery.route(job), ad_delay, &self.runtime.clock);
         }
     }
@@ -215,7 +215,7 @@ impl Stream {
     }
 
     fn leave_successor(&mut self, startd: &Startd, options: &[OsString]) {
-        if self.by_file && self.runtime.finder().is_some_and(|finder| finder.may_have_file_jobs()) {
+        if self.by_file && self.runtime.jobs.may_have_file_jobs() {
             let state = self.state.text(&self.runtime, self.output.saved_tags());
             match os::successor::start(startd.pid, options, &state) {
                 Ok(()) => self.state.hand_over(),

@@ -35,9 +35,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     loop {
         delivery.repair(runtime.clock.now);
         let due = runtime.step();
-        if !startd.is_running()
-            || !runtime.finder().is_some_and(|finder| finder.may_have_file_jobs())
-        {
+        if !startd.is_running() || !runtime.jobs.may_have_file_jobs() {
             break;
         }
         if due.report {

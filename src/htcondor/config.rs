@@ -1,25 +1,21 @@
 //! The few settings of HTCondor's that the monitor needs.
 
-use super::{assignments, items, value_of};
+use super::{Ad, Question, items};
 use crate::tuning::ads::DEFAULT_UPDATE_INTERVAL;
 use crate::tuning::delivery::UPDATE_DELAY;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The arguments that have `condor_config_val` print what `Config::parse` reads.
-pub const DUMP: [&str; 10] = [
-    "-subsystem",
-    "STARTD",
-    "-dump",
-    "-expand",
+/// `Config::parse` reads its answer.
+pub const QUESTION: Question = Question::Settings(&[
     r"(^|\.|^SLOT[0-9]+_)EXECUTE$",
     "^BASE_CGROUP$",
     "^UPDATE_INTERVAL$",
     "^CONDOR_VERSION$",
     "^STARTD_ADDRESS_FILE$",
     "^MACHINE_RESOURCE_",
-];
+]);
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Version(pub u32, pub u32, pub u32);
@@ -71,9 +67,9 @@ impl Default for Config {
 
 impl Config {
     pub fn parse(dump: &str) -> Self {
-        let value = |name| value_of(dump, name);
-        let folders =
-            assignments(dump).filter(|(name, _)| name.to_uppercase().ends_with("EXECUTE"));
+        let dump = Ad::parse(dump);
+        let value = |name| dump.value(name);
+        let folders = dump.entries().filter(|(name, _)| name.to_uppercase().ends_with("EXECUTE"));
         let prompt =
             value("CONDOR_VERSION").and_then(Version::parse).is_some_and(Version::honours_updates);
         let interval =
@@ -87,7 +83,7 @@ impl Config {
             ad_delay: if prompt { UPDATE_DELAY } else { interval.max(UPDATE_DELAY) },
             address_file: value("STARTD_ADDRESS_FILE").map(PathBuf::from),
             listed_gpus: value("MACHINE_RESOURCE_GPUs").unwrap_or_default().to_owned(),
-            misnamed_gpus: assignments(dump).find_map(misnamed_gpus).map(|name| {
+            misnamed_gpus: dump.entries().find_map(misnamed_gpus).map(|name| {
                 format!(
                     "jobs that request {name} get no figures, as that resource is not called GPUs"
                 )

@@ -1,6 +1,6 @@
 //! The GPU monitors among the cron jobs of the startd's configuration.
 
-use super::{items, tool};
+use super::{Client, Question, items};
 use crate::os::{self, monitors::OURS, monitors::STOCK};
 use std::path::Path;
 
@@ -9,14 +9,12 @@ const USUAL_NAME: &str = "GPUs_MONITOR";
 
 /// A value as the startd would read it now.
 pub fn setting(name: &str) -> Option<String> {
-    tool::run("condor_config_val", &["-subsystem", "STARTD", name])
-        .ok()
-        .filter(|value| !value.is_empty())
+    Client::default().wait_for(Question::Setting(name)).ok().filter(|value| !value.is_empty())
 }
 
 /// Where a value is set, as `FILE, line N`.
 pub fn origin(name: &str) -> Option<String> {
-    let text = tool::run("condor_config_val", &["-subsystem", "STARTD", "-verbose", name]).ok()?;
+    let text = Client::default().wait_for(Question::Origin(name)).ok()?;
     text.lines().find_map(|line| Some(line.trim().strip_prefix("# at: ")?.to_owned()))
 }
 

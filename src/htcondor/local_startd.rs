@@ -1,15 +1,20 @@
 //! This node's startd, as an admin's command reaches it: by its address, never by the collector.
 
+use super::client::address_in;
 use super::cron::setting;
-use super::{address_in, items, tool};
+use super::{Ad, Client, Question, items};
 use crate::model::UnixTime;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+const IS_CLOSED: &str =
+    r#"DynamicSlot is true || (unparse(Requirements) == "false" && Draining isnt true)"#;
+/// As a number it would be cut to six digits.
+const SENT: &str = "string(GPUsMonitorUpdated)";
 const UNDEFINED: &str = "Not defined";
 
 pub struct LocalStartd {
-    pub address: String,
+    pub client: Client,
     /// The startd writes it as the user that it runs its cron jobs as.
     pub address_file: PathBuf,
 }
@@ -39,13 +44,13 @@ impl LocalStartd {
         let text = std::fs::read_to_string(&file)
             .map_err(|error| format!("not running: {file}: {error}"))?;
         let address = address_in(&text).ok_or(format!("not running: {file} holds no address"))?;
-        Ok(Self { address: address.to_owned(), address_file: file.into() })
+        Ok(Self { client: Client::at(address), address_file: file.into() })
     }
 
     /// A value as the startd read it at its last reconfig.
     pub fn holds(&self, name: &str) -> Result<Option<String>, String> {
         // The tool has two ways to say that there is none.
-        match tool::run("condor_config_val", &["-address", &self.address, "-startd", name]) {
+        match self.client.wait_for(Question::HeldSetting(name)) {
             Ok(value) => Ok(Some(value).filter(|it| !it.is_empty() && !it.starts_with(UNDEFINED))),
             Err(failure) if failure.to_string().contains(UNDEFINED) => Ok(None),
             Err(failure) => Err(failure.to_string()),
@@ -58,36 +63,28 @@ impl LocalStartd {
     }
 
     pub fn slots(&self) -> Result<Slots, String> {
-        let query = [
-            "-direct",
-            &self.address,
-            "-af:t",
+        let question = Question::SlotValues(&[
             "TotalGPUs",
             "AssignedGPUs",
             "GPUsJobDelivery",
-            r#"DynamicSlot is true || (unparse(Requirements) == "false" && Draining isnt true)"#,
-            "string(GPUsMonitorUpdated)",
+            IS_CLOSED,
+            SENT,
             "GPUsMonitorStatus",
             "GPUsMonitorReason",
-        ];
-        let rows = tool::run("condor_status", &query).map_err(|failure| failure.to_string())?;
-        if rows.is_empty() {
-            return Err("it shows no slots".to_owned());
-        }
+        ]);
+        let text = self.client.wait_for(question).map_err(|failure| failure.to_string())?;
         let mut slots = Slots { is_shutting_down: true, ..Slots::default() };
-        for row in rows.lines() {
-            let mut fields = row.split('\t').map(str::trim);
-            let [total, assigned, delivery, is_closed, sent, status, reason] =
-                [(); 7].map(|()| fields.next().filter(|field| *field != "undefined"));
-            let number = |field: Option<&str>| field?.parse::<f64>().ok();
-            slots.total_gpus = number(total).unwrap_or(0.0) as usize;
-            slots.assigned.extend(items(assigned.unwrap_or_default()).map(str::to_owned));
-            slots.deliveries.extend(delivery.map(str::to_owned));
-            slots.is_shutting_down &= is_closed == Some("true");
-            let monitor = status.map(|status| MonitorStatus {
-                status: status.to_owned(),
-                reason: reason.unwrap_or_default().to_owned(),
-                sent: number(sent).map(UnixTime::from_seconds),
+        for ad in Ad::all(&text) {
+            slots.total_gpus = ad.number("TotalGPUs", f64::MAX).unwrap_or(0.0) as usize;
+            slots
+                .assigned
+                .extend(items(&ad.text("AssignedGPUs").unwrap_or_default()).map(str::to_owned));
+            slots.deliveries.extend(ad.text("GPUsJobDelivery"));
+            slots.is_shutting_down &= ad.is_true(IS_CLOSED);
+            let monitor = ad.text("GPUsMonitorStatus").map(|status| MonitorStatus {
+                status,
+                reason: ad.text("GPUsMonitorReason").unwrap_or_default(),
+                sent: ad.text(SENT).and_then(|sent| sent.parse().ok()).map(UnixTime::from_seconds),
             });
             slots.monitor = monitor.or(slots.monitor);
         }

@@ -1,78 +1,32 @@
-//! Asks the startd which GPUs it offers, and what discovery has told it of each.
+//! Which GPUs the startd offers, and what discovery has told it of each.
 //!
 //! The startd reads its list only when it starts, so one answer lasts for ever.
 
-use super::tool::Tool;
-use super::{assignments, items, string_in};
-use crate::model::{BootTime, Offered, OfferedGpu, one_line};
-use crate::os::WaitSet;
-use crate::tuning::lookup::{QUERY_GAP, RETRY};
-use std::path::PathBuf;
-use std::time::Duration;
+use super::classad::text_in;
+use super::{Ad, Question, items};
+use crate::model::{Offered, OfferedGpu, one_line};
 
-pub struct Query {
-    address: String,
-    tools_folder: Option<PathBuf>,
-    running: Option<Tool>,
-    ask_at: BootTime,
-    wait: Duration,
-    pub has_failed: bool,
-}
-
-impl Query {
-    pub fn new(address: String, tools_folder: Option<PathBuf>) -> Self {
-        let (ask_at, wait) = (BootTime::BOOT, QUERY_GAP);
-        Self { address, tools_folder, running: None, ask_at, wait, has_failed: false }
-    }
-
-    /// Returns when to call `advance` at the latest.
-    pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
-        self.running.as_ref().map_or(self.ask_at, |tool| tool.wake_in(set, now))
-    }
-
-    /// Starts the query if it is due, or collects its answer.
-    pub fn advance(&mut self, now: BootTime) -> Option<Offered> {
-        let answer = match &mut self.running {
-            Some(tool) => tool.outcome(now)?.ok(),
-            None if now < self.ask_at => return None,
-            None => {
-                let query = ["-direct", &self.address, "-long"];
-                self.running =
-                    Tool::start("condor_status", &query, self.tools_folder.as_deref()).ok();
-                if self.running.is_some() {
-                    return None;
-                }
-                None
-            }
-        };
-        // A startd that is still starting shows no slots.
-        let offered = answer.filter(|ads| !ads.is_empty()).map(|ads| parse(&ads));
-        (self.running, self.has_failed) = (None, offered.is_none());
-        (self.ask_at, self.wait) = (now + self.wait, RETRY.min(2 * self.wait));
-        offered
-    }
-}
+pub const QUESTION: Question = Question::Slots(&[]);
 
 /// Each GPU that a slot has comes with a nested ad, if discovery was asked for properties.
 ///
 /// A job's string can add lines here, but no string with an id in it, since its quotes are escaped.
-fn parse(ads: &str) -> Offered {
+pub fn parse(ads: &str) -> Offered {
     let mut offered = Offered::new();
-    for (name, value) in assignments(ads) {
-        let nested = value.strip_prefix('[').and_then(|value| value.strip_suffix(']'));
-        let property = |wanted: &str| {
-            let mut properties = nested?.split(';').filter_map(|it| it.trim().split_once(" = "));
-            let (_, value) = properties.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
-            string_in(value).filter(|text| items(text).next().is_some()).map(one_line)
+    for (name, value) in Ad::parse(ads).entries() {
+        let nested = Ad::nested(value);
+        let property = |name: &str| {
+            let text = nested.as_ref()?.text(name)?;
+            items(&text).next().map(|_| one_line(&text))
         };
         let name = name.to_lowercase();
         if let Some(id) = property("Id").filter(|_| name.starts_with("gpus_")) {
             let (address, uuid) = (property("DevicePciBusId"), property("DeviceUuid"));
             offered.insert(id, OfferedGpu { address, uuid });
         } else if ["assignedgpus", "offlinegpus", "detectedgpus"].contains(&name.as_str())
-            && let Some(ids) = string_in(value)
+            && let Some(ids) = text_in(value)
         {
-            items(ids).for_each(|id| _ = offered.entry(one_line(id)).or_default());
+            items(&ids).for_each(|id| _ = offered.entry(one_line(id)).or_default());
         }
     }
     offered

@@ -4,10 +4,9 @@
 //! always asked and never remembered, so a restarted monitor carries on where the last left off.
 //! Its runtime configuration would need no file, but can be switched on only by a restart.
 
-use super::tool::{Failure, Tool};
-use super::{items, value_of};
+use super::{Ad, Client, Question, items};
 use crate::model::{BootTime, DeviceState, Report};
-use crate::os::{Startd, WaitSet};
+use crate::os::WaitSet;
 use crate::tuning::offline::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,17 +17,10 @@ const FILE: &str = "GPU_OFFLINE_FILE";
 const OURS: &str = "GPU_OFFLINE_IDS";
 const ALL: &str = "OFFLINE_MACHINE_RESOURCE_GPUs";
 
-enum Step {
-    Asking,
-    Reconfiguring,
-}
-
 pub struct Offline {
-    address: String,
-    tools_folder: Option<PathBuf>,
+    client: Client,
     born: BootTime,
     plan: Plan,
-    running: Option<(Step, Tool)>,
     ask_at: BootTime,
     /// The file of ids, if the policy was in force at the last answer.
     file: Option<PathBuf>,
@@ -42,17 +34,8 @@ pub struct Change {
 }
 
 impl Offline {
-    pub fn new(startd: &Startd, address: String, now: BootTime) -> Self {
-        Self {
-            address,
-            tools_folder: startd.tools_folder(),
-            born: now,
-            plan: Plan::default(),
-            running: None,
-            ask_at: now,
-            file: None,
-            fault: None,
-        }
+    pub fn new(client: Client, now: BootTime) -> Self {
+        Self { client, born: now, plan: Plan::default(), ask_at: now, file: None, fault: None }
     }
 
     /// What an admin should know, for the status.
@@ -78,31 +61,24 @@ impl Offline {
 
     /// Returns when to call `advance` at the latest.
     pub fn wake_in<'a>(&'a self, set: &mut WaitSet<'a>, now: BootTime) -> BootTime {
-        self.running.as_ref().map_or(self.ask_at, |(_, tool)| tool.wake_in(set, now))
+        self.client.wake_in(set, self.ask_at, now)
     }
 
     pub fn advance(&mut self, now: BootTime) -> Option<Change> {
-        let Some((_, tool)) = &mut self.running else {
-            if now >= self.ask_at {
-                let names = [FILE, OURS, ALL].join("|");
-                let arguments = ["-startd", "-address", &self.address, "-dump", "-expand", &names];
-                self.start(Step::Asking, self.tool("condor_config_val", &arguments), now);
-            }
-            return None;
-        };
-        let outcome = tool.outcome(now)?;
-        match (self.running.take()?.0, outcome) {
-            (Step::Asking, Ok(dump)) => return self.answered(&dump, now),
-            (Step::Reconfiguring, Ok(_)) => self.ask_at = now + RECONFIG_TAKES,
+        if now >= self.client.due(self.ask_at) {
+            self.client.ask(Question::HeldSettings(&[FILE, OURS, ALL]), now);
+        }
+        let answer = self.client.poll(now)?;
+        match (answer.question, answer.text) {
+            (Question::Reconfig, Ok(_)) => self.ask_at = now + RECONFIG_TAKES,
+            (_, Ok(dump)) => return self.answered(&dump, now),
             (_, Err(failure)) => self.fail(failure.to_string(), now),
         }
         None
     }
 
-    /// The tool reads the configuration first, and so spares the startd one that is broken.
     pub fn reconfigure(&mut self, now: BootTime) {
-        let tool = self.tool("condor_reconfig", &["-addr", &self.address]);
-        self.start(Step::Reconfiguring, tool, now);
+        self.client.ask(Question::Reconfig, now);
     }
 
     pub fn fail(&mut self, why: String, now: BootTime) {
@@ -112,19 +88,9 @@ impl Offline {
             now + if self.matters() { RECHECK } else { RECHECK.max(now.since(self.born)) };
     }
 
-    fn tool(&self, name: &str, arguments: &[&str]) -> Result<Tool, Failure> {
-        Tool::start(name, arguments, self.tools_folder.as_deref())
-    }
-
-    fn start(&mut self, step: Step, tool: Result<Tool, Failure>, now: BootTime) {
-        match tool {
-            Ok(tool) => self.running = Some((step, tool)),
-            Err(failure) => self.fail(failure.to_string(), now),
-        }
-    }
-
     fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
-        let value = |name| value_of(dump, name).unwrap_or_default().trim();
+        let dump = Ad::parse(dump);
+        let value = |name| dump.value(name).unwrap_or_default().trim();
         let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
         let listed = ids(OURS);
         self.plan.set_listed(listed.clone(), now);

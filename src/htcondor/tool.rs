@@ -10,7 +10,7 @@ use std::time::Duration;
 /// How often a tool that has closed its output is checked for having exited.
 const EXIT_CHECK: Duration = Duration::from_millis(5);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub not_installed: bool,
     text: String,
@@ -22,8 +22,10 @@ impl std::fmt::Display for Failure {
     }
 }
 
-fn failure(text: String) -> Failure {
-    Failure { not_installed: false, text }
+impl Failure {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { not_installed: false, text: text.into() }
+    }
 }
 
 pub struct Tool {
@@ -72,27 +74,26 @@ impl Tool {
         Some(match (succeeded, overdue) {
             (true, _) => Ok(stdout),
             (false, true) => Err(self.timed_out()),
-            (false, false) => Err(failure(format!("{}: {stderr}{stdout}", self.name))),
+            (false, false) => Err(Failure::new(format!("{}: {stderr}{stdout}", self.name))),
         })
     }
 
-    fn timed_out(&self) -> Failure {
-        failure(format!("{} did not answer within {} s", self.name, TOOL_DEADLINE.as_secs()))
-    }
-}
-
-/// Runs a tool to its end, for the modes that have nothing else to do.
-pub fn run(name: &str, arguments: &[&str]) -> Result<String, Failure> {
-    let mut tool = Tool::start(name, arguments, None)?;
-    loop {
-        let now = os::boot_time();
-        match tool.outcome(now) {
-            Some(outcome) => return outcome,
-            None if now >= tool.deadline => return Err(tool.timed_out()),
-            None => {}
+    /// Waits for its outcome.
+    pub fn finish(mut self) -> Result<String, Failure> {
+        loop {
+            let now = os::boot_time();
+            match self.outcome(now) {
+                Some(outcome) => return outcome,
+                None if now >= self.deadline => return Err(self.timed_out()),
+                None => {}
+            }
+            let mut set = WaitSet::default();
+            let until = self.wake_in(&mut set, now);
+            set.wait(until.since(now));
         }
-        let mut set = WaitSet::default();
-        let until = tool.wake_in(&mut set, now);
-        set.wait(until.since(now));
+    }
+
+    fn timed_out(&self) -> Failure {
+        Failure::new(format!("{} did not answer within {} s", self.name, TOOL_DEADLINE.as_secs()))
     }
 }

@@ -58,6 +58,18 @@ impl JobInfo {
     }
 }
 
+/// What the startd says of one slot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Slot {
+    /// Its `start` is `None` if the slot runs no job.
+    pub job: JobInfo,
+    /// With the host.
+    pub name: String,
+    /// Older versions of HTCondor do not give it.
+    pub starter: Option<u32>,
+    pub is_static: bool,
+}
+
 /// The startd's GPUs, by its ids for them.
 pub type Offered = BTreeMap<String, OfferedGpu>;
 

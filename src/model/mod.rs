@@ -31,7 +31,7 @@ mod whose;
 pub use bounds::Bounds;
 pub use fault::{Fault, FaultKind, Probe};
 pub use ids::{DeviceId, DriverId};
-pub use job::{JobEvent, JobInfo, JobKey, Offered, OfferedGpu};
+pub use job::{JobEvent, JobInfo, JobKey, Offered, OfferedGpu, Slot};
 pub use protocol::{HardwareEvent, Identity, Listing, Reply, Request, SlowCalls, WorkerId};
 pub use reading::*;
 pub use report::*;

@@ -7,7 +7,8 @@ use crate::daemon::rivals;
 use crate::htcondor::config::Version;
 use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::local_startd::{LocalStartd, MonitorStatus, Slots};
-use crate::htcondor::{items, tool};
+use crate::htcondor::tool::Tool;
+use crate::htcondor::{Client, Question, items};
 use crate::model::{DeviceReport, Fault, FaultKind, Report};
 use crate::os::{self, advice::MONITORS_USER};
 use std::collections::BTreeSet;
@@ -16,7 +17,7 @@ use std::collections::BTreeSet;
 const AT_NEXT_START: &str = "the startd reads its list of GPUs only when it starts";
 
 pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>, amd_gpus: Gpus) {
-    let version = match tool::run("condor_version", &[]) {
+    let version = match Client::default().wait_for(Question::Version) {
         Ok(text) => text.split_whitespace().nth(1).and_then(Version::parse),
         Err(failure) if failure.not_installed => {
             return checks.skip("htcondor", "its tools are not on PATH");
@@ -28,7 +29,7 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>, a
             return checks.fail("htcondor", &failure.to_string(), fix);
         }
     };
-    if let Err(failure) = tool::run("condor_config_val", &["LOG"]) {
+    if let Err(failure) = Client::default().wait_for(Question::Setting("LOG")) {
         return checks.fail("config", &failure.to_string(), "repair HTCondor's configuration");
     }
     updates(checks, version);
@@ -167,7 +168,8 @@ fn listed_gpus(startd: &LocalStartd) -> Option<usize> {
     let list = setting("MACHINE_RESOURCE_GPUs").or_else(|| {
         let command = setting("MACHINE_RESOURCE_INVENTORY_GPUs")?;
         let words: Vec<&str> = command.split_whitespace().collect();
-        let inventory = tool::run(words.first()?, &words[1..]).ok()?;
+        let inventory =
+            Tool::start(words.first()?, &words[1..], None).and_then(Tool::finish).ok()?;
         inventory.lines().find_map(|line| Some(line.strip_prefix("DetectedGPUs=")?.to_owned()))
     })?;
     // Only the startd itself reads the list of those that the monitor has taken offline.

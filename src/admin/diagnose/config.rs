@@ -7,7 +7,7 @@ use crate::htcondor::config::{self, Config};
 use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::drop_ins::{DropIns, MARK};
 use crate::htcondor::local_startd::LocalStartd;
-use crate::htcondor::{items, tool};
+use crate::htcondor::{Client, items};
 use crate::os::User;
 use crate::os::advice::{SHIPPED_FILE, WHO_CAN_TRY_FILES};
 use std::io;
@@ -59,7 +59,7 @@ fn unfinished_switch(checks: &mut Checks, files: Option<&DropIns>, startd: Optio
 }
 
 fn resources(checks: &mut Checks) {
-    let dump = tool::run("condor_config_val", &config::DUMP).unwrap_or_default();
+    let dump = Client::default().wait_for(config::QUESTION).unwrap_or_default();
     if let Some(detail) = Config::parse(&dump).misnamed_gpus {
         let fix = "call the resource GPUs; the startd reads its resources only when it starts";
         checks.fail("resource", &detail, fix);

@@ -87,7 +87,7 @@ pub fn run(cli: &Cli, as_json: bool) -> Result<Exit> {
     let mut checks = Checks::default();
     let mut runtime = Runtime::by_hand(cli, Mode::Diagnose { json: as_json });
     if let Some(naming) = &mut runtime.naming {
-        LocalStartd::find().into_iter().for_each(|startd| naming.ask(startd.address, None));
+        LocalStartd::find().into_iter().for_each(|startd| naming.ask(startd.client));
     }
     let report = measure(&mut runtime, DIAGNOSE, true);
     node::check(&mut checks, &runtime, &report, cli.per_job);

@@ -7,7 +7,7 @@ use crate::daemon::rivals;
 use crate::htcondor::cron::Monitor;
 use crate::htcondor::drop_ins::{self, DropIns};
 use crate::htcondor::local_startd::LocalStartd;
-use crate::htcondor::tool;
+use crate::htcondor::{Client, Question};
 use crate::os::{self, Startd, User, shared_folder};
 use crate::tuning::switch::WAIT_FOR_TURN;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -28,7 +28,8 @@ impl Node {
             bail!(why);
         }
         // A startd exits if it is told to read a broken configuration.
-        tool::run("condor_config_val", &["-subsystem", "STARTD", "LOG"])
+        Client::default()
+            .wait_for(Question::Setting("LOG"))
             .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;
         let files = DropIns::find().context("LOCAL_CONFIG_DIR names no folder to put a file in")?;
         let folder = files.folder.display().to_string();

@@ -3,7 +3,7 @@
 //! Only the latest figures are kept, so an ad that has to wait its turn is never out of date.
 
 use super::pacing::{Due, Waits, has_waited};
-use crate::htcondor::rate_limit::RateLimit;
+use crate::core::RateLimit;
 use crate::htcondor::record::Route;
 use crate::htcondor::record::{Record, distance, has_grown};
 use crate::model::{Attribution, BootTime, JobReport};

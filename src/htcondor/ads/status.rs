@@ -2,7 +2,7 @@
 
 use super::contents;
 use super::pacing::{Waits, has_waited};
-use crate::htcondor::rate_limit::RateLimit;
+use crate::core::RateLimit;
 use crate::model::{BootTime, Report, Status};
 use crate::tuning::delivery::{STATUS_UPDATE_BURST, UPDATE_REFILL};
 

@@ -1,89 +1,79 @@
 //! What a slot's ad says of its job.
 
 use crate::htcondor::config::Version;
-use crate::htcondor::{assignments, has_open_string, items, string_in};
-use crate::model::{JobInfo, UnixTime, one_line};
+use crate::htcondor::{Ad, Question, items};
+use crate::model::{JobInfo, Slot, UnixTime, one_line};
 use std::collections::BTreeSet;
 
-/// The attributes that `SlotAd::parse` reads. A job can put a newline in none of them.
-pub const ATTRIBUTES: &str = "Name,JobId,RemoteUser,JobStart,JobCurrentStartDate,GPUs,AssignedGPUs,DetectedGPUs,OfflineGPUs,TotalGPUs,StarterPid,SlotType,IsDataSlot,CondorVersion";
+/// For the attributes that `parse` reads. A job can put a newline in none of them.
+pub const QUESTION: Question = Question::Slots(&[
+    "Name",
+    "JobId",
+    "RemoteUser",
+    "JobStart",
+    "JobCurrentStartDate",
+    "GPUs",
+    "AssignedGPUs",
+    "DetectedGPUs",
+    "OfflineGPUs",
+    "TotalGPUs",
+    "StarterPid",
+    "SlotType",
+    "IsDataSlot",
+    "CondorVersion",
+]);
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct SlotAd {
-    /// Its `start` is `None` if the slot runs no job.
-    pub job: JobInfo,
-    /// The slot's name with the host.
-    pub name: String,
-    /// Older versions of HTCondor do not give it.
-    pub starter: Option<u32>,
-    pub is_static: bool,
-    pub startd_address: Option<String>,
+/// `None` unless it is the ad of a slot with a plain name. `listed_gpus` are those of the
+/// configuration, which the ad only counts.
+pub fn parse(ad: &Ad, listed_gpus: &str) -> Option<Slot> {
+    let number = |name| ad.number(name, f64::MAX);
+    let name = ad.text("Name")?;
+    let slot = name.split('@').next().filter(|slot| JobInfo::is_slot_name(slot))?.to_owned();
+    // A data slot keeps the ids of the slot that it was cut from, and at first their count too.
+    let holds = !ad.is_true("IsDataSlot");
+    let assigned = ad.text("AssignedGPUs").filter(|_| holds).unwrap_or_default();
+    let count = number("GPUs").filter(|_| holds).unwrap_or(0.0);
+    let gpus: Vec<String> = items(&assigned).map(one_line).collect();
+    // The node's list has a GPU once for each share of it, but some versions offer it only once.
+    // That shows in `TotalGPUs`, which counts only what is online.
+    let detected = &ad.text("DetectedGPUs").unwrap_or_else(|| listed_gpus.to_owned());
+    let offline = ad.text("OfflineGPUs").unwrap_or_default();
+    let is_online = |id: &&str| !items(&offline).any(|it| it == *id);
+    let online: BTreeSet<&str> = items(detected).filter(is_online).collect();
+    let version = ad.text("CondorVersion").and_then(|it| Version::parse(it.split(' ').nth(1)?));
+    let is_divided = !matches!(version, Some(Version(23, 8.., _)))
+        || number("TotalGPUs") > Some(online.len() as f64);
+    let share = |gpu: &String| match items(detected).filter(|id| id == gpu).count() {
+        0 => None,
+        shares if is_divided => Some(1.0 / shares as f64),
+        shares => (shares == 1 || online.contains(gpu.as_str())).then_some(1.0),
+    };
+    Some(Slot {
+        job: JobInfo {
+            id: ad.text("JobId").as_deref().map(one_line),
+            owner: ad.text("RemoteUser").as_deref().map(one_line),
+            slot,
+            start: number("JobStart").map(UnixTime::from_seconds),
+            start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
+            gpu_count: (count.ceil() as u32).max(gpus.len() as u32),
+            whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
+            gpus,
+        },
+        name,
+        starter: number("StarterPid").map(|pid| pid as u32),
+        is_static: ad.text("SlotType").as_deref() == Some("Static"),
+    })
 }
 
-impl SlotAd {
-    /// For a whole ad, which has its job's strings in it. `None` if the job may have written lines.
-    pub fn parse_whole(text: &str, listed_gpus: &str) -> Option<Self> {
-        Self::parse(text, listed_gpus).filter(|_| !has_open_string(text))
+/// Whether an ad is from the startd at `address`. One daemon's address can be written with
+/// different extras, so only its port and the name of its socket are compared.
+pub fn is_from(ad: &Ad, address: &str) -> bool {
+    fn identity(address: &str) -> (Option<&str>, Option<&str>) {
+        let mut parts = address.trim_matches(['<', '>']).split(['?', '&']);
+        let port = parts.next().and_then(|host| host.rsplit(':').next());
+        (port, parts.find(|part| part.starts_with("sock=")))
     }
-
-    /// `None` unless the text is the ad of a slot with a plain name. `listed_gpus` are those of
-    /// the configuration, which the ad only counts.
-    pub fn parse(text: &str, listed_gpus: &str) -> Option<Self> {
-        // An ad has hundreds of lines, so it is split only once.
-        let attributes: Vec<(&str, &str)> = assignments(text).collect();
-        let value = |wanted: &str| {
-            let found = attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-            found.map(|(_, value)| *value)
-        };
-        let string = |name| string_in(value(name)?);
-        let number = |name| value(name)?.parse::<f64>().ok().filter(|number| number.is_finite());
-        let slot = string("Name")?.split('@').next().filter(|slot| JobInfo::is_slot_name(slot))?;
-        // A data slot keeps the ids of the slot that it was cut from, and at first their count too.
-        let holds = value("IsDataSlot") != Some("true");
-        let assigned = string("AssignedGPUs").filter(|_| holds);
-        let count = number("GPUs").filter(|_| holds).unwrap_or(0.0);
-        let gpus: Vec<String> = items(assigned.unwrap_or("")).map(one_line).collect();
-        // The node's list has a GPU once for each share of it, but some versions offer it only once.
-        // That shows in `TotalGPUs`, which counts only what is online.
-        let detected = string("DetectedGPUs").unwrap_or(listed_gpus);
-        let is_online = |id: &&str| !items(string("OfflineGPUs").unwrap_or("")).any(|it| it == *id);
-        let online: BTreeSet<&str> = items(detected).filter(is_online).collect();
-        let version = string("CondorVersion").and_then(|it| Version::parse(it.split(' ').nth(1)?));
-        let is_divided = !matches!(version, Some(Version(23, 8.., _)))
-            || number("TotalGPUs") > Some(online.len() as f64);
-        let share = |gpu: &String| match items(detected).filter(|id| id == gpu).count() {
-            0 => None,
-            shares if is_divided => Some(1.0 / shares as f64),
-            shares => (shares == 1 || online.contains(gpu.as_str())).then_some(1.0),
-        };
-        Some(Self {
-            job: JobInfo {
-                id: string("JobId").map(one_line),
-                owner: string("RemoteUser").map(|name| one_line(&name.replace("\\\"", "\""))),
-                slot: slot.to_owned(),
-                start: number("JobStart").map(UnixTime::from_seconds),
-                start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
-                gpu_count: (count.ceil() as u32).max(gpus.len() as u32),
-                whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
-                gpus,
-            },
-            name: string("Name")?.to_owned(),
-            starter: number("StarterPid").map(|pid| pid as u32),
-            is_static: string("SlotType") == Some("Static"),
-            startd_address: string("MyAddress").map(str::to_owned),
-        })
-    }
-
-    /// Whether this ad is from the startd at `address`. One daemon's address can be written with
-    /// different extras, so only its port and the name of its socket are compared.
-    pub fn is_from(&self, address: &str) -> bool {
-        fn identity(address: &str) -> (Option<&str>, Option<&str>) {
-            let mut parts = address.trim_matches(['<', '>']).split(['?', '&']);
-            let port = parts.next().and_then(|host| host.rsplit(':').next());
-            (port, parts.find(|part| part.starts_with("sock=")))
-        }
-        self.startd_address.as_deref().map(identity) == Some(identity(address))
-    }
+    ad.text("MyAddress").as_deref().map(identity) == Some(identity(address))
 }
 
 #[cfg(test)]
@@ -92,16 +82,15 @@ mod tests {
 
     #[test]
     fn reads_a_gpu_jobs_slot() {
-        let ad = SlotAd::parse(
+        let ad = Ad::parse(
             "AssignedGPUs = \"GPU-a0c0de00, CUDA1\"\nGpus = 2\n\
              DetectedGPUs = \"GPU-a0c0de00, CUDA1, GPU-a0c0de00, GPU-a0c0de00, GPU-a0c0de00\"\n\
              JobId = \"12.3\"\nJobStart = 1798226091\nJobCurrentStartDate = 1798226300\n\
              MyAddress = \"<10.0.0.1:9618?addrs=10.0.0.1-9618&noUDP&sock=startd_40_03e0>\"\n\
              Name = \"slot1_4@second@node\"\nRemoteUser = \"a\x1bb@pool\"\nStarterPid = 88\n\
              TotalGPUs = 5\n",
-            "",
-        )
-        .unwrap();
+        );
+        let slot = parse(&ad, "").unwrap();
         let job = JobInfo {
             id: Some("12.3".into()),
             owner: Some("a?b@pool".into()),
@@ -112,13 +101,16 @@ mod tests {
             gpus: vec!["GPU-a0c0de00".into(), "CUDA1".into()],
             whole_gpus: Some(1.25),
         };
-        assert_eq!((&ad.job, ad.starter, ad.is_static), (&job, Some(88), false));
-        assert!(ad.is_from("<10.0.0.1:9618?sock=startd_40_03e0&alias=node>"));
-        assert!(!ad.is_from("<10.0.0.1:9618?sock=second_40_03e0>"));
+        assert_eq!((&slot.job, slot.starter, slot.is_static), (&job, Some(88), false));
+        assert!(is_from(&ad, "<10.0.0.1:9618?sock=startd_40_03e0&alias=node>"));
+        assert!(!is_from(&ad, "<10.0.0.1:9618?sock=second_40_03e0>"));
     }
 
     fn job(attributes: &str) -> Option<JobInfo> {
-        Some(SlotAd::parse_whole(&format!("{attributes}\nName = \"slot1_1@node\"\n"), "")?.job)
+        Some(
+            parse(&Ad::parse_if_sound(&format!("{attributes}\nName = \"slot1_1@node\"\n"))?, "")?
+                .job,
+        )
     }
 
     #[test]
@@ -159,7 +151,7 @@ mod tests {
 
     #[test]
     fn our_own_figures_and_odd_names_are_no_slot() {
-        assert_eq!(SlotAd::parse("# condor_gpu_monitor\nGPUsUsage = 0.5\n", ""), None);
-        assert_eq!(SlotAd::parse("Name = \"a\\\" || true@node\"\n", ""), None);
+        assert_eq!(parse(&Ad::parse("# condor_gpu_monitor\nGPUsUsage = 0.5\n"), ""), None);
+        assert_eq!(parse(&Ad::parse("Name = \"a\\\" || true@node\"\n"), ""), None);
     }
 }

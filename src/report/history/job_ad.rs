@@ -1,8 +1,7 @@
 //! What a job's ad, or its slot's, says of a run.
 
-use super::listing::Listed;
 use crate::htcondor::cover::Cover;
-use crate::htcondor::items;
+use crate::htcondor::{Ad, items};
 use crate::model::{Attribution, UnixTime};
 use crate::report::run::{Ending, Figures, JobId, Run, Stretch, timeline_of_whole_run};
 use crate::tuning::timeline::MOST_PARTS;
@@ -84,7 +83,7 @@ pub struct JobAd {
 }
 
 impl JobAd {
-    pub fn parse(ad: &Listed, now: UnixTime) -> Option<Self> {
+    pub fn parse(ad: &Ad, now: UnixTime) -> Option<Self> {
         let id = (ad.number("ClusterId", MOST)? as u64, ad.number("ProcId", MOST)? as u64);
         let owner = ad.text("Owner").or_else(|| ad.text("User")).unwrap_or_default();
         let status = match ad.number("JobStatus", MOST).map(|status| status as u32) {
@@ -112,7 +111,7 @@ impl JobAd {
 ///
 /// The schedd adds to `RemoteWallClockTime` whenever a shadow ends. That is after the run's own
 /// record is written, and also in the middle of a run if the schedd is restarted.
-fn lengths(ad: &Listed, start: f64, running_until: Option<f64>) -> (f64, Stretch) {
+fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Stretch) {
     let time = |name| ad.number(name, MOST);
     let (total, last) =
         (time("RemoteWallClockTime").unwrap_or(0.0), time("LastRemoteWallClockTime"));
@@ -135,7 +134,7 @@ fn lengths(ad: &Listed, start: f64, running_until: Option<f64>) -> (f64, Stretch
 }
 
 /// How a run that is over has ended.
-fn ending(ad: &Listed, status: &str, start: f64) -> Ending {
+fn ending(ad: &Ad, status: &str, start: f64) -> Ending {
     let number = |name| ad.number(name, MOST);
     let is_first = number("JobLastStartDate").is_none();
     let was_vacated = number("LastVacateTime").is_some_and(|at| at > start || is_first);
@@ -152,7 +151,7 @@ fn ending(ad: &Listed, status: &str, start: f64) -> Ending {
     }
 }
 
-fn run(ad: &Listed, status: &str, now: UnixTime) -> Option<Run> {
+fn run(ad: &Ad, status: &str, now: UnixTime) -> Option<Run> {
     let time = |name| ad.number(name, MOST);
     // A request that is an expression counts as one GPU until the slot's number has come.
     let asked = ad.value("RequestGPUs").map(|_| ad.number("RequestGPUs", MOST_GPUS).unwrap_or(1.0));
@@ -205,14 +204,14 @@ fn run(ad: &Listed, status: &str, now: UnixTime) -> Option<Run> {
 
 /// What `GPUsUsage` covers, and its number if that is the job's own. Records of earlier releases
 /// have just the number.
-fn usage(ad: &Listed) -> (Option<Cover>, Option<f64>) {
+fn usage(ad: &Ad) -> (Option<Cover>, Option<f64>) {
     match ad.value("GPUsUsage").and_then(Cover::parse) {
         Some((cover, own)) => (Some(cover), own),
         None => (None, ad.number("GPUsUsage", MOST_GPUS)),
     }
 }
 
-fn mib(ad: &Listed, name: &str) -> Option<u64> {
+fn mib(ad: &Ad, name: &str) -> Option<u64> {
     ad.number(name, MOST_MIB).map(|mib| mib.ceil() as u64)
 }
 
@@ -221,13 +220,13 @@ fn mib(ad: &Listed, name: &str) -> Option<u64> {
 pub const HAS_FIGURES: &str = "GPUsJobFiguresCurrent && GPUsMonitorStatus =!= \"stopped\"";
 
 /// Gives a running job the figures of its slot, which must be one of those.
-pub fn take_from_slot(run: &mut Run, slot: &Listed) {
+pub fn take_from_slot(run: &mut Run, slot: &Ad) {
     take_figures(run, slot, Some(run.seconds));
     run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
 }
 
 /// `length` is that of the run, as `GPUsUsage` reckons it.
-fn take_figures(run: &mut Run, ad: &Listed, length: Option<f64>) {
+fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
     let (assigned, mut seen) = (ad.text("AssignedGPUs").unwrap_or_default(), BTreeSet::new());
     run.gpus = items(&assigned).filter(|id| seen.insert(*id)).map(str::to_owned).collect();
     run.gpu_count = run.gpu_count.max(items(&assigned).count() as u32);

@@ -6,14 +6,13 @@
 mod job_ad;
 mod listing;
 
-use crate::htcondor::tool;
+use crate::htcondor::{Ad, Client, Question};
 use crate::model::{UnixTime, one_line};
 use crate::render::text::{date, length_of_time};
 use crate::report::run::{Ending, JobId, Run, id_text};
 use crate::report::{advice, job::Job};
 use anyhow::{Result, bail};
 use job_ad::{HAS_FIGURES, JobAd, job_attributes, slot_attributes, take_from_slot};
-use listing::Listed;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const GPU_JOBS: &str = "(GPUsProvisioned ?: RequestGPUs) > 0";
@@ -193,17 +192,17 @@ fn take_from_collector(running: &mut BTreeMap<(Option<String>, JobId), Run>) -> 
 
 /// Asks the job's startd, or else the collector, whose copy can be minutes older.
 fn take_from_own_slot(run: &mut Run, ad: &JobAd) {
-    let format = listing::format(&slot_attributes());
+    let names = slot_attributes();
     let is_its_slot = format!("JobId == \"{}\" && {HAS_FIGURES}", id_text(ad.id));
-    let direct = ad.startd_address.iter().map(|address| vec!["-direct", address]);
-    for mut arguments in direct.chain([Vec::new()]) {
-        arguments.extend(["-constraint", &is_its_slot]);
-        arguments.extend(format.iter().map(String::as_str));
-        // This run has a deadline, since a firewall may swallow the question.
-        let text = tool::run("condor_status", &arguments).unwrap_or_default();
-        let mut slots = text.split("\n\n").map(Listed::parse);
-        let is_its =
-            |slot: &Listed| ad.global_id.is_some() && slot.text("GlobalJobId") == ad.global_id;
+    let direct = ad.startd_address.iter().map(|address| Client::at(address.clone()));
+    let direct = direct.map(|client| (client, false));
+    for (client, by_collector) in direct.chain([(Client::default(), true)]) {
+        let question =
+            Question::SlotsWhere { constraint: &is_its_slot, names: &names, by_collector };
+        // This has a deadline, since a firewall may swallow the question.
+        let text = client.wait_for(question).unwrap_or_default();
+        let mut slots = Ad::all(&text);
+        let is_its = |slot: &Ad| ad.global_id.is_some() && slot.text("GlobalJobId") == ad.global_id;
         if let Some(slot) = slots.find(is_its) {
             return take_from_slot(run, &slot);
         }

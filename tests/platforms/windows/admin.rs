@@ -28,7 +28,8 @@ fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {
         say(&format!("condor_config_val {name}"), value);
     }
     let gpus = [0, 1].map(short_id).join(",");
-    say("condor_status -af_t", &format!("2\t{gpus}\tundefined\tfalse\t{}\tok\t", now()));
+    let slot = format!("TotalGPUs = 2\nAssignedGPUs = \"{gpus}\"\nGPUsMonitorStatus = \"ok\"");
+    say("condor_status -af_lngV", &slot);
 
     let report = node.run("-diagnose -json").expect(0).report();
     for check in ["driver", "cuda", "gpu", "tracing", "updates", "config", "monitor", "ids"] {

@@ -13,7 +13,7 @@ pub fn answer(name: &str, answers: &Path) {
     let mut log = File::options().create(true).append(true).open(answers.join("queries")).unwrap();
     log.write_all(format!("{name} {}\n", arguments.join(" ")).as_bytes()).unwrap();
 
-    // Windows would take a colon, as in `-af:t`, to name a stream.
+    // Windows would take a colon, as in `-af:n`, to name a stream.
     let files = arguments.iter().rev().map(|word| format!("{name} {}", word.replace(':', "_")));
     let read = |file| fs::read_to_string(answers.join(file)).ok();
     let Some(text) = files.chain([name.to_owned()]).find_map(read) else {

@@ -1,7 +1,6 @@
 //! How much is known of one job.
 
-use super::folder::Folder;
-use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey, UnixTime};
+use crate::model::{BootTime, Clock, JobEvent, JobInfo, JobKey, Slot, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
 use std::time::Duration;
 
@@ -18,45 +17,54 @@ pub enum Stage {
 
 pub struct Job {
     pub key: JobKey,
-    pub slot: Option<String>,
+    /// Unknown where the starter's command line is hidden.
+    pub(super) slot: Option<String>,
     /// The slot's name with the host, once its ad has been read.
     pub slot_name: Option<String>,
     pub found_at: BootTime,
-    pub folder: Folder,
-    pub stage: Stage,
+    pub(super) stage: Stage,
     /// Whether it may still be fetching its input.
     pub awaits_program: bool,
-    /// What the core has last been told of its program.
-    pub program_since: BootTime,
+    /// Since when its program has run, as last told.
+    pub(super) program_since: BootTime,
 }
 
 impl Job {
-    pub fn describe(&mut self, info: JobInfo, events: &mut Vec<JobEvent>) {
+    pub fn is_undescribed(&self) -> bool {
+        matches!(self.stage, Stage::Undescribed { .. })
+    }
+
+    pub fn is_of_interest(&self) -> bool {
+        self.stage != Stage::OfNoInterest
+    }
+
+    pub(super) fn describe(&mut self, info: JobInfo, events: &mut Vec<JobEvent>) {
         self.slot = Some(info.slot.clone());
         self.stage = if info.gpu_count > 0 { Stage::HoldsGpus } else { Stage::OfNoInterest };
         events.push(JobEvent::Described(self.key, info));
     }
 
-    /// A hidden starter is taken to begin when its folder is noticed. If its slot's ad shows that it
+    /// A hidden starter is taken to begin when its folder is noticed. If its slot shows that it
     /// began much earlier, as when the monitor was not running, its account starts over from there.
-    pub fn check_start(&mut self, info: &JobInfo, clock: &Clock, events: &mut Vec<JobEvent>) {
-        let (None, Some(start)) = (&self.slot, info.start) else { return };
-        let started = likely_start(start, clock);
-        if self.key.started.since(started) > LATEST_FOLDER {
+    pub(super) fn take_slot(&mut self, slot: &Slot, clock: &Clock, events: &mut Vec<JobEvent>) {
+        let started = slot.job.start.map_or(self.key.started, |start| likely_start(start, clock));
+        if self.slot.is_none() && self.key.started.since(started) > LATEST_FOLDER {
             events.push(JobEvent::Ended(self.key));
             self.key = JobKey { started, ..self.key };
             events.push(JobEvent::Started { job: self.key, slot: None });
         }
+        self.slot_name = Some(slot.name.clone());
+        self.describe(slot.job.clone(), events);
     }
 
     /// Has the startd asked about it at `at`, if it still needs describing.
-    pub fn ask_at(&mut self, at: BootTime) {
+    pub(super) fn ask_at(&mut self, at: BootTime) {
         if let Stage::Undescribed { ask_at } = &mut self.stage {
             *ask_at = at;
         }
     }
 
-    pub fn pass_over(&mut self, events: &mut Vec<JobEvent>) {
+    pub(super) fn pass_over(&mut self, events: &mut Vec<JobEvent>) {
         self.stage = Stage::OfNoInterest;
         events.push(JobEvent::Ended(self.key));
     }

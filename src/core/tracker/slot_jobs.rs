@@ -4,8 +4,7 @@
 //! run, but not which starter is which job's. Such jobs begin and end with the startd's answers.
 
 use super::job::likely_start;
-use super::slot_ad::SlotAd;
-use crate::model::{Clock, JobEvent, JobKey};
+use crate::model::{Clock, JobEvent, JobKey, Slot};
 use std::collections::BTreeMap;
 
 /// By slot name and `JobStart`.
@@ -20,12 +19,12 @@ impl SlotJobs {
     /// `slots` are those whose jobs are not known by their starters.
     pub fn follow<'a>(
         &mut self,
-        slots: impl Iterator<Item = &'a SlotAd>,
+        slots: impl Iterator<Item = &'a Slot>,
         clock: &Clock,
         events: &mut Vec<JobEvent>,
     ) {
         let mut ended = std::mem::take(&mut self.0);
-        for ad in slots.filter(|ad| ad.starter.is_none() && ad.job.gpu_count > 0) {
+        for ad in slots.filter(|ad| ad.job.gpu_count > 0) {
             let Some(start) = ad.job.start else { continue };
             let name = (ad.job.slot.clone(), start.whole_seconds());
             let job = ended.remove(&name).unwrap_or_else(|| {
