@@ -19,11 +19,15 @@ use std::time::Duration;
 pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
     let mut runtime = Runtime::by_hand(cli, Mode::Once(format));
     let report = measure(&mut runtime, MEASURE, false);
-    for fault in &report.faults {
+    for fault in &report.findings.faults {
         complain(&format!("{fault}\n  fix: {}", backend::fix(fault)));
     }
     let measured = report.usage.is_some() || report.memory_mib.is_some();
-    report.notes.iter().filter(|_| !(cli.simulate && measured)).for_each(|note| _ = complain(note));
+    report
+        .findings
+        .flaws_and_notes()
+        .filter(|_| !(cli.simulate && measured))
+        .for_each(|note| _ = complain(note));
     let unwritten = cli.prometheus.as_ref().is_some_and(|path| {
         !runtime.log.replace(&mut AtomicFile::new(path), &prometheus::render(&report))
     });
@@ -36,7 +40,7 @@ pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
         }
         Format::ClassAds => ads::once(&report),
     })?;
-    Ok(match report.status {
+    Ok(match report.findings.status() {
         _ if !measured => Exit::Failed,
         Status::Ok if unwritten => Exit::Error,
         Status::Ok => Exit::Success,

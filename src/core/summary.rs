@@ -1,4 +1,4 @@
-//! Joins the accounts and the supervisor's knowledge into one report, with a status and a reason.
+//! Joins the accounts and the supervisor's knowledge into one report, with what is wrong.
 
 use super::accounting::Card;
 use super::ordinals::Ordinals;
@@ -57,12 +57,12 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         interval_seconds: clock.now.since(core.reported_at).as_secs_f64(),
         last_reading: read_at.map(|at| clock.unix_at(at)),
         jobs: core.jobs(clock.now),
-        faults: supervisors.iter().filter_map(|it| it.driver_fault.clone()).collect(),
         // This keeps all GPU jobs away, which the driver of a mere built-in GPU must not do.
         driver_failed: supervisors.first().fails_jobs,
         has_unread_sick_card: supervisors.any(|it| has_unread_sick_card(core, it)),
         ..Report::default()
     };
+    report.findings.faults.extend(supervisors.iter().filter_map(|it| it.driver_fault.clone()));
     let mut overdue = false;
     for (uuid, card) in cards {
         let readability = readability(core, uuid, card, clock.now);
@@ -79,11 +79,10 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
     report.memory_mib = report.gpus.iter().filter_map(|gpu| gpu.memory_mib).max();
 
     let is_starting = supervisors.any(|it| it.is_starting() && !it.has_fault());
-    report.status = match (any_readable, report.faults.is_empty()) {
+    report.findings.stage = match (any_readable, report.findings.faults.is_empty()) {
         _ if supervisors.are_paused() => Status::Paused,
-        (_, true) if overdue => Status::Degraded,
-        (true, true) => Status::Ok,
-        (true, false) => Status::Degraded,
+        (true, _) => Status::Ok,
+        (false, true) if overdue => Status::Degraded,
         // The faults are from before this start, or are another driver's.
         (false, false) if is_starting => Status::Starting,
         (false, false) => Status::Failed,
@@ -93,25 +92,25 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         let has_no_driver = supervisors.of_driver(card.driver).first_ready.is_none();
         has_no_driver && card.read_at.is_none() && !card.inherited
     });
-    match report.status {
-        Status::Paused => report.notes = vec!["the pause file exists".to_owned()],
-        Status::Starting => report.notes = vec!["waiting for the driver".to_owned()],
+    match report.findings.stage {
+        Status::Paused => report.findings.notes = vec!["the pause file exists".to_owned()],
+        Status::Starting => report.findings.notes = vec!["waiting for the driver".to_owned()],
         Status::Failed if listed_without_driver => {
             let note = "the GPUs are listed through CUDA, without figures; \
                 -backend cuda would give their memory but not their usage";
-            report.notes = vec![note.to_owned()];
+            report.findings.notes = vec![note.to_owned()];
         }
         _ if any_readable => {
-            report.notes.extend(remarks(core));
-            report.notes.extend(missing_figures(&report.gpus, core.settings.tracing));
+            report.findings.notes.extend(remarks(core));
+            report.findings.notes.extend(missing_figures(&report.gpus, core.settings.tracing));
             let ordinals = supervisors.iter().filter_map(|it| it.ordinals_fault.as_ref());
             report
+                .findings
                 .notes
                 .extend(ordinals.map(|why| format!("ids like CUDA0 get no figures: {why}")));
         }
         _ => {}
     }
-    report.compose_reason();
     report
 }
 
@@ -126,11 +125,12 @@ fn add_card(
     let readable = matches!(readability, Readability::Readable);
     if matches!(readability, Readability::Overdue) {
         report
-            .notes
+            .findings
+            .flaws
             .push(format!("{name} has given no reading for over {} s", STALE_CARD.as_secs()));
     }
     if card.devices.is_empty() {
-        report.notes.push(format!("{name} is in MIG mode with no instance"));
+        report.findings.notes.push(format!("{name} is in MIG mode with no instance"));
     }
     let fault = match readability {
         Readability::Faulty(fault) => Some(fault),
@@ -166,7 +166,7 @@ fn add_card(
     for fault in fault.into_iter().chain(host_fault(core.supervisors.of_driver(card.driver), uuid))
     {
         let fault = Fault::new(fault.kind, format!("{name}: {fault}"));
-        report.faults.push(fault.of_driver(card.driver));
+        report.findings.faults.push(fault.of_driver(card.driver));
     }
 }
 
@@ -180,7 +180,7 @@ fn add_stranded_cards(report: &mut Report, supervisor: &Supervisor) {
         let name = card.uuid.as_ref().map(|uuid| uuid.short().to_owned());
         let name = name.unwrap_or_else(|| format!("GPU at index {index}"));
         let text = format!("{name} is not read, as no new worker can start");
-        report.faults.push(Fault::new(cause.kind, text).of_driver(cause.driver));
+        report.findings.faults.push(Fault::new(cause.kind, text).of_driver(cause.driver));
     }
 }
 
@@ -198,9 +198,9 @@ fn add_nameless_cards(report: &mut Report, supervisor: &Supervisor, any_readable
         let fault = Fault::new(fault.kind, format!("GPU at index {index}: {fault}"));
         // A container or glidein that is given only some of the GPUs is working as intended.
         if fault.kind == FaultKind::NoPermission && any_readable {
-            report.notes.push(fault.text);
+            report.findings.notes.push(fault.text);
         } else {
-            report.faults.push(fault.of_driver(supervisor.driver.id));
+            report.findings.faults.push(fault.of_driver(supervisor.driver.id));
         }
     }
 }

@@ -90,14 +90,20 @@ impl Log {
 
     /// Logs what is new since the last report.
     pub fn changes(&mut self, report: &Report) {
-        if std::mem::replace(&mut self.status, report.status) != report.status {
-            self.say(&format!("status {}, {} devices", report.status.name(), report.gpus.len()));
+        if std::mem::replace(&mut self.status, report.findings.status()) != report.findings.status()
+        {
+            self.say(&format!(
+                "status {}, {} devices",
+                report.findings.status().name(),
+                report.gpus.len()
+            ));
         }
         let faults = report
+            .findings
             .faults
             .iter()
             .map(|fault| format!("{fault}. Fix: {}", crate::backend::fix(fault)));
-        let lines: Vec<String> = faults.chain(report.notes.iter().cloned()).collect();
+        let lines: Vec<String> = faults.chain(report.findings.flaws_and_notes().cloned()).collect();
         let logged = std::mem::take(&mut self.logged);
         lines.iter().filter(|line| !logged.contains(line)).for_each(|line| self.write(line));
         self.logged = lines;

@@ -90,15 +90,12 @@ impl Naming {
         // Another vendor's driver is of no concern to the jobs of a startd that offers only these.
         let (gpus, mut offered) = (self.gpus(), self.known.offered.iter().flatten().peekable());
         if offered.peek().is_some() && offered.all(|(id, _)| gpus.contains_key(id)) {
-            report.driver_failed &= report.faults.iter().all(|fault| fault.driver == amd);
+            report.driver_failed &= report.findings.faults.iter().all(|fault| fault.driver == amd);
         }
         for id in lost.iter().filter(|id| !known.contains(id)) {
             let fault = Fault::new(FaultKind::Lost, format!("{id}: the driver has no such GPU"));
-            report.faults.push(fault.of_driver(amd));
+            report.findings.faults.push(fault.of_driver(amd));
             report.other_sick_ids.push((id.clone(), DeviceState::Lost));
-            if report.status == Status::Ok {
-                report.status = Status::Degraded;
-            }
         }
         for (id, device) in shifted {
             report.add_lapsed_id(id.clone(), device, !lost.is_empty());
@@ -108,8 +105,7 @@ impl Naming {
             [(ambiguous, "could mean several GPUs"), (&shifted, "now mean other GPUs")]
         {
             let note = || format!("no figures for ids that {why}: {}", ids.join(", "));
-            report.notes.extend((!ids.is_empty()).then(note));
+            report.findings.notes.extend((!ids.is_empty()).then(note));
         }
-        report.compose_reason();
     }
 }

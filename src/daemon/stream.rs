@@ -152,12 +152,8 @@ impl Stream {
     fn add_flaws_of_the_setup(&mut self, report: &mut Report) {
         let Some(rivals) = &mut self.rivals else { return };
         let misnamed = self.runtime.jobs.config().and_then(|it| it.misnamed_gpus.as_ref());
-        for flaw in rivals.notes(self.runtime.clock.now).into_iter().chain(misnamed.cloned()) {
-            report.notes.push(flaw);
-            if report.status == Status::Ok {
-                report.status = Status::Degraded;
-            }
-        }
+        report.findings.flaws.extend(rivals.notes(self.runtime.clock.now));
+        report.findings.flaws.extend(misnamed.cloned());
     }
 
     fn take_gpus_offline(&mut self) {
@@ -173,17 +169,14 @@ impl Stream {
     fn publish(&mut self, report: &mut Report) {
         if let Some(offline) = &mut self.offline {
             offline.follow(report, self.runtime.clock.now);
-            report.notes.extend(offline.note());
+            report.findings.notes.extend(offline.note());
         }
-        report.notes.extend(self.warnings.iter().cloned());
+        report.findings.notes.extend(self.warnings.iter().cloned());
         self.runtime.log.changes(report);
         self.output.write_prometheus(report, &mut self.runtime.log);
         // These have been logged as they happened.
         let unwritable = [self.output.fault(), self.runtime.log.fault(), self.state.fault()];
-        report.notes.extend(unwritable.into_iter().flatten());
-        if report.status != Status::Stopped {
-            report.compose_reason();
-        }
+        report.findings.notes.extend(unwritable.into_iter().flatten());
         self.state.note_health(report);
         self.output.publish(report, &self.runtime.clock);
     }
@@ -207,7 +200,7 @@ impl Stream {
     fn stop(&mut self) {
         self.runtime.last_poll(LAST_STEP);
         let mut report = self.runtime.take_report();
-        (report.status, report.reason) = (Status::Stopped, Some("stopped by a signal".to_owned()));
+        report.findings.stage = Status::Stopped;
         self.publish(&mut report);
         self.publish_jobs(&mut report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);

@@ -20,6 +20,7 @@ macro_rules! words {
 
 mod bounds;
 mod fault;
+mod findings;
 mod ids;
 mod job;
 mod protocol;
@@ -30,6 +31,7 @@ mod whose;
 
 pub use bounds::Bounds;
 pub use fault::{Fault, FaultKind, Probe};
+pub use findings::{Findings, Status};
 pub use ids::{DeviceId, DriverId};
 pub use job::{JobEvent, JobInfo, JobKey, Offered, OfferedGpu, Slot};
 pub use protocol::{HardwareEvent, Identity, Listing, Reply, Request, SlowCalls, WorkerId};

@@ -1,8 +1,6 @@
 //! The figures for one interval. The serialized field names are the JSON output.
 
-use super::{
-    BootTime, Bounds, DeviceId, Fault, JobInfo, JobKey, Source, Throttle, UnixTime, one_line,
-};
+use super::{BootTime, Bounds, DeviceId, Findings, JobInfo, JobKey, Source, Throttle, UnixTime};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -11,8 +9,8 @@ pub struct Report {
     pub time: UnixTime,
     pub interval_seconds: f64,
     pub simulated: bool,
-    pub status: Status,
-    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub findings: Findings,
     pub last_reading: Option<UnixTime>,
     /// Busy fractions, summed over the devices that have one.
     pub usage: Option<f64>,
@@ -21,12 +19,6 @@ pub struct Report {
     pub power_watts: Option<f64>,
     pub gpus: Vec<DeviceReport>,
     pub jobs: Vec<JobReport>,
-    /// What has gone wrong, each with the GPU or library that it concerns.
-    #[serde(skip)]
-    pub faults: Vec<Fault>,
-    /// Limits that are no fault. With the faults, they make up `reason`.
-    #[serde(skip)]
-    pub notes: Vec<String>,
     /// Whether the driver fails a new process, in a way that a job would meet too.
     #[serde(skip)]
     pub driver_failed: bool,
@@ -57,26 +49,6 @@ impl Report {
             None if has_lost_a_gpu => self.shifted_ids.push(id),
             None => {}
         }
-    }
-
-    pub fn compose_reason(&mut self) {
-        let faults = self.faults.iter().map(Fault::to_string);
-        let reasons: Vec<String> = faults.chain(self.notes.iter().cloned()).collect();
-        self.reason = Some(one_line(&reasons.join("; "))).filter(|reason| !reason.is_empty());
-    }
-}
-
-words! {
-    /// The monitor's own state.
-    #[derive(Default)]
-    Status {
-        #[default]
-        Starting = "starting",
-        Ok = "ok",
-        Degraded = "degraded",
-        Failed = "failed",
-        Paused = "paused",
-        Stopped = "stopped",
     }
 }
 

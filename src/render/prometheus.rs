@@ -154,8 +154,9 @@ pub fn render(report: &Report) -> String {
             )
         })
     });
-    let statuses =
-        Status::ALL.iter().map(|&s| (labels(&[("status", s.name())]), flag(report.status == s)));
+    let statuses = Status::ALL
+        .iter()
+        .map(|&s| (labels(&[("status", s.name())]), flag(report.findings.status() == s)));
     [
         family("monitor_status", "1 for the monitor's present status.", statuses),
         families(&MONITOR, [(String::new(), report)].into_iter()),

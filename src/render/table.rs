@@ -25,10 +25,12 @@ enum Line {
 pub fn lines(report: &Report, width: Option<usize>) -> Vec<String> {
     let width = width.unwrap_or(WIDTH);
     let label = if report.simulated { "  SIMULATED" } else { "" };
-    let status = format!("status: {}{label}", report.status.name());
+    let status = format!("status: {}{label}", report.findings.status().name());
     let dated = format!("{}  {status}", timestamp(report.time));
     let mut lines = vec![Line::Text(if dated.len() <= width { dated } else { status })];
-    lines.extend(report.reason.iter().flat_map(|reason| wrap(reason, "", width)).map(Line::Text));
+    lines.extend(
+        report.findings.reason().iter().flat_map(|reason| wrap(reason, "", width)).map(Line::Text),
+    );
     if !report.gpus.is_empty() {
         lines.push(Line::Row(HEADINGS.map(String::from)));
     }

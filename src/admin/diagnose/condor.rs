@@ -24,7 +24,7 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>, a
         }
         Err(failure) => {
             // What keeps a worker from starting does the same to a tool.
-            let host = report.faults.iter().find(|fault| fault.kind == FaultKind::Host);
+            let host = report.findings.faults.iter().find(|fault| fault.kind == FaultKind::Host);
             let fix = host.map_or("repair HTCondor's installation", crate::backend::fix);
             return checks.fail("htcondor", &failure.to_string(), fix);
         }
@@ -125,7 +125,7 @@ fn ids(checks: &mut Checks, slots: &Slots, report: &Report, cuda_fault: Option<&
             format!("{} can be matched to GPUs only through CUDA: {fault}", by_index.join(", "));
         checks.fail("ids", &detail, "repair CUDA, or name the GPUs by UUID and not by index");
     }
-    if !others.is_empty() && !report.faults.is_empty() {
+    if !others.is_empty() && !report.findings.faults.is_empty() {
         let detail = format!("not matched to a GPU while there are faults: {}", others.join(", "));
         checks.warn("ids", &detail, "mend the faults above, and check again");
     } else if !others.is_empty() {

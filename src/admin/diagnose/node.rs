@@ -11,7 +11,7 @@ use crate::tuning::once::SLOW_CALL;
 use crate::{backend, os};
 
 pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Switch) {
-    if report.status == Status::Paused {
+    if report.findings.status() == Status::Paused {
         return checks.fail(
             "driver",
             "not checked, as the pause file exists",
@@ -26,7 +26,7 @@ pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: S
         }
     }
     let is_a_drivers = |fault: &Fault| drivers.iter().any(|it| it.fault.as_ref() == Some(fault));
-    for fault in report.faults.iter().filter(|fault| !is_a_drivers(fault)) {
+    for fault in report.findings.faults.iter().filter(|fault| !is_a_drivers(fault)) {
         checks.fault(if fault.kind == FaultKind::Host { "worker" } else { "gpu" }, fault);
     }
     for remark in &runtime.core.remarks() {

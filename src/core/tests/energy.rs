@@ -44,9 +44,9 @@ fn a_counter_that_disagrees_is_noted_and_used_whatever_the_load() {
         let mut node = node_with(move |true_count| (true_count as f64 * factor) as u64);
         assert_near(alternate(&mut node, (100.0, 100.0), 2), factor, 0.01);
         let report = node.report();
-        assert_eq!(report.status, Status::Ok);
+        assert_eq!(report.findings.status(), Status::Ok);
         let note = format!("GPU-a0c0de00: its energy counter runs at {factor:.2} times its power");
-        assert!(report.reason.as_ref().unwrap().starts_with(&note), "{report:?}");
+        assert!(report.findings.reason().unwrap().starts_with(&note), "{report:?}");
     }
 }
 
@@ -60,7 +60,7 @@ fn the_note_follows_a_counter_whose_error_has_changed() {
         shown
     });
     node.run(900.0);
-    let reason = node.report().reason.unwrap();
+    let reason = node.report().findings.reason().unwrap();
     assert!(reason.contains("runs at 4.00 times"), "{reason}");
 }
 
@@ -69,7 +69,7 @@ fn a_counter_that_is_nonsense_is_not_used_even_where_its_rise_is_possible() {
     let mut node = node_with(|true_count| 20 * true_count);
     node.run(250.0);
     assert_near(alternate(&mut node, (100.0, 100.0), 2), 1.0, 0.05);
-    assert!(node.report().reason.unwrap().ends_with("energy is from the power"));
+    assert!(node.report().findings.reason().unwrap().ends_with("energy is from the power"));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_counter_that_catches_up_is_not_counted_twice() {
         shown
     });
     assert_near(alternate(&mut node, (300.0, 100.0), 1), 1.0, 0.03);
-    assert_eq!(node.report().reason, None);
+    assert_eq!(node.report().findings.reason(), None);
 }
 
 #[test]
@@ -90,6 +90,6 @@ fn bursts_that_every_power_reading_misses_or_hits_raise_no_remark() {
         let mut node = node_with(|true_count| true_count);
         // Energy is read every 10 s, so each reading meets the same phase.
         assert_near(alternate(&mut node, (busy, idle), (300.0 / (busy + idle)) as u32), 1.0, 0.01);
-        assert!(node.reports.iter().all(|(_, report)| report.reason.is_none()));
+        assert!(node.reports.iter().all(|(_, report)| report.findings.reason().is_none()));
     }
 }

@@ -102,7 +102,7 @@ fn only_a_good_answer_takes_back_a_complaint() {
         }
         driver.borrow_mut().health = sound();
         node.run(2.0);
-        assert_eq!((state(&node), node.report().reason), (DeviceState::Ok, None));
+        assert_eq!((state(&node), node.report().findings.reason()), (DeviceState::Ok, None));
     }
 }
 
@@ -153,9 +153,9 @@ fn an_xid_outlasts_a_spell_of_being_lost() {
         let worker = *node.workers.keys().next().unwrap();
         node.tell(Event::WorkerFailed(worker, Fault::new(kind, "for a moment")));
         node.run(0.1);
-        assert_eq!(node.report().faults[0].kind, kind);
+        assert_eq!(node.report().findings.faults[0].kind, kind);
         node.run(60.0);
-        assert_eq!(node.report().reason.unwrap(), "GPU-a0c0de00: hardware error Xid 79");
+        assert_eq!(node.report().findings.reason().unwrap(), "GPU-a0c0de00: hardware error Xid 79");
     }
 }
 
@@ -204,7 +204,10 @@ fn a_monitor_that_inherits_a_sick_gpu_has_not_failed_while_it_starts() {
     node.driver_start = Call::Stalls;
     node.restart(1.0);
     node.run(5.0);
-    assert_eq!((node.report().status, state(&node)), (Status::Starting, DeviceState::NeedsReset));
+    assert_eq!(
+        (node.report().findings.status(), state(&node)),
+        (Status::Starting, DeviceState::NeedsReset)
+    );
 }
 
 #[test]

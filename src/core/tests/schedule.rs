@@ -38,7 +38,7 @@ fn the_first_report_has_figures_and_comes_within_a_second() {
     let mut node = Node::new(1);
     node.work(1.0, &[(OUTSIDER, 100, 700)]);
     let [(_, report)] = &node.reports[..] else { panic!("{:?}", node.reports) };
-    assert_eq!((report.status, report.memory_mib), (Status::Ok, Some(700)));
+    assert_eq!((report.findings.status(), report.memory_mib), (Status::Ok, Some(700)));
     assert_near(report.usage, 1.0, 0.1);
 }
 
@@ -49,7 +49,8 @@ fn a_late_driver_is_reported_at_once() {
     node.run(3.0);
     node.driver_start = Call::Works;
     node.run(1.0);
-    let statuses: Vec<Status> = node.reports.iter().map(|(_, report)| report.status).collect();
+    let statuses: Vec<Status> =
+        node.reports.iter().map(|(_, report)| report.findings.status()).collect();
     assert_eq!(statuses, [Status::Starting, Status::Ok]);
     assert_eq!(node.reports[1].1.usage, Some(0.0));
 }
@@ -217,10 +218,10 @@ fn a_paused_monitor_has_no_worker_and_still_reports() {
     node.tell(Event::Paused(true));
     node.run(30.0);
     assert!(node.workers.is_empty() && readings(&node, 0, 3.0).is_empty());
-    assert_eq!((node.reports.len(), node.reports[3].1.status), (4, Status::Paused));
+    assert_eq!((node.reports.len(), node.reports[3].1.findings.status()), (4, Status::Paused));
     node.tell(Event::Paused(false));
     node.run(1.0);
-    assert_eq!(node.report().status, Status::Ok);
+    assert_eq!(node.report().findings.status(), Status::Ok);
 }
 
 #[test]

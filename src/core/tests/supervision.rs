@@ -74,7 +74,7 @@ proptest! {
         }
         node.run(400.0);
         prop_assert!(all_read_within(&node, 5.0));
-        prop_assert_eq!((node.report().status, node.report().reason), (Status::Ok, None));
+        prop_assert_eq!((node.report().findings.status(), node.report().findings.reason()), (Status::Ok, None));
         prop_assert!(node.workers.len() <= 2, "{} workers", node.workers.len());
     }
 }
@@ -86,7 +86,7 @@ fn a_start_that_hangs_beyond_sigkill_is_not_tried_for_ever() {
     node.run(5000.0);
     // Four that were to sample, and one that was to list the ordinals.
     assert_eq!((node.stuck.len(), node.workers.len()), (5, 0));
-    assert_eq!(node.report().status, Status::Failed);
+    assert_eq!(node.report().findings.status(), Status::Failed);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn node_with_one_slow_worker(settings: Settings) -> Node {
 #[test]
 fn a_gpu_behind_a_slow_one_is_named_and_then_read_although_no_new_worker_can_start() {
     let mut node = node_with_one_slow_worker(settings());
-    let reason = node.report().reason.unwrap();
+    let reason = node.report().findings.reason().unwrap();
     assert!(reason.contains("GPU at index 1 is not read, as no new worker can start"), "{reason}");
     for _ in 0..10 {
         node.gpus[0].calls = Call::Works;
@@ -149,7 +149,7 @@ fn a_gpu_whose_own_worker_the_host_refuses_is_not_blamed() {
     node.tell(Event::WorkerFailed(isolated, Fault::new(FaultKind::Host, "out of processes")));
     node.run(0.1);
     assert_eq!(states(&node), [DeviceState::Unknown, DeviceState::Ok]);
-    assert_eq!(node.report().reason.unwrap(), "GPU-a0c0de00: out of processes");
+    assert_eq!(node.report().findings.reason().unwrap(), "GPU-a0c0de00: out of processes");
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_hang_does_not_hold_up_the_other_gpus_for_the_whole_timeout() {
     node.run(25.0);
     assert!(longest_gap(&node, 0) < 3.5 && longest_gap(&node, 2) < 3.5);
     assert_eq!(states(&node), [DeviceState::Ok, DeviceState::Unresponsive, DeviceState::Ok]);
-    assert_eq!(node.report().status, Status::Degraded);
+    assert_eq!(node.report().findings.status(), Status::Degraded);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn a_hang_while_resting_is_named_and_the_other_gpus_lose_nothing() {
         node.gpus[0].calls = Call::Hangs;
         node.run(30.0);
         assert_eq!(states(&node), [DeviceState::Unresponsive, DeviceState::Ok]);
-        let reason = node.report().reason.unwrap();
+        let reason = node.report().findings.reason().unwrap();
         assert_eq!(reason, "GPU-a0c0de00: the driver did not answer within 20 s");
         node.gpus[1].loads.clear();
         node.run(10.0);
@@ -201,7 +201,7 @@ fn an_xid_is_kept_although_the_next_check_hangs() {
     assert_eq!(states(&node), [DeviceState::NeedsReset, DeviceState::Ok]);
     node.restart(1.0);
     node.run(3.0);
-    assert_eq!(node.report().reason.unwrap(), "GPU-a0c0de00: hardware error Xid 79");
+    assert_eq!(node.report().findings.reason().unwrap(), "GPU-a0c0de00: hardware error Xid 79");
 }
 
 /// The waits between these tries double from 1 s to 30 s, less a quarter at the most.
@@ -230,9 +230,9 @@ fn a_sick_gpu_is_retried_with_backoff_and_then_rejoins_the_others() {
     assert!(longest_gap(&node, 1) < 5.1);
     node.gpus[0].calls = Call::Works;
     node.run(31.0);
-    assert_eq!((node.report().status, node.workers.len()), (Status::Ok, 2));
+    assert_eq!((node.report().findings.status(), node.workers.len()), (Status::Ok, 2));
     node.run(35.0);
-    assert_eq!((node.report().status, node.workers.len()), (Status::Ok, 1));
+    assert_eq!((node.report().findings.status(), node.workers.len()), (Status::Ok, 1));
 }
 
 #[test]
@@ -246,8 +246,8 @@ fn a_stalled_monitor_blames_no_worker() {
     assert!(node.core.is_reading());
     node.freeze(100.0);
     node.run(10.0);
-    assert_eq!((node.samplers_started.len(), node.report().status), (1, Status::Ok));
-    assert!(node.reports.iter().all(|(_, report)| report.faults.is_empty()));
+    assert_eq!((node.samplers_started.len(), node.report().findings.status()), (1, Status::Ok));
+    assert!(node.reports.iter().all(|(_, report)| report.findings.faults.is_empty()));
 }
 
 #[test]
@@ -266,7 +266,7 @@ fn a_single_measurement_takes_a_second_or_waits_out_one_hang() {
         }
         assert_near(node.time(), takes, 0.15);
         let report = node.report();
-        assert_eq!(report.status, status);
+        assert_eq!(report.findings.status(), status);
         assert_near(report.gpus[1].usage, 0.6, 0.1);
     }
 }

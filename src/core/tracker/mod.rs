@@ -255,7 +255,7 @@ impl Tracker {
     /// than it holds. So the startd is asked about it.
     pub fn saw_report(&mut self, report: &Report, now: BootTime) {
         let is_in_doubt = |job: &&JobReport| {
-            report.status != Status::Ok
+            report.findings.status() != Status::Ok
                 || job.attribution == Attribution::Device
                 || job.gpus.len() > 1
         };

@@ -99,10 +99,10 @@ pub fn gpu_lists(report: &Report) -> [(&'static str, String); 5] {
 
 /// The status is an expression, so that it turns to "stale" by itself if the monitor dies.
 pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
-    let status = string(report.status.name());
+    let status = string(report.findings.status().name());
     let ad = Ad::new("status", STATUS)
         .set("GPUsMonitorStatus", format!("time() <= {} ? {status} : \"stale\"", dates.valid_until))
-        .set("GPUsMonitorReason", string(report.reason.as_deref().unwrap_or_default()))
+        .set("GPUsMonitorReason", string(&report.findings.reason().unwrap_or_default()))
         .set_or_undefined(
             "GPUsMonitorLastReading",
             report.last_reading.map(UnixTime::whole_seconds),
@@ -119,8 +119,9 @@ pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
 
 /// The status of a monitor that cannot start.
 pub fn refusal(reason: &str, clock: &Clock, update: bool) -> String {
-    let report =
-        Report { status: Status::Failed, reason: Some(reason.to_owned()), ..Report::default() };
+    let findings =
+        Findings { stage: Status::Failed, flaws: vec![reason.to_owned()], ..Findings::default() };
+    let report = Report { findings, ..Report::default() };
     status(&report, Dates::new(clock, REFUSAL_LASTS, 1), update).blocks().concat()
 }
 

@@ -88,7 +88,8 @@ impl Publisher {
         let now = clock.now;
         // Every date that the startd holds is wrong after the host's clock has been stepped.
         let stepped = std::mem::replace(&mut self.clock_steps, clock.steps) != clock.steps;
-        let everything = !self.settings.paced || stepped || report.status == Status::Stopped;
+        let everything =
+            !self.settings.paced || stepped || report.findings.status() == Status::Stopped;
         let new_generation = self.tags.add_devices(report.gpus.iter().map(|gpu| &gpu.uuid));
         self.resend_jobs |= everything || new_generation;
         // Under a startd with no GPU to read, jobs can still be known, and their ads need it too.
@@ -193,7 +194,8 @@ impl Publisher {
         let first = new_device.map(|(id, _)| Turn::Device(id.clone()));
         let first = first.or(self.blank_due.then_some(Turn::Blank));
         // By hand, and at the end, the status comes last and so closes the report.
-        let status_first = self.settings.paced && self.report.as_ref()?.status != Status::Stopped;
+        let status_first =
+            self.settings.paced && self.report.as_ref()?.findings.status() != Status::Stopped;
         let status = self.status.due.then_some(Turn::Status);
         let machine = self.machine_due.then_some(Turn::Machine);
         first

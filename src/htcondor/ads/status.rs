@@ -17,7 +17,7 @@ struct Health {
 impl Health {
     fn of(report: &Report) -> Self {
         Self {
-            status: report.status,
+            status: report.findings.status(),
             driver_failed: report.driver_failed,
             gpu_lists: contents::gpu_lists(report),
         }
@@ -46,7 +46,9 @@ impl StatusAd {
         let health = Health::of(report);
         self.due |= self.wants_update(&health, now)
             || self.sent.as_ref().is_none_or(|(at, sent, reason)| {
-                *sent != health || *reason != report.reason || has_waited(*at, now, waits.status)
+                *sent != health
+                    || *reason != report.findings.reason()
+                    || has_waited(*at, now, waits.status)
             });
     }
 
@@ -58,7 +60,7 @@ impl StatusAd {
             self.updates.spend(now);
             self.advertised = Some(health.clone());
         }
-        (self.sent, self.due) = (Some((now, health, report.reason.clone())), false);
+        (self.sent, self.due) = (Some((now, health, report.findings.reason())), false);
         update
     }
 }

@@ -176,17 +176,18 @@ impl Finder {
         let Some(starters) = &self.starters else {
             let lacks_owners = report.jobs.iter().any(|job| job.run.info.is_none());
             let why = for_config.fault().or(for_slots.fault()).filter(|_| lacks_owners);
-            report.notes.extend(why.map(|why| format!("jobs have no id or owner: {why}")));
-            return report.compose_reason();
+            return report
+                .findings
+                .notes
+                .extend(why.map(|why| format!("jobs have no id or owner: {why}")));
         };
         let effects = match starters.startd.is_hidden() {
             false => ["figures go by ad", "jobs are found only by their processes"],
             true => ["jobs cannot be found"; 2],
         };
         for (effect, client) in effects.iter().zip([for_config, for_slots]) {
-            report.notes.extend(client.fault().map(|why| format!("{effect}: {why}")));
+            report.findings.notes.extend(client.fault().map(|why| format!("{effect}: {why}")));
         }
-        report.compose_reason();
         if report.has_unread_sick_card || !report.shifted_ids.is_empty() {
             let known = report.names_of(|_| true);
             // An id such as CUDA0 can also go unmatched merely for want of CUDA.

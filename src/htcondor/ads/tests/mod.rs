@@ -168,7 +168,11 @@ impl Bench {
             second: 0,
             period: 1,
             route,
-            report: Report { status: Status::Ok, gpus, ..Report::default() },
+            report: Report {
+                findings: Findings { stage: Status::Ok, ..Findings::default() },
+                gpus,
+                ..Report::default()
+            },
             sent: Vec::new(),
         }
     }

@@ -7,7 +7,7 @@ use crate::os::stdout::PIPE_BUF;
 fn a_device_that_waits_for_its_heartbeat_loses_no_seconds() {
     let mut bench = Bench::new(1, Route::File);
     bench.wait(3600);
-    bench.run(1, |report, _| report.status = Status::Stopped);
+    bench.run(1, |report, _| report.findings.stage = Status::Stopped);
     let blocks = bench.blocks("MIG", 0);
     let seconds = blocks.iter().map(|block| block.get("UptimeGPUsSeconds").parse::<f64>().unwrap());
     assert_eq!(seconds.sum::<f64>(), 361.0 * 2.5);
@@ -30,7 +30,7 @@ fn devices_that_jobs_depend_on_are_sent_every_interval() {
 fn many_devices_go_out_in_short_bursts_of_whole_blocks() {
     let mut bench = Bench::new(100, Route::Ad);
     bench.period = 5;
-    bench.report.reason = Some("\"\n- x\\".repeat(1000));
+    bench.report.findings.notes = vec!["\"\n- x\\".repeat(1000)];
     bench.report.jobs = (0..100).map(|starter| job(starter, 0)).collect();
     bench.report.gpus.iter_mut().for_each(|gpu| gpu.state = DeviceState::Lost);
     bench.wait(600);
