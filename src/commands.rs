@@ -28,7 +28,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
     }
     match mode {
         Mode::Stream(format) => {
-            stream::run(&cli, format, startd, arguments.get(1..).unwrap_or_default())
+            stream(&cli, format, startd, arguments.get(1..).unwrap_or_default())
         }
         Mode::Once(format) => once::run(&cli, format),
         Mode::Switch(to) => switch::run(to),

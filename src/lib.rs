@@ -44,7 +44,7 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         [_, flag, task] if flag == worker::FLAG => {
             worker::serve(&task.to_string_lossy()).map(|()| Exit::Success)
         }
-        [_, flag, rest @ ..] if flag == os::SUCCESSOR_FLAG => daemon::successor::run(rest),
+        [_, flag, rest @ ..] if flag == os::SUCCESSOR_FLAG => daemon::successor(rest),
         _ => commands::run(&arguments),
     };
     let exit = outcome.unwrap_or_else(|error| {

@@ -2,6 +2,7 @@
 
 pub mod files;
 mod log;
+mod monitor;
 mod naming;
 mod output;
 mod refusal;
@@ -9,10 +10,10 @@ pub mod rivals;
 mod runtime;
 mod screen;
 mod settings;
+mod start;
 mod state;
-pub mod stream;
-pub mod successor;
 
 pub use naming::Naming;
 pub use refusal::refuse;
 pub use runtime::Runtime;
+pub use start::{stream, successor};

@@ -3,7 +3,6 @@
 use super::files::AtomicFile;
 use super::log::Log;
 use super::screen::Screen;
-use crate::cli::Format;
 use crate::htcondor::ads::{Publisher, SavedTags};
 use crate::model::{BootTime, Clock, Report};
 use crate::os::WaitSet;
@@ -12,26 +11,39 @@ use crate::render::{json, prometheus};
 use std::io::ErrorKind;
 use std::path::Path;
 
+/// Who reads stdout.
+pub enum Reader {
+    Ads(Box<Publisher>),
+    Table(Box<Screen>),
+    Json,
+    /// A successor has no stdout. It only keeps the tags for the next monitor.
+    Nobody(SavedTags),
+}
+
 pub struct Output {
-    /// `None` for the formats other than ClassAds.
-    pub publisher: Option<Publisher>,
-    screen: Option<Screen>,
+    reader: Reader,
     outbox: Outbox,
     prometheus: Option<AtomicFile>,
 }
 
 impl Output {
-    pub fn new(format: Format, publisher: Publisher, prometheus: Option<&Path>) -> Self {
-        Self {
-            publisher: (format == Format::ClassAds).then_some(publisher),
-            screen: (format == Format::Table).then(Screen::new),
-            outbox: Outbox::default(),
-            prometheus: prometheus.map(AtomicFile::new),
+    pub fn new(reader: Reader, prometheus: Option<&Path>) -> Self {
+        Self { reader, outbox: Outbox::default(), prometheus: prometheus.map(AtomicFile::new) }
+    }
+
+    pub fn publisher(&mut self) -> Option<&mut Publisher> {
+        match &mut self.reader {
+            Reader::Ads(publisher) => Some(publisher),
+            _ => None,
         }
     }
 
     pub fn saved_tags(&self) -> SavedTags {
-        self.publisher.as_ref().map(Publisher::save).unwrap_or_default()
+        match &self.reader {
+            Reader::Ads(publisher) => publisher.save(),
+            Reader::Nobody(tags) => tags.clone(),
+            Reader::Table(_) | Reader::Json => SavedTags::default(),
+        }
     }
 
     /// Whether stdout has taken all that there is to write.
@@ -41,7 +53,7 @@ impl Output {
 
     /// Whether a report can be published now. Ads gather their figures until stdout takes them.
     pub fn takes_report(&self) -> bool {
-        self.publisher.is_some() || self.is_empty()
+        matches!(self.reader, Reader::Ads(_)) || self.is_empty()
     }
 
     /// Why the Prometheus file cannot be written.
@@ -50,10 +62,11 @@ impl Output {
     }
 
     pub fn publish(&mut self, report: &Report, clock: &Clock) {
-        match (&mut self.publisher, &mut self.screen) {
-            (Some(publisher), _) => publisher.set_report(report, clock),
-            (_, Some(screen)) => self.outbox.push(screen.draw(report)),
-            _ => self.outbox.push(json::line(report)),
+        match &mut self.reader {
+            Reader::Ads(publisher) => publisher.set_report(report, clock),
+            Reader::Table(screen) => self.outbox.push(screen.draw(report)),
+            Reader::Json => self.outbox.push(json::line(report)),
+            Reader::Nobody(_) => {}
         }
     }
 
@@ -65,14 +78,14 @@ impl Output {
 
     /// Attends to whoever watches the table. Returns false if they have had enough.
     pub fn attend_terminal(&mut self) -> bool {
-        let Some(screen) = &mut self.screen else { return true };
+        let Reader::Table(screen) = &mut self.reader else { return true };
         screen.redraw().into_iter().for_each(|table| self.outbox.push(table));
         !screen.is_told_to_quit()
     }
 
     /// Takes the ads whose turn has come, or `all` that are due. They go out with `flush`.
     pub fn collect_ads(&mut self, clock: &Clock, all: bool) {
-        if let (true, Some(publisher)) = (all || self.outbox.is_empty(), &mut self.publisher) {
+        if let (true, Reader::Ads(publisher)) = (all || self.outbox.is_empty(), &mut self.reader) {
             publisher.take_blocks(clock, all).into_iter().for_each(|block| self.outbox.push(block));
         }
     }
@@ -91,8 +104,11 @@ impl Output {
     /// Returns when the next ad is due.
     pub fn wake_in(&self, set: &mut WaitSet) -> BootTime {
         self.outbox.wake_in(set);
-        self.screen.iter().for_each(|screen| screen.wake_in(set));
-        let publisher = self.publisher.as_ref().filter(|_| self.is_empty());
-        publisher.map_or(BootTime::NEVER, Publisher::next_wake)
+        match &self.reader {
+            Reader::Ads(publisher) if self.is_empty() => return publisher.next_wake(),
+            Reader::Table(screen) => screen.wake_in(set),
+            _ => {}
+        }
+        BootTime::NEVER
     }
 }

@@ -118,7 +118,7 @@ impl StateFile {
         })
     }
 
-    /// Leaves the file to a successor.
+    /// Leaves the file to another monitor.
     pub fn hand_over(&mut self) {
         self.file = None;
     }

@@ -18,6 +18,7 @@ pub mod tool;
 
 pub use classad::{Ad, items};
 pub use client::{Client, Question, daemon_above};
+pub use record::Route;
 
 /// A number as an ad has it.
 fn real(value: Option<f64>, decimals: usize) -> Option<String> {
