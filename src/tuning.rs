@@ -350,24 +350,13 @@ pub mod delivery {
     pub const LACKS_BY_AD: Allowance = Allowance { least: seconds(30), part: 0.1 };
     /// Where the startd ignores requests for an update, an ad is late whatever the job has done.
     pub const LACKS_BY_LATE_AD: Allowance = Allowance { least: seconds(3), part: 0.1 };
-    /// The file is renewed when it lacks this part of the run, even if no figure has moved.
-    pub const FILE_REACH_STEP: f64 = 0.002;
-    /// So is an ad, before it lacks too much, but only once it lacks more than this.
+    /// A record by ad is renewed before it lacks too much, but only once it lacks more than this.
     pub const AD_REACH_STEP: Duration = seconds(22);
 
     /// By file, a usage of 0 is given once the job's program has been measured for the first time,
     /// and its first GPU process for the second. Before that its work may just not have shown yet.
     pub const ZERO_AFTER_PROGRAM: Duration = millis(750);
     pub const ZERO_AFTER_PROCESS: Duration = millis(1500);
-    /// The file is left as it is while its average is off by less than this much work, and its
-    /// recent usage and its energy by less than these.
-    pub const FILE_WORK_STEP: Duration = millis(100);
-    pub const FILE_RECENT_STEP: f64 = 0.01;
-    pub const FILE_ENERGY_STEP: f64 = 0.002;
-    /// Likewise while the figure for each GPU, for each part of the run, and the compute and the
-    /// bandwidth are off by less than this. By ad, the second step is worth an update.
-    pub const FILE_DETAIL_STEP: f64 = 0.02;
-    pub const AD_DETAIL_STEP: f64 = 0.1;
     /// Our part of the starter's file starts over when it would pass this many bytes.
     pub const FILE_BYTES: usize = 4096;
     /// A starter removes its files just before it exits. A file that is missing for longer is a
@@ -385,21 +374,12 @@ pub mod delivery {
     pub const REPEAT_UPDATE_AT_AGE: Duration = seconds(10);
     /// The least time between two updates for one job.
     pub const UPDATE_GAP: Duration = seconds(1);
-    /// A peak that has risen by this part always earns an update. That can happen only a few
-    /// hundred times before any GPU is full.
-    pub const PEAK_STEP: f64 = 0.02;
-    /// So does energy that has grown by this part, this long after the last update.
-    pub const ENERGY_STEP: f64 = 0.11;
+    /// Energy alone earns one only this long after the last.
     pub const ENERGY_GAP: Duration = seconds(30);
-    /// The average has moved if the record would be off by the work that the job does in this
-    /// time, and by the small step.
+    /// The average may be off by the work that the job does in this time.
     pub const WORK_STEP: Duration = seconds(1);
-    pub const SMALL_USAGE_STEP: f64 = 0.005;
-    pub const LARGE_USAGE_STEP: f64 = 0.02;
     /// A move in usage alone is worth an ad only after this many intervals.
     pub const USAGE_NEWS_INTERVALS: u32 = 12;
-    /// Recent usage swings more, and is worth an ad only after this step.
-    pub const RECENT_STEP: f64 = 0.1;
     /// Updates for a job's usage are limited to this burst, and then one in this time, which is
     /// longer than the default update interval. The reserve is kept for large steps.
     pub const UPDATE_BURST: u32 = 30;

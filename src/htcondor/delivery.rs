@@ -1,5 +1,6 @@
 //! Chooses for each job between the starter's file and ads, and keeps the files current.
 
+use super::change::is_news_for_file;
 use super::job_file;
 use super::record::{Record, Route};
 use crate::model::{BootTime, Clock, JobKey, JobReport};
@@ -84,7 +85,7 @@ impl Delivery {
                 file
             }
         };
-        if file.watch.is_some() && !record.is_news_for_file(&file.record, age) {
+        if file.watch.is_some() && !is_news_for_file(&file.record, &record, age) {
             return Ok(());
         }
         file.record = record;

@@ -1,6 +1,7 @@
 //! What HTCondor tells us, and what we tell it. `docs/dev/startd.md` has the rules behind this.
 
 pub mod ads;
+mod change;
 mod classad;
 mod client;
 pub mod config;

@@ -102,45 +102,7 @@ impl Record {
 
     /// By how many seconds this reaches further into the run than `old`.
     pub fn reach_beyond(&self, old: &Self) -> f64 {
-        let until = |record: &Self| record.cover.map(|cover| cover.until);
-        distance(until(old), until(self))
-    }
-
-    /// Whether a figure has become known or unknown, or has stopped being 0.
-    pub fn differs_in_kind(&self, other: &Self) -> bool {
-        let kind = |record: &Self| {
-            let known = [
-                record.has_usage(),
-                record.recent_usage.is_some(),
-                record.energy_joules.is_some(),
-                record.per_device.is_some(),
-                record.compute.is_some(),
-                record.bandwidth.is_some(),
-                record.job_start.is_some(),
-            ];
-            (record.average_usage.map(|usage| usage > 0.0), known, record.memory_mib.is_some())
-        };
-        kind(self) != kind(other)
-    }
-
-    /// How far the compute, the bandwidth or the usage of one GPU has moved.
-    pub fn details_moved(&self, old: &Self) -> f64 {
-        distance(old.compute, self.compute)
-            .max(distance(old.bandwidth, self.bandwidth))
-            .max(widest_distance(&old.per_device, &self.per_device))
-    }
-
-    /// Whether a file that holds `old` is worth writing to, for a job of this age.
-    pub fn is_news_for_file(&self, old: &Self, age: Duration) -> bool {
-        self.differs_in_kind(old)
-            || self.memory_mib != old.memory_mib
-            || self.reach_beyond(old) > age.as_secs_f64() * FILE_REACH_STEP
-            || distance(old.average_usage, self.average_usage)
-                > FILE_WORK_STEP.div_duration_f64(age).clamp(ROUNDS_TO_ZERO, FILE_RECENT_STEP)
-            || distance(old.recent_usage, self.recent_usage) > FILE_RECENT_STEP
-            || has_grown(old.energy_joules, self.energy_joules, FILE_ENERGY_STEP)
-            || self.details_moved(old) > FILE_DETAIL_STEP
-            || widest_distance(&old.timeline, &self.timeline) > FILE_DETAIL_STEP
+        self.cover.zip(old.cover).map_or(0.0, |(new, old)| (new.until - old.until).abs())
     }
 
     /// Each figure's name and text. An unknown figure has to be said, or a job would keep that of
@@ -171,23 +133,4 @@ fn list(usages: &Usages, decimals: usize) -> String {
     let text =
         |usage: &Option<f64>| real(*usage, decimals).unwrap_or_else(|| "undefined".to_owned());
     format!("{{{}}}", usages.iter().map(text).collect::<Vec<_>>().join(", "))
-}
-
-/// How far the entry of a list has moved that has moved most. One that is newly unknown is far.
-fn widest_distance(old: &Option<Usages>, new: &Option<Usages>) -> f64 {
-    let moved = |(old, new): (&Option<f64>, &Option<f64>)| match old.is_some() == new.is_some() {
-        true => distance(*old, *new),
-        false => f64::INFINITY,
-    };
-    old.iter().flatten().zip(new.iter().flatten()).map(moved).fold(0.0, f64::max)
-}
-
-/// Whether a figure has become known, or has grown by this part.
-pub fn has_grown(old: Option<f64>, new: Option<f64>, by: f64) -> bool {
-    new > old && new.zip(old).is_none_or(|(new, old)| (new - old) / old >= by)
-}
-
-/// How far a figure has moved, or 0 unless both values are known.
-pub fn distance(old: Option<f64>, new: Option<f64>) -> f64 {
-    old.zip(new).map_or(0.0, |(old, new)| (new - old).abs())
 }

@@ -4,8 +4,9 @@
 
 use super::pacing::{Due, Waits, has_waited};
 use crate::core::RateLimit;
+use crate::htcondor::change::*;
+use crate::htcondor::record::Record;
 use crate::htcondor::record::Route;
-use crate::htcondor::record::{Record, distance, has_grown};
 use crate::model::{Attribution, BootTime, JobReport};
 use crate::tuning::delivery::*;
 use crate::tuning::polling::{NORMAL, RESTING, YOUNG_JOB};
@@ -76,48 +77,42 @@ impl JobAd {
         }
         let repeat =
             age >= REPEAT_UPDATE_AT_AGE && age.saturating_sub(since) < REPEAT_UPDATE_AT_AGE;
-        let mib = |record: &Record| record.memory_mib.map(|mib| mib as f64);
+        let change = Change::between(old, new, age);
         if repeat
             || takes_back(old, new)
             || is_about_to_lapse(old, new, age, self.latest.ad_delay)
-            || has_grown(mib(old), mib(new), PEAK_STEP)
-            || (since >= ENERGY_GAP && has_grown(old.energy_joules, new.energy_joules, ENERGY_STEP))
+            || change.exceeds(UPDATE_FOR_THE_PEAK)
+            || (since >= ENERGY_GAP && change.exceeds(UPDATE_FOR_ENERGY))
         {
             return Some(Update::Needed);
         }
-        let moved = distance(old.average_usage, new.average_usage);
-        let step = rate_of_work(old, new, since, age) * WORK_STEP.div_duration_f64(age);
-        let matters = moved > step.max(SMALL_USAGE_STEP);
-        let is_large = old.differs_in_kind(new) || (matters && moved > LARGE_USAGE_STEP);
+        let by_work = rate_of_work(old, new, since, age) * WORK_STEP.div_duration_f64(age);
+        let is_large = change.exceeds(UPDATE_IF_ANY_IS_LEFT.allowing(by_work));
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
-        let wanted = is_large
-            || matters
-            || old.memory_mib != new.memory_mib
-            || new.details_moved(old) > AD_DETAIL_STEP;
+        let wanted = is_large || change.exceeds(UPDATE_IF_MANY_ARE_LEFT.allowing(by_work));
         (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
     }
 
     /// What policies and `condor_status` need, whichever way the record is delivered.
     fn due_for_the_slot(&self, at: BootTime, sent: &Figures, now: BootTime, waits: Waits) -> Due {
-        let (old, new) = (&sent.record, &self.latest.record);
         let (was, is) = (&sent.job, &self.latest.job);
-        let usage_moved = distance(old.average_usage, new.average_usage) > LARGE_USAGE_STEP
-            || distance(old.recent_usage, new.recent_usage) > RECENT_STEP
-            || new.details_moved(old) > AD_DETAIL_STEP;
+        let change =
+            Change::between(&sent.record, &self.latest.record, now.since(is.run.key.started));
         // A policy must not hold a job for what is no longer known of it.
         let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
         let lost_its_own = (was.attribution, is.attribution)
             == (Attribution::Job, Attribution::Device)
             || is.least_memory_mib() < was.least_memory_mib();
-        let has_news = old.differs_in_kind(new)
-            || (old.memory_mib, was.least_memory_mib()) != (new.memory_mib, is.least_memory_mib())
+        let has_news = change.exceeds(FOR_THE_SLOT_SOON)
+            || was.least_memory_mib() != is.least_memory_mib()
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
         if is_no_longer_idle || lost_its_own {
             Due::Urgent(now)
         } else if has_news && has_waited(at, now, waits.news) {
             ahead_of_the_rest(now, waits)
         } else if has_waited(at, now, waits.heartbeat)
-            || (usage_moved && has_waited(at, now, waits.news * USAGE_NEWS_INTERVALS))
+            || (change.exceeds(FOR_THE_SLOT_LATER)
+                && has_waited(at, now, waits.news * USAGE_NEWS_INTERVALS))
         {
             Due::Routine(now)
         } else {

@@ -147,6 +147,12 @@ fn the_file_of_a_job_whose_figures_stand_still_is_renewed_long_before_it_lapses(
         job.run.reach = Duration::from_secs(reach);
         Record::for_file(&job, &Clock::default())
     };
-    let is_news = |old, new| record(new).is_news_for_file(&record(old), Duration::from_secs(new));
+    let is_news = |old, new| {
+        crate::htcondor::change::is_news_for_file(
+            &record(old),
+            &record(new),
+            Duration::from_secs(new),
+        )
+    };
     assert!(is_news(100, 101) && is_news(100_000, 100_300) && !is_news(100_000, 100_100));
 }
