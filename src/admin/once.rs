@@ -12,13 +12,16 @@ use crate::model::{Report, Status};
 use crate::os::complain;
 use crate::os::{self, WaitSet, terminal};
 use crate::render::{json, prometheus, table};
-use crate::tuning::once::{MEASURE, WAIT_FOR_JOBS};
+use crate::tuning::once::MEASURE_FOR;
 use anyhow::Result;
 use std::time::Duration;
 
+/// How much longer than the GPUs the startd may take to say whose its jobs are.
+const WAIT_FOR_JOBS: Duration = Duration::from_secs(3);
+
 pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
     let mut runtime = Runtime::by_hand(cli, Mode::Once(format));
-    let report = measure(&mut runtime, MEASURE, false);
+    let report = measure(&mut runtime, MEASURE_FOR, false);
     for fault in &report.findings.faults {
         complain(&format!("{fault}\n  fix: {}", backend::fix(fault)));
     }

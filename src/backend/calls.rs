@@ -2,12 +2,15 @@
 
 use super::looks::{Looks, have_room};
 use crate::model::{BootTime, FaultKind, Reply};
-use crate::tuning::{polling, workers};
+use crate::tuning::polling::LOOK_LATE_BY;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
+
+/// A worker reports progress after this long in calls, so that slow is not taken for hung.
+const PROGRESS_AFTER: Duration = Duration::from_millis(50);
 
 unsafe extern "C" {
     fn fflush(stream: *mut std::ffi::c_void) -> std::ffi::c_int;
@@ -88,7 +91,7 @@ impl Calls {
             trace.push((name.to_owned(), took));
         }
         self.silent += took;
-        if self.silent > workers::PROGRESS_AFTER {
+        if self.silent > PROGRESS_AFTER {
             self.reply(&Reply::Alive);
         }
         result
@@ -130,7 +133,7 @@ impl Calls {
 
     /// Looks at the devices that no poll has got to in time.
     pub fn look_where_late(&mut self) {
-        let late_since = self.now() - polling::LOOK_LATE_BY;
+        let late_since = self.now() - LOOK_LATE_BY;
         let mut late: Vec<_> = self.watched().filter(|(.., due)| *due <= late_since).collect();
         if late.is_empty() {
             return;

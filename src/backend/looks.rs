@@ -5,10 +5,22 @@
 
 use super::Cadence;
 use crate::model::{BootTime, Look, Memory, Probe, Process};
-use crate::tuning::polling::*;
+use crate::tuning::polling::{NO_REST_AFTER_CHANGE, NORMAL_POLL, NOTABLE_PERCENT};
 use crate::tuning::sharing::CONTEXT_LISTED_WITHIN;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// So many calls can be ahead of a look that has fallen due, on a node with 8 GPUs.
+const CALLS_AHEAD_OF_A_LOOK: u32 = 6;
+/// A round of calls makes way for looks only if one at each device takes no longer than the
+/// first in all, and only for the second. The rings hold about 12 s.
+const LONGEST_LOOKS: Duration = Duration::from_millis(500);
+const LOOK_DURING_ROUND: Duration = Duration::from_secs(7);
+/// Processes are listed this often even if nothing suggests that they have changed.
+const ALL_LISTS_EVERY: Duration = Duration::from_secs(30);
+/// The last list is sent again this often, since whose a process is can change. A move in
+/// utilization has the processes listed no more often.
+const RETRACE_EVERY: Duration = Duration::from_secs(10);
 
 /// While the monitor asks for no reading, no more looks are kept for it than this.
 const MOST_KEPT: usize = 32;
@@ -42,14 +54,17 @@ pub struct Looks {
 impl Looks {
     /// A look can wait behind some other calls, so on a slow driver it falls due sooner.
     pub fn next_due(&self) -> Option<BootTime> {
-        Some(self.last.as_ref()?.at + NORMAL - (CALLS_AHEAD_OF_A_LOOK * self.took).min(NORMAL / 3))
+        Some(
+            self.last.as_ref()?.at + NORMAL_POLL
+                - (CALLS_AHEAD_OF_A_LOOK * self.took).min(NORMAL_POLL / 3),
+        )
     }
 
     /// Whether this utilization calls for a list. A newcomer can take just the memory that another
     /// process frees.
     pub fn has_work_moved(&mut self, at: BootTime, percent: u32) -> bool {
-        let has_moved =
-            percent.abs_diff(self.percent) >= NOTABLE_PERCENT && self.percent_due.due(at, RETRACE);
+        let has_moved = percent.abs_diff(self.percent) >= NOTABLE_PERCENT
+            && self.percent_due.due(at, RETRACE_EVERY);
         if has_moved {
             self.percent = percent;
         }
@@ -73,7 +88,7 @@ impl Looks {
             || !list.iter().all(|process| exists(process.pid))
             // A new process can have its memory before it is listed.
             || at.since(self.unlisted.1) < CONTEXT_LISTED_WITHIN
-            || at.since(self.others.0) >= ALL_PROCESS_LISTS
+            || at.since(self.others.0) >= ALL_LISTS_EVERY
     }
 
     /// Whether this compute list leaves a change in memory unexplained. A process may then be in
@@ -85,7 +100,7 @@ impl Looks {
 
     /// Whether the graphics and MPS lists are due, although memory gives no reason to read them.
     pub fn are_others_due(&self, at: BootTime, compute: &[Process]) -> bool {
-        at.since(self.others.0) >= ALL_PROCESS_LISTS || pids(compute) != self.others.2
+        at.since(self.others.0) >= ALL_LISTS_EVERY || pids(compute) != self.others.2
     }
 
     /// Takes the graphics and MPS lists that go with a compute list.
@@ -103,7 +118,8 @@ impl Looks {
             }
         }
         let last = self.last.take();
-        look.follows_gap = last.as_ref().is_some_and(|last| look.at > last.at + NORMAL * 3 / 2);
+        look.follows_gap =
+            last.as_ref().is_some_and(|last| look.at > last.at + NORMAL_POLL * 3 / 2);
         look.processes = look.processes.or_else(|| last.as_ref()?.processes.clone());
         let is_same = |last: &Look| last.memory == look.memory && last.processes == look.processes;
         let is_news = !last.as_ref().is_some_and(is_same);
@@ -134,7 +150,7 @@ impl Looks {
     /// For a reading that ends with the look `last`: the earlier ones that found a change, and that.
     pub fn take(&mut self, mut last: Look) -> (Vec<Look>, Look) {
         let is_news = std::mem::take(&mut self.is_news) || !self.earlier.is_empty();
-        if !self.retrace_due.due(last.at, RETRACE) && !is_news {
+        if !self.retrace_due.due(last.at, RETRACE_EVERY) && !is_news {
             last.processes = None;
         }
         (std::mem::take(&mut self.earlier), last)

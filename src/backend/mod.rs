@@ -16,7 +16,7 @@ pub use nvidia::{HIDING_VARIABLES, UNDER_WDDM};
 
 use crate::model::*;
 use crate::os;
-use crate::tuning::polling;
+use crate::tuning::polling::NORMAL_POLL;
 use nvidia::{cuda, nvml};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -128,7 +128,7 @@ pub struct Cadence(Option<BootTime>);
 impl Cadence {
     pub fn due(&mut self, now: BootTime, period: Duration) -> bool {
         // The slack keeps a poll that comes a moment early from costing a whole poll more.
-        let slack = period.min(polling::NORMAL) / 2;
+        let slack = period.min(NORMAL_POLL) / 2;
         let due = self.0.is_none_or(|last| now.since(last) >= period - slack);
         if due {
             self.0 = Some(now);

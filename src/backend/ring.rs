@@ -9,7 +9,7 @@
 mod tests;
 
 use crate::model::{BootTime, Ring, Sample};
-use crate::tuning::samples::{SHORTEST, USUAL_GAP, WIDEST_GAP};
+use crate::tuning::samples::{SHORTEST_SAMPLE, USUAL_GAP, WIDEST_GAP};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -150,7 +150,7 @@ impl RingFollower {
         let true_length = |gap: f64| Duration::from_micros((gap * self.scale).round() as u64);
         let period = usual_gap(in_order.iter().map(|(sample, _)| sample)).map(true_length);
         self.period =
-            period.filter(|it| (SHORTEST..=WIDEST_GAP).contains(it)).unwrap_or(self.period);
+            period.filter(|it| (SHORTEST_SAMPLE..=WIDEST_GAP).contains(it)).unwrap_or(self.period);
         let (mut samples, mut before) = (Vec::new(), 0);
         for ((stamp, percent), number) in in_order {
             let gap =

@@ -3,8 +3,12 @@
 use super::Core;
 use super::supervisor::Supervisor;
 use crate::model::{BootTime, DeviceId};
-use crate::tuning::once;
 use std::time::Duration;
+
+/// A GPU whose sample ring stays silent needs this much longer to fall back on its rate.
+const SILENT_RING_EXTRA: Duration = Duration::from_secs(2);
+/// How long a failed back end waits for the other library's list of GPUs.
+const WAIT_FOR_LIST: Duration = Duration::from_secs(3);
 
 pub struct Measurement {
     length: Duration,
@@ -18,7 +22,7 @@ impl Measurement {
         // The worst case is a start, a card that hangs, and the same again for the other cards.
         let timing = core.settings.timing;
         let worst = 2 * (timing.init_timeout + timing.call_timeout);
-        let give_up_at = now + worst + length + once::SILENT_RING_EXTRA + once::WAIT_FOR_LIST;
+        let give_up_at = now + worst + length + SILENT_RING_EXTRA + WAIT_FOR_LIST;
         Self { length, needs_ordinals, give_up_at, driver_failed_at: None }
     }
 
@@ -31,7 +35,7 @@ impl Measurement {
         let listing = supervisor.is_listing();
         let done = if supervisor.driver_fault.is_some() && !supervisor.has_reader() {
             let waited = now.since(*self.driver_failed_at.get_or_insert(now));
-            !listing || !core.settings.list_without_driver || waited > once::WAIT_FOR_LIST
+            !listing || !core.settings.list_without_driver || waited > WAIT_FOR_LIST
         } else {
             supervisor.paused || self.has_every_card(supervisor, core)
         };
@@ -44,7 +48,7 @@ impl Measurement {
             let card = core.accounts.cards.get(uuid)?;
             let read_for = card.read_at?.since(card.first_read_at?);
             let complete = card.devices.iter().all(|device| device.is_measured());
-            let extra = if complete { Duration::ZERO } else { once::SILENT_RING_EXTRA };
+            let extra = if complete { Duration::ZERO } else { SILENT_RING_EXTRA };
             Some(read_for >= self.length + extra)
         };
         let cards = &supervisor.cards;

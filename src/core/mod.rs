@@ -24,13 +24,16 @@ pub use supervisor::Timing;
 pub use tracker::{Sight, Tracker};
 
 use crate::model::*;
-use crate::tuning::polling;
+use crate::tuning::polling::{FASTEST_POLL, NORMAL_POLL, RESTING_POLL};
 use accounting::{Accounts, Card};
 use schedule::{Needs, Poll, Schedule};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use supervisor::{News, Supervisor};
 use supervisors::Supervisors;
+
+/// Waking this much later than planned means that the monitor itself was stopped or starved.
+const STALLED_IF_LATE_BY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -167,7 +170,7 @@ impl Core {
     }
 
     pub fn handle(&mut self, now: BootTime, event: Event) -> Vec<Action> {
-        if now.since(self.wake.at) > polling::STALL {
+        if now.since(self.wake.at) > STALLED_IF_LATE_BY {
             let lapse = now.since(self.wake.at);
             self.supervisors.iter_mut().for_each(|supervisor| supervisor.extend_deadlines(lapse));
             self.wake.at = now;
@@ -300,7 +303,7 @@ impl Core {
     fn needs(&self, now: BootTime) -> Needs {
         let clocks = || self.accounts.devices().map(|device| &device.busy);
         let half_rings = clocks().filter_map(|clock| Some(clock.ring_length()? / 2));
-        let periods = half_rings.map(|half| half.max(polling::FASTEST));
+        let periods = half_rings.map(|half| half.max(FASTEST_POLL));
         Needs {
             period: periods.fold(self.schedule.longest_period(), Duration::min),
             may_rest: self.allows_rest()
@@ -325,11 +328,10 @@ impl Core {
             if let Some(read_at) = resting.and_then(|card| card.read_at) {
                 // A card rests even while others keep the node from it.
                 if !poll.is_resting() && !self.schedule.reports_before_next_poll() {
-                    slow.rests_until = read_at + polling::RESTING - polling::NORMAL / 2;
+                    slow.rests_until = read_at + RESTING_POLL - NORMAL_POLL / 2;
                 }
                 // What would fall due between two of its readings is read at the first.
-                let sooner =
-                    |period: Duration| period.saturating_sub(polling::RESTING) + polling::NORMAL;
+                let sooner = |period: Duration| period.saturating_sub(RESTING_POLL) + NORMAL_POLL;
                 (slow.energy, slow.fullness) = (sooner(slow.energy), slow.fullness.map(sooner));
             }
             if self.settings.shows_sensors {

@@ -4,15 +4,24 @@
 //! report.
 
 use crate::model::BootTime;
-use crate::tuning::polling::*;
+use crate::tuning::polling::{NO_REST_AFTER_CHANGE, NORMAL_POLL, RESTING_POLL};
 use std::time::Duration;
+
+/// The time between polls of a GPU whose job has just started and has not worked yet, so that
+/// a job of a second or two does not end with the zeros that it began with.
+const QUICK_POLL: Duration = Duration::from_millis(250);
+/// The first poll comes after this part of a period, so that the first report can follow it
+/// within one period of the start.
+const FIRST_POLL_AFTER: f64 = 0.7;
+/// A poll's replies are left to gather for this part of a period, and are read in one waking.
+const REPLIES_GATHER_FOR: f64 = 0.1;
 
 /// What the rest of the core knows that bears on the pace of polls.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     /// The longest time between polls that loses no sample.
     pub period: Duration,
-    /// Whether nothing would be lost or late if polls were `RESTING` apart.
+    /// Whether nothing would be lost or late if polls were `RESTING_POLL` apart.
     pub may_rest: bool,
     /// Whether the node has no job and no GPU process, so that a peak would be nobody's.
     pub is_idle: bool,
@@ -50,8 +59,8 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(now: BootTime, interval: Duration) -> Self {
-        let period = interval.min(NORMAL);
-        let first_poll = now + period.mul_f64(FIRST_AFTER);
+        let period = interval.min(NORMAL_POLL);
+        let first_poll = now + period.mul_f64(FIRST_POLL_AFTER);
         Self {
             interval,
             first_poll,
@@ -59,12 +68,12 @@ impl Schedule {
             next_poll: first_poll,
             gathering_until: now,
             no_rest_until: now,
-            next_report: first_poll + period.mul_f64(GATHER),
+            next_report: first_poll + period.mul_f64(REPLIES_GATHER_FOR),
         }
     }
 
     pub fn longest_period(&self) -> Duration {
-        self.interval.min(NORMAL)
+        self.interval.min(NORMAL_POLL)
     }
 
     pub fn is_resting(&self) -> bool {
@@ -78,11 +87,11 @@ impl Schedule {
     /// The poll that is due, if any. It is then taken as made.
     pub fn take_poll(&mut self, now: BootTime, needs: Needs) -> Option<Poll> {
         // Only then does a resting poll fall just before each report.
-        let fits_interval = self.interval.as_nanos().is_multiple_of(RESTING.as_nanos());
+        let fits_interval = self.interval.as_nanos().is_multiple_of(RESTING_POLL.as_nanos());
         let rest = needs.may_rest && fits_interval && now >= self.no_rest_until;
         let (poll, step) = match (rest, needs.is_idle) {
-            (true, true) => (Poll::Idle, RESTING),
-            (true, false) => (Poll::Resting, RESTING),
+            (true, true) => (Poll::Idle, RESTING_POLL),
+            (true, false) => (Poll::Resting, RESTING_POLL),
             (false, _) => (Poll::Normal, needs.period),
         };
         let must_wake = self.is_resting() && ![self.last_poll.1, Poll::Idle].contains(&poll);
@@ -90,18 +99,18 @@ impl Schedule {
             self.next_poll = now.next_on_grid(self.first_poll, step);
             (poll, needs.period)
         } else if now >= self.next_quick_poll(needs) {
-            (Poll::Quick, QUICK)
+            (Poll::Quick, QUICK_POLL)
         } else {
             return None;
         };
         self.last_poll = (now, poll);
-        self.gathering_until = now + period.mul_f64(GATHER);
+        self.gathering_until = now + period.mul_f64(REPLIES_GATHER_FOR);
         Some(poll)
     }
 
     fn next_quick_poll(&self, needs: Needs) -> BootTime {
-        match needs.quick && needs.period > QUICK {
-            true => self.last_poll.0.next_on_grid(self.first_poll, QUICK),
+        match needs.quick && needs.period > QUICK_POLL {
+            true => self.last_poll.0.next_on_grid(self.first_poll, QUICK_POLL),
             false => BootTime::NEVER,
         }
     }

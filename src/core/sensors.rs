@@ -1,7 +1,10 @@
 //! A card's temperature and throttling as last read, and its counts of errors.
 
 use crate::model::{BootTime, SensorReport, Sensors};
-use crate::tuning::samples::{MOST_CELSIUS, STALE_CARD};
+use crate::tuning::samples::STALE_CARD;
+
+/// Cards shut down well below this temperature. One that reads more, or 0, has no sensor.
+const MOST_CELSIUS: u32 = 150;
 
 #[derive(Default)]
 pub struct CardSensors {

@@ -12,12 +12,24 @@ use super::backoff::{Backoff, Limits};
 use super::schedule::Poll;
 use super::{Action, Driver, Settings};
 use crate::model::*;
-use crate::tuning::{polling, workers::*};
+use crate::tuning::polling::ENERGY_EVERY;
+use crate::tuning::workers::{MOST_WORKERS, SLOW_CARD, SLOW_ROUND};
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::StepBy;
 use std::mem::replace;
 use std::ops::RangeFrom;
 use std::time::Duration;
+
+/// An isolated card joins the next shared worker after this many readings in a row, each this quick.
+const GOOD_READINGS_TO_REJOIN: u32 = 30;
+const GOOD_READING: Duration = Duration::from_millis(500);
+/// One is started for it at once if a round of such readings would be this quick. A new worker
+/// watches a card only once it has read it, and its first round has many more calls.
+const QUICK_ROUND: Duration = Duration::from_millis(250);
+/// The most stuck workers that no card is to blame for.
+const MOST_STUCK_WORKERS: usize = 4;
+/// A driver that counts more cards than this is talking nonsense.
+const MOST_CARDS: u32 = 1024;
 
 /// Says whether to read a card, and how. A card has no id until its first reading.
 pub type Plan<'a> = &'a dyn Fn(Option<&DeviceId>) -> Option<SlowCalls>;
@@ -113,7 +125,7 @@ impl Supervisor {
             driver,
             timing: settings.timing,
             first_calls: SlowCalls {
-                energy: polling::ENERGY,
+                energy: ENERGY_EVERY,
                 fullness: settings.shows_sensors.then_some(FOR_EVER),
                 ..SlowCalls::default()
             },
@@ -273,11 +285,12 @@ impl Supervisor {
         self.find(role).is_none()
             && match role {
                 Role::Replacement => {
-                    total < MOST
-                        && stuck(&|r| matches!(r, Role::Shared | Role::Replacement)) < MOST_STUCK
+                    total < MOST_WORKERS
+                        && stuck(&|r| matches!(r, Role::Shared | Role::Replacement))
+                            < MOST_STUCK_WORKERS
                 }
                 // These leave room for the shared worker and its replacement.
-                _ => total + 2 < MOST && stuck(&|r| r == role) == 0,
+                _ => total + 2 < MOST_WORKERS && stuck(&|r| r == role) == 0,
             }
     }
 
@@ -476,7 +489,7 @@ impl Supervisor {
     ) -> Option<News> {
         let others_have_no_worker = self.cannot_start_shared_worker();
         let isolated = self.cards.iter().filter(|card| card.isolated).count();
-        let has_room = self.may_isolate() && isolated + self.dying.len() < MOST / 2;
+        let has_room = self.may_isolate() && isolated + self.dying.len() < MOST_WORKERS / 2;
         let count = self.cards.len() as u32;
         let worker = self.workers.get_mut(&id)?;
         worker.pending.pop_front();

@@ -5,8 +5,12 @@ use crate::cli;
 use crate::htcondor::ads;
 use crate::model::Clock;
 use crate::os;
-use crate::tuning::ads::REFUSAL_REPEATS_WITHIN;
 use std::path::Path;
+use std::time::Duration;
+
+/// The shipped configuration makes that 10 s. The same refusal this soon after the last asks
+/// for no collector update. A later one may follow a monitor that ran.
+const REFUSAL_REPEATS_WITHIN: Duration = Duration::from_secs(60);
 
 /// Holds the last refusal. The startd runs its cron jobs in its log folder.
 const LAST_REFUSAL: &str = ".condor_gpu_monitor.refused";

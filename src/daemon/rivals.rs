@@ -5,7 +5,14 @@ use crate::cli::{Format, Mode};
 use crate::model::BootTime;
 use crate::os::monitors::{self, Kind, Process, StandingBy};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
-use crate::tuning::rivals::{LOOK, LOOK_WHILE_STANDING_BY, RESTART_TAKES};
+use std::time::Duration;
+
+/// How often the startd's processes are searched for one.
+const LOOK_EVERY: Duration = Duration::from_secs(60);
+const LOOK_WHILE_STANDING_BY: Duration = Duration::from_secs(5);
+/// HTCondor's template restarts a monitor after 300 s. One that stands by waits longer, since
+/// the ads of two that took turns would override each other.
+const RESTART_TAKES: Duration = Duration::from_secs(330);
 
 /// The monitors that a startd runs. Our program in any other mode is none.
 pub fn running(startd: u32) -> Vec<Process> {
@@ -75,7 +82,7 @@ impl Watch {
     pub fn notes(&mut self, now: BootTime) -> Vec<String> {
         if now >= self.next_look {
             // The startd starts its other cron jobs at about the same time as us.
-            self.next_look = now + now.since(self.born).min(LOOK);
+            self.next_look = now + now.since(self.born).min(LOOK_EVERY);
             self.others = others(self.startd);
         }
         let note = |other: &Process| {

@@ -10,7 +10,7 @@ use crate::core::{Action, Core, Event, Saved, Tracing};
 use crate::htcondor::jobs::Finder;
 use crate::model::*;
 use crate::os::{self, CgroupTracer, Startd, Tracer, WaitSet};
-use crate::tuning::polling;
+use crate::tuning::polling::NORMAL_POLL;
 use crate::worker::{Fleet, Heard, Task};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -253,8 +253,7 @@ impl Runtime {
         let for_core = self.jobs.catches_up_until(self.clock.now).unwrap_or(wake.at);
         let for_jobs = self.jobs.wake_in(&mut set, now);
         // Nothing wakes us for the pause file.
-        let for_pause =
-            if self.pause_file.is_some() { now + polling::NORMAL } else { BootTime::NEVER };
+        let for_pause = if self.pause_file.is_some() { now + NORMAL_POLL } else { BootTime::NEVER };
         let for_names =
             self.naming.as_ref().map_or(BootTime::NEVER, |it| it.wake_in(&mut set, now));
         set.wait(until.min(for_core).min(for_jobs).min(for_names).min(for_pause).since(now));

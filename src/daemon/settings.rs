@@ -5,17 +5,19 @@ use crate::cli::{BackendChoice, Cli, Mode, Switch};
 use crate::core::{Driver, Limits, Settings, Timing, Tracing};
 use crate::model::FOR_EVER;
 use crate::os::{CgroupTracer, Startd};
-use crate::tuning::{once, workers};
+use crate::tuning::once::POLL_EVERY;
+use crate::tuning::workers::{CALL_TIMEOUT, INIT_TIMEOUT};
+use std::time::Duration;
+
+/// The defaults of `-call-timeout` and `-init-timeout`. A start can take 30 s.
+const CALL_TIMEOUT_ONCE: Duration = Duration::from_secs(5);
+const INIT_TIMEOUT_ONCE: Duration = Duration::from_secs(45);
 
 pub fn for_core(cli: &Cli, mode: Mode, backends: &[Backend], startd: Option<&Startd>) -> Settings {
     let streams = matches!(mode, Mode::Stream(_));
     let (retry, call_timeout, init_timeout) = match streams {
-        true => (
-            Limits { min: cli.retry_min, max: cli.retry_max },
-            workers::CALL_TIMEOUT,
-            workers::INIT_TIMEOUT,
-        ),
-        false => (Limits { min: FOR_EVER, max: FOR_EVER }, once::CALL_TIMEOUT, once::INIT_TIMEOUT),
+        true => (Limits { min: cli.retry_min, max: cli.retry_max }, CALL_TIMEOUT, INIT_TIMEOUT),
+        false => (Limits { min: FOR_EVER, max: FOR_EVER }, CALL_TIMEOUT_ONCE, INIT_TIMEOUT_ONCE),
     };
     let driver = |it: &Backend| Driver { id: it.driver(), has_ordinals: it.has_ordinals() };
     Settings {
@@ -26,7 +28,7 @@ pub fn for_core(cli: &Cli, mode: Mode, backends: &[Backend], startd: Option<&Sta
             init_timeout: cli.init_timeout.unwrap_or(init_timeout),
             rescan: cli.rescan,
         },
-        interval: if streams { cli.interval } else { once::POLL },
+        interval: if streams { cli.interval } else { POLL_EVERY },
         recent: cli.recent,
         tracing: match cli.per_job {
             Switch::Off => Tracing::Off,

@@ -10,12 +10,17 @@ use crate::htcondor::ads::SavedTags;
 use crate::model::{BootTime, Bounds, DeviceId, DeviceState, JobKey, JobReport, Report};
 use crate::os::{self, Startd};
 use crate::tuning::polling::YOUNG_JOB;
-use crate::tuning::restart::{SAVE, SAVE_WITH_YOUNG_JOBS};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 use std::time::SystemTime;
+
+/// How often the state file is saved. A monitor that is killed loses what came after, though
+/// never a peak.
+const SAVE_EVERY: Duration = Duration::from_secs(30);
+const SAVE_YOUNG_JOBS_EVERY: Duration = Duration::from_secs(5);
 
 const VERSION: u64 = 2;
 /// The startd runs its cron jobs in its log folder.
@@ -140,7 +145,7 @@ impl StateFile {
     pub fn save_if_due(&mut self, runtime: &mut Runtime, tags: SavedTags) {
         self.latest.tags = tags;
         let (saved_at, saved) = &self.saved;
-        let period = if self.has_young_jobs { SAVE_WITH_YOUNG_JOBS } else { SAVE };
+        let period = if self.has_young_jobs { SAVE_YOUNG_JOBS_EVERY } else { SAVE_EVERY };
         if *saved != self.latest || runtime.clock.now.since(*saved_at) >= period {
             self.save(runtime, self.latest.tags.clone());
         }

@@ -6,7 +6,7 @@
 
 use super::real;
 use crate::model::{Clock, Run};
-use crate::tuning::delivery::Allowance;
+use std::time::Duration;
 
 /// This is true only in a slot. The error also ends the negotiator's search for names, which would
 /// otherwise match jobs separately by each of the dates that follow.
@@ -27,6 +27,13 @@ const SLACK: f64 = 2.0;
 /// A job that is suspended and then held has its last update at the suspension, and stands still
 /// for these seconds until the startd next looks at it.
 const STANDS_STILL: f64 = 5.0;
+
+/// What a record may lack of its run and still have `GPUsUsage`: the longer of a time and a part.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub least: Duration,
+    pub part: f64,
+}
 
 /// All in whole seconds, as HTCondor's dates are.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,9 +5,13 @@ use super::job_file;
 use super::record::{Record, Route};
 use crate::model::{BootTime, Clock, JobKey, JobReport};
 use crate::os::{FolderWatch, OwnFolder, WaitSet, WatchId};
-use crate::tuning::delivery::FILE_MISSING_FOR;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+/// A starter removes its files just before it exits. A file that is missing for longer is a
+/// surprise.
+const FILE_MISSING_FOR: Duration = Duration::from_secs(10);
 
 struct JobFile {
     folder: OwnFolder,

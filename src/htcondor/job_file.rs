@@ -6,9 +6,11 @@
 
 use super::record::Record;
 use crate::os::OwnFolder;
-use crate::tuning::delivery::FILE_BYTES;
 use std::fs::File;
 use std::io::{self, Read, Write};
+
+/// Our part of the starter's file starts over when it would pass this many bytes.
+const MOST_OWN_BYTES: usize = 4096;
 
 pub const NAME: &str = ".update.ad";
 const MARKER: &str = "# condor_gpu_monitor";
@@ -40,7 +42,7 @@ pub fn write(folder: &OwnFolder, record: &Record) -> io::Result<()> {
     if text[ours_from..].ends_with(&figures) {
         return Ok(());
     }
-    if end - ours_from + block(end, &figures).len() > FILE_BYTES {
+    if end - ours_from + block(end, &figures).len() > MOST_OWN_BYTES {
         file.set_len(ours_from as u64)?;
         end = ours_from;
     }
@@ -116,7 +118,9 @@ mod tests {
             for mib in 1..80 {
                 write(&folder, &peak(mib)).unwrap();
                 let bytes = fs::read(&file).unwrap();
-                assert!(bytes.starts_with(&slot_ad) && bytes.len() <= slot_ad.len() + FILE_BYTES);
+                assert!(
+                    bytes.starts_with(&slot_ad) && bytes.len() <= slot_ad.len() + MOST_OWN_BYTES
+                );
                 let text = read_slot_ad(&folder).unwrap();
                 assert!(text.ends_with(&format!("= {mib}\nGPUsEnergyUsage = undefined\n")));
                 let figures_from = text.rfind("GPUsAverageUsage").unwrap();

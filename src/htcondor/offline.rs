@@ -7,9 +7,23 @@
 use super::{Ad, Client, Question, items};
 use crate::model::{BootTime, DeviceState, Report};
 use crate::os::WaitSet;
-use crate::tuning::offline::*;
+use crate::tuning::polling::HEALTH_EVERY;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
+
+/// A GPU returns once it has been healthy for this long, which spans a check of its health.
+const HEALED_AFTER: Duration = HEALTH_EVERY;
+/// How often the startd is asked what it has offline, while any GPU is sick or offline.
+const RECHECK_EVERY: Duration = Duration::from_secs(30);
+/// It is asked this long after a reconfig, to see that it has taken the new list.
+const RECONFIG_TAKES: Duration = Duration::from_secs(3);
+/// A reconfig has every slot advertised, so a GPU that keeps failing must not cause many. If it
+/// has already returned within the first time, it has to be healthy for the second.
+const RELAPSE_WITHIN: Duration = Duration::from_secs(3600);
+const HEALED_AGAIN_AFTER: Duration = Duration::from_secs(600);
+/// The wait after a reconfig that was refused, or had no effect.
+const RECONFIG_AGAIN_AFTER: Duration = Duration::from_secs(120);
 
 type Ids = BTreeSet<String>;
 
@@ -84,8 +98,8 @@ impl Offline {
     pub fn fail(&mut self, why: String, now: BootTime) {
         self.fault = Some(why);
         // A site may refuse the question for good, and have no use for the answer.
-        self.ask_at =
-            now + if self.matters() { RECHECK } else { RECHECK.max(now.since(self.born)) };
+        self.ask_at = now
+            + if self.matters() { RECHECK_EVERY } else { RECHECK_EVERY.max(now.since(self.born)) };
     }
 
     fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
@@ -96,7 +110,7 @@ impl Offline {
         self.plan.set_listed(listed.clone(), now);
         self.file = Some(PathBuf::from(value(FILE))).filter(|file| file.is_absolute());
         let is_quiet = listed.is_empty() && self.plan.sick.is_empty();
-        self.ask_at = if is_quiet { BootTime::NEVER } else { now + RECHECK };
+        self.ask_at = if is_quiet { BootTime::NEVER } else { now + RECHECK_EVERY };
 
         let Some(file) = self.file.clone() else {
             self.fault = None;
@@ -175,7 +189,7 @@ impl Plan {
         let wanted = self.wanted(now);
         let is_due = match &self.tried {
             // Even if the startd has what is wanted by now, the file does not.
-            Some((_, at)) => now.since(*at) >= RETRY,
+            Some((_, at)) => now.since(*at) >= RECONFIG_AGAIN_AFTER,
             None => wanted != self.listed,
         };
         if is_due {

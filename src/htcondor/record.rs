@@ -1,10 +1,17 @@
 //! The figures that a starter passes on to its job's record.
 
-use super::cover::Cover;
+use super::cover::{Allowance, Cover};
 use super::real;
 use crate::model::{Attribution, BootTime, Clock, JobReport, UnixTime, Usages};
-use crate::tuning::delivery::*;
+use crate::tuning::delivery::{UPDATE_DELAY, ZERO_AFTER_PROCESS, ZERO_AFTER_PROGRAM};
 use std::time::Duration;
+
+const LACKS_BY_FILE: Allowance = Allowance { least: Duration::from_secs(3), part: 0.02 };
+const LACKS_BY_AD: Allowance = Allowance { least: Duration::from_secs(30), part: 0.1 };
+/// Where the startd ignores requests for an update, an ad is late whatever the job has done.
+const LACKS_BY_LATE_AD: Allowance = Allowance { least: Duration::from_secs(3), part: 0.1 };
+/// By ad, zeros cannot be taken back quickly, so a job must have had them for this many delays.
+const ZERO_AFTER_DELAYS: u32 = 3;
 
 /// A usage below this is written as 0.000.
 const ROUNDS_TO_ZERO: f64 = 0.0005;

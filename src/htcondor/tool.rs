@@ -2,10 +2,12 @@
 
 use crate::model::{BootTime, one_line};
 use crate::os::{self, Finished, Subprocess, WaitSet};
-use crate::tuning::lookup::TOOL_DEADLINE;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
+
+/// A tool that has not finished by then is killed.
+const TOOL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// How often a tool that has closed its output is checked for having exited.
 const EXIT_CHECK: Duration = Duration::from_millis(5);

@@ -2,9 +2,11 @@
 
 use super::{BootTime, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
-use crate::tuning::restart::MOST_CLOCK_DRIFT;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// The most that time synchronization moves the host's clock, as a part of the time that passes.
+const MOST_CLOCK_DRIFT: f64 = 0.0005;
 
 /// One run of a job, known by its `condor_starter`. What is learned later is no part of the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,8 +3,28 @@
 use super::run::{Ending, Figures, Run};
 use crate::model::Usages;
 use crate::render::text::{length_of_time, percent};
-use crate::tuning::report::*;
 use serde::Serialize;
+use std::time::Duration;
+
+/// A record lacks a job's last second or so, which is too much of a shorter run to advise on.
+const SHORTEST_RUN: Duration = Duration::from_secs(10);
+/// Until a running job is this old, its waiting is taken for its start.
+const START_TAKES_UP_TO: Duration = Duration::from_secs(600);
+/// A GPU with a lower average has done no work. Making a context alone can come near this.
+const NO_WORK: f64 = 0.005;
+/// A part of the timeline is idle below this, and a wait is long from this part of the run.
+const IDLE_PART: f64 = 0.015;
+const LONG_WAIT: f64 = 0.25;
+/// Usage is low below this part of what the job holds.
+const LOW_USAGE: f64 = 0.3;
+/// Kernels are small if they fill less than this part of the GPU.
+const SMALL_KERNELS: f64 = 0.1;
+/// An allocation that fails is never counted, so memory need not be quite full to run out.
+const NEARLY_FULL: f64 = 0.9;
+/// A request for memory should be the peak times this, since a short spike can go unseen.
+const MEMORY_MARGIN: f64 = 1.15;
+/// It is worth lowering if this part of it would do.
+const WORTH_LOWERING_TO: f64 = 0.7;
 
 #[derive(Debug, Serialize)]
 pub struct Advice {
@@ -37,7 +57,8 @@ pub fn for_job(runs: &[Run]) -> Vec<Advice> {
         return all;
     }
     // Every program needs a while to start.
-    let is_starting = run.ending == Ending::Running && run.seconds < STARTING.as_secs_f64();
+    let is_starting =
+        run.ending == Ending::Running && run.seconds < START_TAKES_UP_TO.as_secs_f64();
     let stray = other_gpu(figures);
     let timing =
         waiting(run, figures).or_else(|| low_usage(run, figures).filter(|_| stray.is_none()));
@@ -185,7 +206,7 @@ fn memory_request(run: &Run, runs: &[Run]) -> Option<Advice> {
     let peak = run.figures.memory_mib.filter(|peak| *peak > 0 && run.ending != Ending::Running)?;
     let peak = runs.iter().filter_map(|run| run.own_figures()?.memory_mib).fold(peak, u64::max);
     let (gigabytes, share) = (gigabytes_for(peak), run.share());
-    let is_far_below = |mib: f64| (gigabytes << 10) as f64 <= FAR_BELOW * mib;
+    let is_far_below = |mib: f64| (gigabytes << 10) as f64 <= WORTH_LOWERING_TO * mib;
     let total = run.figures.memory_total_mib;
     let text = match run.minimum_memory_mib {
         Some(asked) if asked < peak => {

@@ -11,10 +11,13 @@ use crate::cli::{Cli, Exit, Since, Subject};
 use crate::model::{Clock, UnixTime};
 use crate::os::{self, complain};
 use crate::render::json;
-use crate::tuning::report::PERIOD;
 use anyhow::Result;
 use history::Scope;
+use std::time::Duration;
 use summary::Tally;
+
+/// The default of `-since`.
+const DEFAULT_SINCE: Duration = Duration::from_secs(7 * 86_400);
 
 pub fn run(cli: &Cli) -> Result<Exit> {
     let mut clock = Clock::default();
@@ -43,7 +46,7 @@ fn text(cli: &Cli, now: UnixTime) -> Result<String> {
         Some(Subject::User(name)) => Scope::User(name),
         None => Scope::Everybody,
     };
-    let since = UnixTime::from_seconds(match cli.since.unwrap_or(Since::Ago(PERIOD)) {
+    let since = UnixTime::from_seconds(match cli.since.unwrap_or(Since::Ago(DEFAULT_SINCE)) {
         Since::Ago(time) => now.seconds() - time.as_secs_f64(),
         Since::Date(since_1970) => since_1970.as_secs_f64(),
     });

@@ -5,10 +5,12 @@
 
 use super::run::{JobId, Run, Stretch, id_text};
 use crate::model::{UnixTime, sum_known};
-use crate::tuning::report::WORST_JOBS;
 use serde::Serialize;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+
+/// So many of the jobs that waste most are named.
+const WORST_JOBS: usize = 10;
 
 /// Used, wasted and kWh are those of the time that has figures of the job's own, and are unknown if
 /// there is none. The serialized field names here are the JSON output.

@@ -4,13 +4,22 @@ use super::Task;
 use crate::backend::{self, Calls, Driver};
 use crate::model::*;
 use crate::os::worker::{Channel, signal_change, wake_on_message};
-use crate::os::worker::{want_of_descriptors, want_of_processes};
+use crate::os::worker::{out_of_descriptors, out_of_processes};
 use crate::os::{self, Footprint, WaitSet};
-use crate::tuning::{polling, workers};
+use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
+
+/// How many polls pass between two checks for leaks and for new GPUs.
+const POLLS_PER_CHECK: usize = 30;
+/// A worker that has leaked this much is replaced.
+const LEAKED_BYTES: u64 = 64 << 20;
+const LEAKED_DESCRIPTORS: usize = 128;
+/// A driver opens several descriptors for each GPU, and may close them again when it fails. So
+/// a failure in a worker that cannot open this many more is put down to the want of them.
+const SPARE_DESCRIPTORS: usize = 32;
 
 pub fn serve(task: &str) -> Result<()> {
     let channel = os::worker::enter()?;
@@ -54,7 +63,7 @@ fn cause_of(fault: Fault, other_want: fn() -> Option<String>) -> Fault {
     if !matches!(fault.kind, NoLibrary | NoDriver | NoPermission | Other) {
         return fault;
     }
-    match want_of_descriptors(workers::SPARE_DESCRIPTORS).or_else(other_want) {
+    match out_of_descriptors(SPARE_DESCRIPTORS).or_else(other_want) {
         Some(want) => Fault::new(Host, format!("a worker is {want}; the result was: {fault}")),
         None => fault,
     }
@@ -62,7 +71,7 @@ fn cause_of(fault: Fault, other_want: fn() -> Option<String>) -> Fault {
 
 /// A driver starts its threads when it is loaded.
 fn cause_of_failed_start(fault: Fault) -> Fault {
-    cause_of(fault, want_of_processes)
+    cause_of(fault, out_of_processes)
 }
 
 fn answer(
@@ -101,7 +110,7 @@ fn answer(
         if processes_changed {
             signal_change(channel);
         }
-        if round % workers::POLLS_PER_CHECK == 0 {
+        if round % POLLS_PER_CHECK == 0 {
             let now = Footprint::measure();
             let leak = leak(first_footprint.get_or_insert(now), &now);
             let recounted = driver.count(calls).is_ok_and(|now| now != count);
@@ -121,7 +130,7 @@ fn await_request(channel: &Channel, is_resting: bool, driver: &mut dyn Driver, c
         // A blocking read would also wake each time that the monitor reads what we wrote.
         let mut set = WaitSet::default();
         wake_on_message(channel, &mut set);
-        let patience = if is_poll_coming { polling::LOOK_LATE_BY } else { Duration::ZERO };
+        let patience = if is_poll_coming { LOOK_LATE_BY } else { Duration::ZERO };
         if set.wait((calls.next_look() + patience).since(calls.now())) {
             return;
         }
@@ -129,7 +138,7 @@ fn await_request(channel: &Channel, is_resting: bool, driver: &mut dyn Driver, c
             calls.look_where_late();
             continue;
         }
-        for index in calls.cards_due_by(calls.now() + polling::LOOK_TOGETHER) {
+        for index in calls.cards_due_by(calls.now() + LOOK_TOGETHER) {
             calls.now_checking(Some(index));
             is_poll_coming |= !driver.is_unchanged(index, calls);
         }
@@ -141,9 +150,9 @@ fn await_request(channel: &Channel, is_resting: bool, driver: &mut dyn Driver, c
 }
 
 fn leak(first: &Footprint, now: &Footprint) -> Option<&'static str> {
-    if now.bytes > first.bytes + workers::LEAKED_BYTES {
+    if now.bytes > first.bytes + LEAKED_BYTES {
         Some("the driver leaks memory")
-    } else if now.descriptors > first.descriptors + workers::LEAKED_DESCRIPTORS {
+    } else if now.descriptors > first.descriptors + LEAKED_DESCRIPTORS {
         Some("the driver leaks file descriptors")
     } else {
         None

@@ -16,7 +16,7 @@ use crate::htcondor::local_startd::LocalStartd;
 use crate::model::{Fault, one_line};
 use crate::render::json;
 use crate::render::text::{WIDTH, wrap};
-use crate::tuning::once::DIAGNOSE;
+use crate::tuning::once::DIAGNOSE_FOR;
 use crate::{backend, os};
 use anyhow::Result;
 use serde::Serialize;
@@ -89,7 +89,7 @@ pub fn run(cli: &Cli, as_json: bool) -> Result<Exit> {
     if let Some(naming) = &mut runtime.naming {
         LocalStartd::find().into_iter().for_each(|startd| naming.ask(startd.client));
     }
-    let report = measure(&mut runtime, DIAGNOSE, true);
+    let report = measure(&mut runtime, DIAGNOSE_FOR, true);
     node::check(&mut checks, &runtime, &report, cli.per_job);
     let cuda_fault = runtime.core.drivers().into_iter().find_map(|driver| driver.ordinals_fault);
     let amd_gpus = runtime.naming.as_ref().map(Naming::gpus).unwrap_or_default();

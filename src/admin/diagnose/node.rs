@@ -7,8 +7,11 @@ use crate::core::DriverState;
 use crate::daemon::Runtime;
 use crate::model::*;
 use crate::os::advice::{HIDDEN_PROCESSES, SHOW_PROCESSES, SPEED_UP_DRIVER, SYSTEM_LOG};
-use crate::tuning::once::SLOW_CALL;
 use crate::{backend, os};
+use std::time::Duration;
+
+/// `-diagnose` warns of a driver call that takes longer than this.
+const SLOW_CALL: Duration = Duration::from_millis(500);
 
 pub fn check(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Switch) {
     if report.findings.status() == Status::Paused {

@@ -11,8 +11,14 @@ use crate::htcondor::drop_ins::{self, MARK};
 use crate::model::{Clock, UnixTime};
 use crate::os;
 use crate::os::monitors::{Kind, Process};
-use crate::tuning::switch::{WAIT_FOR_EXIT, WAIT_FOR_RESTART, WAIT_FOR_STARTD};
 use anyhow::{Context, Error, Result, bail};
+use std::time::Duration;
+
+/// For the startd to act on a reconfig.
+const WAIT_FOR_STARTD: Duration = Duration::from_secs(30);
+/// For the old monitor to exit, which takes half a second unless it is frozen.
+const WAIT_FOR_EXIT: Duration = Duration::from_secs(3);
+const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {

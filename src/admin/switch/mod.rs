@@ -8,10 +8,12 @@ use crate::cli::Exit;
 use crate::cli::SwitchTo;
 use crate::os::complain;
 use crate::os::{self, Signals};
-use crate::tuning::switch::POLL;
 use anyhow::{Context, Result};
 use node::Node;
 use std::time::Duration;
+
+/// Each try can be a question to the startd.
+const TRY_EVERY: Duration = Duration::from_millis(250);
 
 pub fn run(to: SwitchTo) -> Result<Exit> {
     let fail = |what: &str, error: anyhow::Error| {
@@ -45,7 +47,7 @@ fn poll<T>(patience: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> 
     let deadline = os::boot_time() + patience;
     loop {
         match probe()? {
-            None if os::boot_time() < deadline => std::thread::sleep(POLL),
+            None if os::boot_time() < deadline => std::thread::sleep(TRY_EVERY),
             outcome => return Ok(outcome),
         }
     }

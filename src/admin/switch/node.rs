@@ -9,9 +9,12 @@ use crate::htcondor::drop_ins::{self, DropIns};
 use crate::htcondor::local_startd::LocalStartd;
 use crate::htcondor::{Client, Question};
 use crate::os::{self, Startd, User, shared_folder};
-use crate::tuning::switch::WAIT_FOR_TURN;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::fs::File;
+use std::time::Duration;
+
+/// For another switch to end.
+const WAIT_FOR_TURN: Duration = Duration::from_secs(180);
 
 pub struct Node {
     pub startd: LocalStartd,

@@ -9,8 +9,11 @@ use crate::htcondor::local_startd::MonitorStatus;
 use crate::model::{Status, UnixTime};
 use crate::os::Signals;
 use crate::os::monitors::Kind;
-use crate::tuning::switch::WAIT_FOR_MONITOR;
 use anyhow::{Context, Error, Result, ensure};
+use std::time::Duration;
+
+/// For the new monitor's status. A startd starts no cron job during its benchmarks.
+const WAIT_FOR_MONITOR: Duration = Duration::from_secs(90);
 
 /// Only what has been sent after `since` is the new monitor's.
 pub fn wait(

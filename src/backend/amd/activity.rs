@@ -7,9 +7,17 @@
 mod tests;
 
 use crate::model::{BootTime, Probe, Rate, Source};
-use crate::tuning::amd::*;
+use crate::tuning::amd::{CLOSE_LOOK_EVERY, CLOSE_READINGS};
 use crate::tuning::samples::{MOST_SAMPLE_PERCENT, RATE_COVERS};
 use crate::tuning::sharing::SILENT_AFTER;
+
+/// The activity counter is compared with the busy percentage while that stays within this many
+/// points. They agree if they differ by at most these points plus this part of the percentage.
+const STEADY_PERCENT: f64 = 5.0;
+const AGREE_POINTS: f64 = 3.0;
+const AGREE_PART: f64 = 0.2;
+/// They would agree at any scale on an idle card, so that counts only from this load on.
+const TELLING_PERCENT: f64 = 20.0;
 
 /// What the firmware says of one node.
 #[derive(Clone, Debug)]
@@ -99,7 +107,7 @@ impl Meter {
         let contrary = Some(self.distrusts_counters);
         let suspect = (0..look.gauges.len()).find(|node| compare(&[last, look], *node) == contrary);
         let Some(node) = suspect.filter(|_| look.at >= self.next_close_look) else { return };
-        self.next_close_look = look.at + CLOSE_LOOK;
+        self.next_close_look = look.at + CLOSE_LOOK_EVERY;
         let more: Vec<Look> = std::iter::repeat_with(look_again).take(CLOSE_READINGS).collect();
         let looks: Vec<&Look> = std::iter::once(look).chain(&more).collect();
         self.distrusts_counters ^= compare(&looks, node) == contrary;

@@ -11,7 +11,8 @@ use super::topology;
 use crate::backend::{Cadence, Calls};
 use crate::model::*;
 use crate::tuning::amd::{EMPTY_BYTES, LEAVE_ALONE};
-use crate::tuning::{polling, samples::RATE_COVERS};
+use crate::tuning::polling::{HEALTH_EVERY, VIDEO_EVERY};
+use crate::tuning::samples::RATE_COVERS;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -169,11 +170,11 @@ impl Card {
         // Part of such a die's power is that of another, whose users are unknown.
         let lacks_its_twin = self.dies.len() == 1 && topology::is_one_of_two_dies(&first.nodes[0]);
         reading.power = (!lacks_its_twin).then(|| first.power(files, calls));
-        let period = polling::HEALTH.min(3 * interval);
+        let period = HEALTH_EVERY.min(3 * interval);
         reading.health = self.health.read(&self.dies, period, files, calls);
         reading.sensors =
             slow.sensors.then(|| self.health.sensors(&self.dies, files, calls)).flatten();
-        if self.video_due.due(reading.at, polling::VIDEO) && first.has_video(files, calls) {
+        if self.video_due.due(reading.at, VIDEO_EVERY) && first.has_video(files, calls) {
             reading.devices.iter_mut().for_each(|device| device.video = Some(Vec::new()));
             self.empty = None;
         }

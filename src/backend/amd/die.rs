@@ -8,8 +8,16 @@ use super::sampler::Sampler;
 use super::topology::{self, Node, POWER_FILES};
 use crate::backend::{Cadence, Calls, pci};
 use crate::model::*;
-use crate::tuning::amd::{ASK_SICK_FIRMWARE, CLOSE_GAP, LONGEST_RESET, MOST_RESERVED};
+use crate::tuning::amd::CLOSE_GAP;
 use std::path::PathBuf;
+use std::time::Duration;
+
+/// A card whose firmware has been busy or silent for this long is not just in a passing reset.
+const LONGEST_RESET: Duration = Duration::from_secs(30);
+/// It is then asked only this often, since the kernel logs each failure.
+const ASK_SICK_FIRMWARE: Duration = Duration::from_secs(10);
+/// The driver counts its own memory as used. That has been seen to be 283 MiB, on an MI300X.
+const MOST_RESERVED: u64 = 512 << 20;
 
 const PERCENT: &str = "gpu_busy_percent";
 pub const SILENT: &str = "the firmware does not answer";

@@ -4,9 +4,12 @@ use super::die::{Die, SILENT};
 use super::files::{Files, field, nonsense, thousandths};
 use crate::backend::{Cadence, Calls};
 use crate::model::{FaultKind, Health, MemoryRepair, Probe, Sensors};
-use crate::tuning::amd::ERROR_COUNTS_EVERY;
-use crate::tuning::polling;
+use crate::tuning::polling::SENSORS_EVERY;
 use std::time::Duration;
+
+/// The driver queries the hardware for its counts of memory errors, so they are read only at
+/// every so many readings of a card's health, which comes to five minutes.
+const ERROR_COUNTS_EVERY: u32 = 10;
 
 #[derive(Default)]
 pub struct HealthReader {
@@ -73,7 +76,7 @@ impl HealthReader {
         files: &mut Files,
         calls: &mut Calls,
     ) -> Option<Sensors> {
-        if !self.sensors_due.due(calls.now(), polling::SENSORS) {
+        if !self.sensors_due.due(calls.now(), SENSORS_EVERY) {
             return None;
         }
         // The first is at the die's edge. An MI300 has only the second, at its hottest spot.

@@ -4,10 +4,15 @@
 //! the same phase by every one, and could read as idle or as always busy.
 
 use super::files;
-use crate::tuning::amd::{SAMPLE_EVERY, SAMPLES};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+/// A card in use that has no counter is read this many times after a poll, once in each such
+/// stretch. The last ends before the next poll.
+const SAMPLES_PER_POLL: u32 = 4;
+const SAMPLE_EVERY: Duration = Duration::from_millis(245);
 
 #[derive(Default)]
 pub struct Sampler {
@@ -30,7 +35,7 @@ impl Sampler {
         let percents = self.percents.clone();
         let sample = move || {
             let mut rest = 0.0;
-            for _ in 0..SAMPLES {
+            for _ in 0..SAMPLES_PER_POLL {
                 let moment = fastrand::f64();
                 thread::sleep(SAMPLE_EVERY.mul_f64(rest + moment));
                 rest = 1.0 - moment;

@@ -4,7 +4,9 @@
 
 use super::span::{Span, Timeline};
 use crate::model::{Activity, BootTime, Ring, Sample, Source};
-use crate::tuning::samples::*;
+use crate::tuning::samples::{
+    MOST_LAG, MOST_RATE_PERCENT, MOST_SAMPLE_PERCENT, SHORTEST_SAMPLE, USUAL_GAP, WIDEST_GAP,
+};
 use std::time::Duration;
 
 pub struct BusyClock {
@@ -85,7 +87,7 @@ fn place(mut end: BootTime, samples: &[(Duration, Option<f64>)], mut room: Durat
     let mut timeline = Timeline::default();
     for &(length, busy) in samples.iter().rev() {
         let known = length.min(room);
-        if let Some(busy) = busy.filter(|_| known >= SHORTEST) {
+        if let Some(busy) = busy.filter(|_| known >= SHORTEST_SAMPLE) {
             timeline.push_front(end, Span { known, busy: known.mul_f64(busy) });
             room -= known;
         }

@@ -2,7 +2,9 @@
 
 use super::span::Span;
 use crate::model::{Usages, as_seconds};
-use crate::tuning::timeline::*;
+use crate::tuning::timeline::{
+    FIRST_SLICE, LEAST_MEASURED, MOST_PARTS, MOST_SLICES, SHORTEST_PART,
+};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 

@@ -11,7 +11,7 @@ use super::window::{Slice, Window};
 use crate::core::Tracing;
 use crate::model::*;
 use crate::tuning::samples::MOST_LAG;
-use crate::tuning::sharing::*;
+use crate::tuning::sharing::{ALONE_AFTER, REMEMBER_PROCESSES, WAIT_FOR_WEIGHTS};
 use std::time::Duration;
 
 pub struct Device {

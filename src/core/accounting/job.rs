@@ -7,8 +7,10 @@ use super::share::Share;
 use super::standing::Standing;
 use super::totals::Totals;
 use crate::model::*;
-use crate::tuning::polling::{QUICK_FOR, RESTING};
-use crate::tuning::sharing::*;
+use crate::tuning::polling::{QUICK_POLLS_FOR, RESTING_POLL};
+use crate::tuning::sharing::{
+    ALONE_AFTER, MOST_DOUBT, MOST_SILENCE, SHORTEST_IDLE, SILENT_AFTER, STALE_JOB,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -105,7 +107,7 @@ impl Account {
             && self
                 .program_started
                 .or(self.first_process)
-                .is_some_and(|started| now.since(started) < QUICK_FOR)
+                .is_some_and(|started| now.since(started) < QUICK_POLLS_FOR)
             && self
                 .shares
                 .iter()
@@ -256,7 +258,7 @@ impl Account {
         // To have seen no work, or no process, proves a zero only if nothing was missed.
         let missed_nothing = average.is_some()
             && !paused
-            && silence <= RESTING + SILENT_AFTER
+            && silence <= RESTING_POLL + SILENT_AFTER
             && doubt.was_read_enough();
         if report.busy_seconds == Some(0.0) && !missed_nothing {
             (report.average_usage, report.busy_seconds) = (None, None);

@@ -9,7 +9,7 @@ use super::standing::Standing;
 use super::window::{Slice, last_level, levels};
 use crate::model::{Bounds, Verdict};
 use crate::tuning::samples::MOST_BYTES;
-use crate::tuning::sharing::*;
+use crate::tuning::sharing::{CONTEXT_BYTES, CONTEXT_LISTED_WITHIN, MEMORY_NOISE};
 
 /// Whether the last slice's only user, who was there before too, may have had what was freed.
 pub fn fleeting(slices: &[Slice]) -> u64 {

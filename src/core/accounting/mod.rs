@@ -32,9 +32,13 @@ use super::health::CardHealth;
 use super::ordinals::Ordinals;
 use super::sensors::CardSensors;
 use crate::model::*;
+use crate::tuning::polling::{
+    COMPUTE_EVERY, ENERGY_BY_AGE, ENERGY_EVERY, NORMAL_POLL, RESTING_POLL, WEIGHTS_FOR_OUTSIDERS,
+    YOUNG_JOB,
+};
 use crate::tuning::restart::KEEP_SAVED_JOBS;
 use crate::tuning::samples::INSTANCE_ABSENCE;
-use crate::tuning::{polling, sharing::PRESENCE_WEIGHT};
+use crate::tuning::sharing::PRESENCE_WEIGHT;
 use device::Device;
 use energy::Meter;
 use job::Account;
@@ -147,7 +151,7 @@ impl Accounts {
     fn open_account(&mut self, job: JobKey, slot: Option<String>) -> Account {
         let mut account = Account::new(job, slot);
         account.found_late =
-            self.cards.values().any(|card| card.read_at > Some(job.started + polling::NORMAL));
+            self.cards.values().any(|card| card.read_at > Some(job.started + NORMAL_POLL));
         let (jobs, now) = (&mut self.inherited, self.inherited_at);
         if let Some(index) = jobs.iter().position(|(saved, _)| job.is_same_run_at(saved.key(), now))
         {
@@ -268,13 +272,13 @@ impl Accounts {
     /// Whether nothing would be lost, and no job's record off, if the card were read a rest late.
     pub fn may_rest(&self, card: &Card, now: BootTime) -> bool {
         let is_changing = |job: &Account| {
-            now.since(job.key.started) < polling::YOUNG_JOB
+            now.since(job.key.started) < YOUNG_JOB
                 || job.shares.values().any(|share| share.totals.is_drifting())
         };
         card.devices.iter().all(|device| {
             let is_on_it = |job: &&Account| job.uses(device.id()) || job.may_hold(device.id());
             // The ring must outlast a rest and another card's hang as well.
-            device.busy.has_ring_of(2 * polling::RESTING)
+            device.busy.has_ring_of(2 * RESTING_POLL)
                 // Work can pass from one job to another with no change that the worker could notice.
                 && !self.needs_weights(device, now)
                 && !self.jobs.values().filter(|job| job.is_gpu_job()).filter(is_on_it).any(is_changing)
@@ -316,7 +320,7 @@ impl Accounts {
     ) -> SlowCalls {
         let newest = card.and_then(|card| self.jobs_on(card).map(|job| job.key.started).max());
         let age = newest.map_or(FOR_EVER, |started| now.since(started));
-        let by_age = polling::ENERGY_BY_AGE.iter().find(|(below, _)| age < *below);
+        let by_age = ENERGY_BY_AGE.iter().find(|(below, _)| age < *below);
         let devices =
             card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
         // A hidden neighbour that has rested shows in nothing else when it takes up its work.
@@ -327,11 +331,11 @@ impl Accounts {
             let is_shared = devices
                 .iter()
                 .any(|device| device.users().count() > 1 || device.needs_weights(&[], now));
-            (is_shared && list_users).then_some(polling::WEIGHTS_FOR_OUTSIDERS)
+            (is_shared && list_users).then_some(WEIGHTS_FOR_OUTSIDERS)
         };
-        let energy = by_age.map_or(polling::ENERGY, |(_, period)| *period);
+        let energy = by_age.map_or(ENERGY_EVERY, |(_, period)| *period);
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
-        let fullness = if age < polling::YOUNG_JOB { energy } else { polling::FULLNESS };
+        let fullness = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
         let fullness = devices.iter().any(has_one_job).then_some(fullness);
         SlowCalls { energy, weights, fullness, ..SlowCalls::default() }
     }

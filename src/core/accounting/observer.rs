@@ -6,9 +6,11 @@ use super::presence::{Bytes, Owners, Seen, Stay};
 use super::split::{self, Split};
 use super::window::{Slice, Window};
 use crate::model::*;
-use crate::tuning::polling::RESTING;
+use crate::tuning::polling::RESTING_POLL;
 use crate::tuning::samples::{MOST_LAG, WIDEST_GAP};
-use crate::tuning::sharing::*;
+use crate::tuning::sharing::{
+    ALONE_AFTER, HIDDEN_AFTER, IDLE_NOISE, LOOKS_APART, OPEN_FOR, STRETCHES_KEPT,
+};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -72,7 +74,7 @@ impl Observer {
         // A worker tells only of looks that find a change, and a new one knows of no gap before it.
         let is_resumed = self.memory.is_none() && self.memory_fault.is_none();
         let looked_at = before.map_or(BootTime::BOOT, |slice| slice.at);
-        let is_late = at.since(looked_at) > RESTING + LOOKS_APART;
+        let is_late = at.since(looked_at) > RESTING_POLL + LOOKS_APART;
         let follows_gap = before.is_some() && (look.follows_gap || is_resumed || is_late);
         let since = if follows_gap { looked_at } else { looked_at.max(at - LOOKS_APART) };
         // Anybody may have come and gone while nobody looked.

@@ -2,7 +2,7 @@
 
 use crate::model::{BootTime, JobKey, Process, Untraced, Weights, Whose};
 use crate::tuning::samples::{MOST_SAMPLE_PERCENT, USUAL_GAP};
-use crate::tuning::sharing::*;
+use crate::tuning::sharing::{MEMORY_NOISE, OPEN_FOR, REMEMBER_PROCESSES, SHORT_STAY, WINDOW};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -12,7 +12,10 @@ use super::standing::Standing;
 use super::window::Slice;
 use crate::model::{BootTime, Bounds, JobKey, Verdict, Whose, as_seconds};
 use crate::tuning::polling::NOTABLE_PERCENT;
-use crate::tuning::sharing::*;
+use crate::tuning::sharing::{
+    ALONE_AFTER, IDLE_BELOW, IDLE_NOISE, LAST_JOB_WORKS_FOR, MEMORY_NOISE, MOST_DOUBT,
+    RECENT_STEPS, STALE_JOB,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use super::seconds;
 use super::worker::{Said, Worker};
 use crate::core::*;
 use crate::model::*;
-use crate::tuning::workers;
+use crate::tuning::workers::{CALL_TIMEOUT, INIT_TIMEOUT, MOST_WORKERS};
 use std::collections::BTreeMap;
 
 /// A job's number is also the pid of its process. From here on, pids are no job's.
@@ -25,8 +25,8 @@ pub fn settings() -> Settings {
         drivers: vec![Driver { id: DriverId::default(), has_ordinals: true }],
         timing: Timing {
             retry: Limits { min: seconds(1.0), max: seconds(30.0) },
-            call_timeout: workers::CALL_TIMEOUT,
-            init_timeout: workers::INIT_TIMEOUT,
+            call_timeout: CALL_TIMEOUT,
+            init_timeout: INIT_TIMEOUT,
             rescan: seconds(600.0),
         },
         interval: seconds(10.0),
@@ -298,7 +298,7 @@ impl Node {
             }
         }
         self.traced.retain(|pid, _| self.core.listed_pids().any(|listed| listed == *pid));
-        assert!(self.workers.len() + self.stuck.len() <= workers::MOST);
+        assert!(self.workers.len() + self.stuck.len() <= MOST_WORKERS);
         if publish_jobs || publish_report {
             self.published = self.core.jobs(self.now);
         }

@@ -6,7 +6,8 @@ use super::worker::Host;
 use crate::backend::ring::{Mark, RingFollower};
 use crate::backend::{Cadence, Looks};
 use crate::model::*;
-use crate::tuning::{polling, samples};
+use crate::tuning::polling::NOTABLE_PERCENT;
+use crate::tuning::samples::{RATE_COVERS, RING_SILENT_AFTER};
 use std::collections::BTreeSet;
 
 /// What a worker remembers of one card.
@@ -97,7 +98,7 @@ impl Host {
         if !self.reader(index).pids.is_empty() {
             self.call(index, "rate").await;
             let (now, percent) = (self.now(), self.gpu(index).percent);
-            if percent.abs_diff(self.reader(index).percent) >= polling::NOTABLE_PERCENT {
+            if percent.abs_diff(self.reader(index).percent) >= NOTABLE_PERCENT {
                 self.reader(index).looks.note_change(now);
             }
         }
@@ -161,7 +162,7 @@ impl Host {
             (reader.percent, reader.last_news) = (sum / samples.len() as u32, Some(now));
         }
         let first_failure = !std::mem::replace(&mut reader.ring_failed, fails) && fails;
-        let silent = now.since(*reader.last_news.get_or_insert(now)) >= samples::SILENCE;
+        let silent = now.since(*reader.last_news.get_or_insert(now)) >= RING_SILENT_AFTER;
         if silent && !first_failure && has_rate {
             self.call(index, "rate").await;
             let rate = Some(rate(self.gpu(index).percent.into()));
@@ -215,5 +216,5 @@ impl Host {
 }
 
 pub fn rate(percent: f64) -> Rate {
-    Rate { percent, covers: samples::RATE_COVERS, source: Source::Rates }
+    Rate { percent, covers: RATE_COVERS, source: Source::Rates }
 }

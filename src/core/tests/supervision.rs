@@ -5,7 +5,7 @@ use super::node::{Node, OUTSIDER, settings};
 use super::{assert_near, seconds, seeded};
 use crate::core::{Event, Measurement, Settings};
 use crate::model::*;
-use crate::tuning::once;
+use crate::tuning::once::{MEASURE_FOR, POLL_EVERY};
 use proptest::prelude::*;
 
 const CARDS: usize = 3;
@@ -131,8 +131,8 @@ fn a_gpu_behind_a_slow_one_is_named_and_then_read_although_no_new_worker_can_sta
 
 #[test]
 fn a_single_measurement_waits_for_its_only_worker() {
-    let mut node = node_with_one_slow_worker(Settings { interval: once::POLL, ..settings() });
-    let mut measurement = Measurement::new(&node.core, node.now, once::MEASURE, false);
+    let mut node = node_with_one_slow_worker(Settings { interval: POLL_EVERY, ..settings() });
+    let mut measurement = Measurement::new(&node.core, node.now, MEASURE_FOR, false);
     (node.takes_reports, node.gpus[0].calls) = (false, Call::Works);
     while !measurement.is_over(&node.core, node.now) {
         node.run(0.01);
@@ -255,12 +255,12 @@ fn a_single_measurement_takes_a_second_or_waits_out_one_hang() {
     for (calls, takes, status) in
         [(Call::Works, 1.1, Status::Ok), (Call::Hangs, 5.1, Status::Degraded)]
     {
-        let mut settings = Settings { interval: once::POLL, may_rest: false, ..settings() };
+        let mut settings = Settings { interval: POLL_EVERY, may_rest: false, ..settings() };
         settings.timing.call_timeout = seconds(5.0);
         let mut node = Node::with(2, settings);
         node.takes_reports = false;
         (node.gpus[0].calls, node.gpus[1].loads) = (calls, vec![(OUTSIDER, 60, 100)]);
-        let mut measurement = Measurement::new(&node.core, node.now, once::MEASURE, false);
+        let mut measurement = Measurement::new(&node.core, node.now, MEASURE_FOR, false);
         while !measurement.is_over(&node.core, node.now) {
             node.run(0.01);
         }

@@ -8,7 +8,10 @@ use crate::htcondor::real;
 use crate::htcondor::record::Record;
 use crate::htcondor::record::Route;
 use crate::model::*;
-use crate::tuning::ads::REFUSAL_LASTS;
+use std::time::Duration;
+
+/// The startd restarts a monitor that has refused its arguments, by default after 300 s.
+const REFUSAL_LASTS: Duration = Duration::from_secs(1200);
 
 fn device_base(gpu: &DeviceReport, simulated: bool) -> Ad {
     Ad::new(gpu.uuid.as_str(), matching::device(&gpu.uuid))

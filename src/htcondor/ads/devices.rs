@@ -2,8 +2,10 @@
 
 use super::pacing::{Due, Waits, has_waited};
 use crate::model::{BootTime, DeviceReport, sum_known};
-use crate::tuning::ads::POWER_SWING;
 use std::time::Duration;
+
+/// A swing in power of this part is sent as often as the status.
+const POWER_SWING: f64 = 0.25;
 
 /// What the startd has been sent of a device.
 struct Sent {

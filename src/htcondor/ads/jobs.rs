@@ -8,9 +8,25 @@ use crate::htcondor::change::*;
 use crate::htcondor::record::Record;
 use crate::htcondor::record::Route;
 use crate::model::{Attribution, BootTime, JobReport};
-use crate::tuning::delivery::*;
-use crate::tuning::polling::{NORMAL, RESTING, YOUNG_JOB};
+use crate::tuning::delivery::{FIRST_AD_AT_AGE, UPDATE_REFILL};
+use crate::tuning::polling::{NORMAL_POLL, RESTING_POLL, YOUNG_JOB};
 use std::time::Duration;
+
+/// A job's usage earns a burst of so many updates. The reserve among them is for large steps.
+const UPDATE_BURST: u32 = 30;
+const UPDATE_RESERVE: u32 = 10;
+/// A record by ad is renewed before it lacks too much, but only once it lacks more than this.
+const AD_REACH_STEP: Duration = Duration::from_secs(22);
+/// An update is lost on a starter that has not reported in yet, so one is repeated at this age.
+const REPEAT_UPDATE_AT_AGE: Duration = Duration::from_secs(10);
+/// The least time between two updates for one job.
+const UPDATE_GAP: Duration = Duration::from_secs(1);
+/// Energy alone earns one only this long after the last.
+const ENERGY_GAP: Duration = Duration::from_secs(30);
+/// The average may be off by the work that the job does in this time.
+const WORK_STEP: Duration = Duration::from_secs(1);
+/// A move in usage alone is worth an ad only after this many intervals.
+const USAGE_NEWS_INTERVALS: u32 = 12;
 
 /// A job's figures as an ad would have them.
 #[derive(Clone)]
@@ -155,7 +171,7 @@ fn takes_back(old: &Record, new: &Record) -> bool {
 
 /// Whether the old record would lack too much before an ad made after the next reading arrives.
 fn is_about_to_lapse(old: &Record, new: &Record, age: Duration, delay: Duration) -> bool {
-    let next_reading = if age < YOUNG_JOB { NORMAL } else { RESTING };
+    let next_reading = if age < YOUNG_JOB { NORMAL_POLL } else { RESTING_POLL };
     let allowance = old.cover.map_or(0.0, |cover| cover.allowance);
     let lasts = allowance - (next_reading + delay).as_secs_f64();
     new.has_usage() && new.reach_beyond(old) > lasts.max(AD_REACH_STEP.as_secs_f64())

@@ -1,8 +1,20 @@
 //! How often each kind of ad is sent, and for how long it holds.
 
 use crate::model::{BootTime, Clock, UnixTime};
-use crate::tuning::ads::*;
 use std::time::Duration;
+
+/// The status is sent at least this often.
+const STATUS_PERIOD: Duration = Duration::from_secs(120);
+/// The default of `-interval`. A shorter one shortens the gaps between ads in proportion.
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
+/// Ads that no job's record waits for are this far apart for each stored ad, which keeps
+/// their share of the startd's time level.
+const ROUTINE_GAP_PER_STORED_AD: Duration = Duration::from_millis(90);
+/// A round of all ads costs their number squared, so heartbeats are at least this far apart
+/// for each pair. They then fit in the routine gaps.
+const HEARTBEAT_PER_PAIR: Duration = Duration::from_millis(80);
+/// An ad's dates allow for this much delay in sending the next.
+const DATE_SLACK: Duration = Duration::from_secs(30);
 
 /// The waits between ads. Each arriving ad has the startd try all that it has stored, so they
 /// grow with the number of stored ads, which keeps the startd's share of a core level.

@@ -13,9 +13,14 @@ use super::tags::{SavedTags, Tags};
 use crate::htcondor::record::Record;
 use crate::htcondor::record::Route;
 use crate::model::*;
-use crate::tuning::ads::{BURST, BURST_GAP, DEFAULT_UPDATE_INTERVAL};
+use crate::tuning::ads::DEFAULT_UPDATE_INTERVAL;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// One burst of ads has the startd try about this many stored ads on its slots. It then gets
+/// this long for its own work.
+const STORED_ADS_PER_BURST: usize = 60;
+const BURST_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -161,7 +166,7 @@ impl Publisher {
         let (now, all) = (clock.now, all || !self.settings.paced);
         let most = match all {
             true => usize::MAX,
-            false if now >= self.next_burst => (BURST / self.tags.stored()).max(1),
+            false if now >= self.next_burst => (STORED_ADS_PER_BURST / self.tags.stored()).max(1),
             false => 0,
         };
         let mut ads = Vec::new();

@@ -4,7 +4,10 @@ use super::contents;
 use super::pacing::{Waits, has_waited};
 use crate::core::RateLimit;
 use crate::model::{BootTime, Report, Status};
-use crate::tuning::delivery::{STATUS_UPDATE_BURST, UPDATE_REFILL};
+use crate::tuning::delivery::UPDATE_REFILL;
+
+/// Updates for changes of the status are limited likewise, to this burst.
+const STATUS_UPDATE_BURST: u32 = 12;
 
 /// What should reach the collector without delay.
 #[derive(Clone, PartialEq)]

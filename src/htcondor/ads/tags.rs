@@ -10,9 +10,12 @@ use super::contents;
 use super::syntax::Ad;
 use crate::core::SavedJob;
 use crate::model::{BootTime, DeviceId, JobKey, stable_hash};
-use crate::tuning::ads::RETIRE_AFTER;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A finished job's ad matches nothing, and is retired only if no job takes its tag this soon.
+const RETIRE_AFTER: Duration = Duration::from_secs(60);
 
 /// The blank ad and the machine ad.
 const OTHERS_PER_GENERATION: usize = 2;

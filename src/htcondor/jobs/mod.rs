@@ -9,7 +9,7 @@ use super::config::Config;
 use crate::core::{Sight, Tracker};
 use crate::model::{BootTime, Clock, DeviceId, DeviceState, JobKey, Report};
 use crate::os::{JobCgroups, OwnFolder, Startd, Starter, Tracer, WaitSet};
-use crate::tuning::polling;
+use crate::tuning::polling::{NORMAL_POLL, RESTING_POLL};
 use folder::Folder;
 use lookup::{Lookup, News};
 use starters::Starters;
@@ -126,7 +126,7 @@ impl Finder {
     fn next_look(&self) -> BootTime {
         let is_urgent = self.tracker.jobs().next().is_none()
             || self.tracker.jobs().any(|job| job.awaits_program && job.is_undescribed());
-        self.looked_at + if is_urgent { polling::NORMAL } else { 2 * polling::RESTING }
+        self.looked_at + if is_urgent { NORMAL_POLL } else { 2 * RESTING_POLL }
     }
 
     /// `before_reading` is set if a reading of the GPUs is about to be billed to the jobs.

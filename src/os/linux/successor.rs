@@ -3,7 +3,6 @@
 use super::procfs::Procfs;
 use crate::os::SUCCESSOR_FLAG as FLAG;
 use crate::os::process::Stat;
-use crate::tuning::restart::WAIT_FOR_SUCCESSOR;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, kill_process};
 use std::ffi::{CStr, OsString};
@@ -11,6 +10,9 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
+
+/// How long a new monitor waits for the process that stayed behind to save its totals.
+const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(2);
 
 const NAME: &CStr = c"gpu_mon_finish";
 

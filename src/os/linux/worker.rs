@@ -34,14 +34,14 @@ pub fn explain(error: &io::Error) -> String {
 }
 
 /// Why this process cannot open `count` more descriptors, if it cannot.
-pub fn want_of_descriptors(count: usize) -> Option<String> {
+pub fn out_of_descriptors(count: usize) -> Option<String> {
     let error = (0..count).map(|_| File::open("/")).collect::<io::Result<Vec<_>>>().err()?;
     matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE))
         .then(|| explain(&error))
 }
 
 /// Why this process cannot start a thread, if it cannot. Threads count as processes.
-pub fn want_of_processes() -> Option<String> {
+pub fn out_of_processes() -> Option<String> {
     let started = std::thread::Builder::new().spawn(|| {}).map(|thread| drop(thread.join()));
     started.err().map(|error| explain(&error))
 }

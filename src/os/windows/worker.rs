@@ -122,12 +122,12 @@ pub fn explain(error: &io::Error) -> String {
 }
 
 /// Windows sets no limit on an account's handles.
-pub fn want_of_descriptors(_count: usize) -> Option<String> {
+pub fn out_of_descriptors(_count: usize) -> Option<String> {
     None
 }
 
 /// Nor on its threads.
-pub fn want_of_processes() -> Option<String> {
+pub fn out_of_processes() -> Option<String> {
     None
 }
 

@@ -1,6 +1,7 @@
 use super::*;
 use crate::model::{Fault, FaultKind};
 use crate::seeded;
+use crate::tuning::amd::CLOSE_GAP;
 use proptest::prelude::*;
 use std::time::Duration;
 

@@ -5,10 +5,8 @@ use super::gpm::GpmReader;
 use crate::backend::Calls;
 use crate::backend::ring::{RingFollower, Stamped};
 use crate::model::*;
-use crate::tuning::{
-    polling,
-    samples::{RATE_COVERS, SILENCE},
-};
+use crate::tuning::polling::NOTABLE_PERCENT;
+use crate::tuning::samples::{RATE_COVERS, RING_SILENT_AFTER};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::UtilizationInfo;
@@ -54,7 +52,8 @@ impl ActivityReader {
         let first_failure = !std::mem::replace(&mut self.failing, ring.is_err()) && ring.is_err();
         let no_ring = ring.as_ref().is_err_and(Fault::is_limitation);
         let never_worked = ring.is_err() && self.capacity == 0;
-        if !no_ring && !never_worked && (first_failure || now.since(*last_news) < SILENCE) {
+        if !no_ring && !never_worked && (first_failure || now.since(*last_news) < RING_SILENT_AFTER)
+        {
             return ring.map(|(ring, at)| Activity { at, ring: Some(ring), rate: None });
         }
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
@@ -82,7 +81,7 @@ impl ActivityReader {
     /// taken to be steady, as its ring loses nothing.
     pub fn is_as_busy_as_before(&self, device: &Device, calls: &mut Calls) -> bool {
         let rate = calls.nvml("nvmlDeviceGetUtilizationRates", || device.utilization_rates());
-        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.last_percent) < polling::NOTABLE_PERCENT)
+        rate.ok().is_none_or(|rate| rate.gpu.abs_diff(self.last_percent) < NOTABLE_PERCENT)
     }
 
     /// Reads the whole ring. Asking only for what is newer than the last timestamp would go

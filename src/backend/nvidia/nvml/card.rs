@@ -5,7 +5,7 @@ use super::processes::Layout;
 use super::{events, health, is_fatal, mig, sensors};
 use crate::backend::{Cadence, Calls, Options};
 use crate::model::*;
-use crate::tuning::polling;
+use crate::tuning::polling::{ENERGY_EVERY, HEALTH_EVERY};
 use nvml_wrapper::Device;
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl Card {
 
     pub fn read(&mut self, slow: SlowCalls, calls: &mut Calls) -> Probe<CardReading> {
         let interval = self.options.interval;
-        let seldom = polling::HEALTH.min(3 * interval);
+        let seldom = HEALTH_EVERY.min(3 * interval);
         let weights = slow.weights.map(|period| period.min(interval));
         let devices = self.read_devices(SlowCalls { weights, ..slow }, seldom, calls)?;
         // Energy is also read when processes come or go, so that it goes to those who drew it.
@@ -73,7 +73,7 @@ impl Card {
         let processes_changed = self.readers.iter().any(|reader| reader.processes_changed);
         let energy_due = self.energy_due.due(calls.now(), slow.energy.min(interval));
         let power = (energy_due || processes_changed || !self.has_counter).then(|| {
-            let retries = self.counter_due.due(calls.now(), polling::ENERGY.min(interval));
+            let retries = self.counter_due.due(calls.now(), ENERGY_EVERY.min(interval));
             let power = health::power(&self.handle, retries || self.has_counter, calls);
             self.has_counter = power.millijoules.is_some();
             power

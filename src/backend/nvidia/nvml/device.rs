@@ -9,7 +9,8 @@ use super::processes::Layout;
 use super::weights::{WeightReader, last_named};
 use crate::backend::{Cadence, Calls};
 use crate::model::*;
-use crate::tuning::polling;
+use crate::tuning::polling::VIDEO_EVERY;
+use crate::tuning::sharing::MEMORY_NOISE;
 use nvml_wrapper::Device;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -130,7 +131,7 @@ impl Reader {
             Some(1) => !is_busy,
             _ => true,
         };
-        if may_seem_idle && self.video_due.due(now, polling::VIDEO) {
+        if may_seem_idle && self.video_due.due(now, VIDEO_EVERY) {
             reading.video = self.read_video(card, meter, calls);
         }
         if let (Meter::Whole, Some(pids)) = (meter, &self.pids) {
@@ -167,7 +168,7 @@ impl Reader {
 
 /// Whether there is more than an empty GPU has, so that processes may be hidden from the lists.
 fn is_in_use(memory: &Memory) -> bool {
-    memory.used > crate::tuning::sharing::MEMORY_NOISE
+    memory.used > MEMORY_NOISE
 }
 
 fn shows_work(activity: &Activity) -> bool {

@@ -6,7 +6,7 @@ use super::gpm::GpmReader;
 use crate::backend::ring::RingFollower;
 use crate::backend::{Cadence, Calls};
 use crate::model::{BootTime, Fullness};
-use crate::tuning::polling;
+use crate::tuning::polling::ENERGY_EVERY;
 use nvml_wrapper::Device;
 use nvml_wrapper_sys::bindings::nvmlSamplingType_enum_NVML_MEMORY_UTILIZATION_SAMPLES as MEMORY;
 use std::time::Duration;
@@ -36,7 +36,7 @@ impl FullnessReader {
         calls: &mut Calls,
     ) -> Option<Fullness> {
         // The memory controller's ring holds only about 12 s.
-        let period = self.controller_read_at.map_or(period, |_| period.min(polling::ENERGY));
+        let period = self.controller_read_at.map_or(period, |_| period.min(ENERGY_EVERY));
         if !self.due.due(calls.now(), period) && !self.lacks_ring {
             return None;
         }

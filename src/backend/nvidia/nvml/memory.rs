@@ -3,7 +3,7 @@
 use super::call::{or_next, raw};
 use crate::backend::{Cadence, Calls};
 use crate::model::{Memory, Probe, Source};
-use crate::tuning::polling;
+use crate::tuning::polling::HEALTH_EVERY;
 use nvml_wrapper::Device;
 use nvml_wrapper_sys::bindings::nvmlMemory_t;
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,7 +55,7 @@ impl PeakReader {
         listed: &BTreeSet<u32>,
         calls: &mut Calls,
     ) -> Vec<(u32, u64)> {
-        if !listed.is_empty() && self.mode_due.due(calls.now(), polling::HEALTH) {
+        if !listed.is_empty() && self.mode_due.due(calls.now(), HEALTH_EVERY) {
             let mode = calls.nvml("nvmlDeviceGetAccountingMode", || device.is_accounting_enabled());
             self.is_on = mode.unwrap_or(self.is_on);
         }

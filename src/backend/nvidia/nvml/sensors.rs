@@ -3,7 +3,7 @@
 use super::call::raw;
 use crate::backend::{Cadence, Calls};
 use crate::model::{Sensors, Throttle};
-use crate::tuning::polling;
+use crate::tuning::polling::{HEALTH_EVERY, SENSORS_EVERY};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor};
 use nvml_wrapper_sys::bindings as sys;
@@ -29,10 +29,10 @@ pub struct SensorReader {
 
 impl SensorReader {
     pub fn read(&mut self, card: &Device, hears_xids: bool, calls: &mut Calls) -> Option<Sensors> {
-        if !self.due.due(calls.now(), polling::SENSORS) {
+        if !self.due.due(calls.now(), SENSORS_EVERY) {
             return None;
         }
-        if self.errors_due.due(calls.now(), polling::HEALTH) {
+        if self.errors_due.due(calls.now(), HEALTH_EVERY) {
             let errors = || card.total_ecc_errors(MemoryError::Corrected, EccCounter::Volatile);
             self.corrected_errors = calls.nvml("nvmlDeviceGetTotalEccErrors", errors).ok();
         }
