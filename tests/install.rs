@@ -102,7 +102,7 @@ fn the_deb_keeps_edits_until_it_is_purged() {
         assert_eq!(setting(), b"yes\n", "after installing {package}.deb");
     }
 
-    root("cp /usr/share/condor-gpu-monitor/*-manual.conf /etc/condor/config.d/91-own.conf");
+    root("echo 'GPU_MONITOR = /usr/bin/condor_gpu_monitor' >/etc/condor/config.d/91-own.conf");
     let said = root("dpkg -r condor-gpu-monitor && rm /etc/condor/config.d/91-own.conf");
     assert!(said.contains("from /etc/condor/config.d/91-own.conf"), "{said}");
     assert_eq!(setting(), b"");

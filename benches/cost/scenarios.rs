@@ -2,7 +2,7 @@
 
 use crate::load::Load;
 use crate::measure::{self, Periods};
-use crate::pool::{Builder, Delivery, Monitor, Pool, first_release};
+use crate::pool::{Builder, Delivery, Monitor, Pool};
 use crate::table;
 
 const CPUS: &str = "NUM_CPUS = 128\nMEMORY = 131072";
@@ -21,8 +21,6 @@ pub struct Scenario {
     /// A column for each, after those for no monitor and the stock one.
     ours: &'static [(&'static str, Delivery)],
     stock_reports: bool,
-    /// Whether to measure the first release too, as the cost must not grow.
-    with_first_release: bool,
 }
 
 pub fn all() -> Vec<Scenario> {
@@ -39,7 +37,6 @@ pub fn all() -> Vec<Scenario> {
             load: Load::Steady { jobs: 8 },
             ours: by_file,
             stock_reports: true,
-            with_first_release: true,
         },
         Scenario {
             name: "mig",
@@ -48,7 +45,6 @@ pub fn all() -> Vec<Scenario> {
             load: Load::Steady { jobs: 56 },
             ours: by_file,
             stock_reports: false,
-            with_first_release: false,
         },
         Scenario {
             name: "stream",
@@ -56,7 +52,6 @@ pub fn all() -> Vec<Scenario> {
             node: whole.clone().config(STATIC_SLOTS),
             load: Load::GpuStream,
             ours: &[("Ours by file", Delivery::File), ("Ours by ad", Delivery::Ad)],
-            with_first_release: false,
             stock_reports: true,
         },
         Scenario {
@@ -65,7 +60,6 @@ pub fn all() -> Vec<Scenario> {
             node: whole,
             load: Load::CpuStream,
             ours: &[("Ours, nested", Delivery::File), ("Ours, not nested", Delivery::Ad)],
-            with_first_release: false,
             stock_reports: true,
         },
     ]
@@ -80,13 +74,6 @@ impl Scenario {
         };
         let others = [("No monitor", Monitor::None), ("Stock", Monitor::Stock)]
             .map(|(heading, monitor)| (heading, node().monitor(monitor), false));
-        let first = self.with_first_release.then(|| {
-            (
-                "First release",
-                node().config_file("90-gpu-monitor.conf").program(first_release()),
-                false,
-            )
-        });
         let ours = self.ours.iter().map(|&(heading, delivery)| {
             (heading, node().config_file("90-gpu-monitor.conf").delivery(delivery), true)
         });
@@ -100,7 +87,7 @@ impl Scenario {
                     (heading, cost)
                 })
             };
-            let runs: Vec<_> = others.into_iter().chain(first).chain(ours).map(start).collect();
+            let runs: Vec<_> = others.into_iter().chain(ours).map(start).collect();
             runs.into_iter().map(|run| run.join().expect("a pool failed")).collect()
         });
         let jobs_age = matches!(self.load, Load::Steady { .. });

@@ -171,7 +171,7 @@ fn a_monitor_of_another_name_is_found_with_its_metrics_and_its_files() {
     wait_for_slot(&pool, "slot1", "GPUsMonitorStatus isnt undefined");
     let (_, findings) = diagnose(&pool);
     assert!(!findings.contains("fail:") && !findings.contains("MonitorLog"), "{findings}");
-    assert_says(&findings, "as MINE_MONITOR, but jobs get no energy");
+    assert_says(&findings, "as MINE_MONITOR, but without PEAK:GPUsEnergy jobs lack some figures");
     // Root could write it, and must try as the monitor's user, with all its groups.
     let as_root = "condor_gpu_monitor -diagnose";
     assert_exits(&pool, User::Root, as_root, 4, "cannot write /srv/gpu.prom: Permission denied");

@@ -98,7 +98,7 @@ fn four_jobs_that_keep_a_divided_gpu_full(delivery: Delivery) {
 fn shares_of_a_gpu_that_is_listed_by_hand_count_as_such() {
     let ids = [0; 4].map(short_id).join(", ");
     let pool = Pool::builder().monitor(Monitor::None).world("gpu 0");
-    assert_shares_waste_nothing(pool.listed_gpus(&ids).config_file("90-gpu-monitor-manual.conf"));
+    assert_shares_waste_nothing(pool.listed_gpus(&ids).config_file("90-gpu-monitor.conf"));
 }
 
 #[test]

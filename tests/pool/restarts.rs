@@ -1,10 +1,13 @@
 //! A monitor that ends in mid-job under a startd that runs on.
 
-use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User, first_release};
+use crate::pool::{BUILT_MONITOR, Delivery, MONITOR, PATIENCE, Pool, User, last_release};
 use crate::work::*;
 
 /// The peak comes before the mark, so only the state file can carry it past a restart.
 const EARLY_PEAK: &str = "gpu 0 0.5 9000; hold 12; gpu 0 0.5 1000; hold 3; mark past-peak; hold 50";
+
+/// The manual promises to lose nothing only where the driver's 12 s of samples cover the restart.
+const QUICK_RESTART: &str = "STARTD_CRON_GPUs_MONITOR_PERIOD = 4";
 
 fn terminate_monitor(pool: &Pool) -> u32 {
     let monitor = pool.monitor_pid().unwrap();
@@ -29,10 +32,7 @@ fn stopped_by_hand_it_leaves_nothing_behind_and_no_usage(delivery: Delivery) {
 
 #[test]
 fn restarted_by_hand_it_keeps_a_jobs_totals_and_an_idle_jobs_zeros() {
-    // Zeros need a restart within the driver's 12 s of samples. With the shipped 10 s that would
-    // depend on how busy this machine is.
-    let pool = ours("gpu 0\ngpu 1").config("STARTD_CRON_GPUs_MONITOR_PERIOD = 4");
-    let pool = pool.default_intervals().start();
+    let pool = ours("gpu 0\ngpu 1").config(QUICK_RESTART).default_intervals().start();
     let idle = pool.submit("hold 65", "");
     let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
     pool.wait_for_mark("past-peak");
@@ -72,9 +72,9 @@ fn without_the_state_file_part_of_a_run_does_not_pass_for_the_whole(delivery: De
     assert!(pool.monitor_pid().is_some_and(|pid| pid != monitor));
 }
 
-both_ways!(an_upgrade_from_the_first_release_in_mid_job);
-fn an_upgrade_from_the_first_release_in_mid_job(delivery: Delivery) {
-    let pool = ours("gpu 0\ngpu 1").program(first_release());
+both_ways!(an_upgrade_from_the_last_release_in_mid_job);
+fn an_upgrade_from_the_last_release_in_mid_job(delivery: Delivery) {
+    let pool = ours("gpu 0\ngpu 1").program(last_release()).config(QUICK_RESTART);
     let pool = pool.delivery(delivery).default_intervals().start();
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     let work = Work::submit(&pool, EARLY_PEAK, "", 32.5, 9000);
@@ -84,8 +84,7 @@ fn an_upgrade_from_the_first_release_in_mid_job(delivery: Delivery) {
     terminate_monitor(&pool);
 
     // Only the new program sets this.
-    let way = if delivery == Delivery::File { "file" } else { "ad" };
-    wait_in_startd(&pool, "slot1_1", &format!(r#"GPUsJobDelivery == "{way}""#));
+    wait_in_startd(&pool, "slot1_1", "GPUsMemoryAtLeast == 9000");
     // The old program's ads are still in the startd, and must not give this job their zeros.
     let brief = pool.wait_finished(pool.submit("gpu 0 0.9 4000; hold 2", ""), PATIENCE);
     assert!(brief.number("GPUsMemoryUsage").is_none_or(|mib| mib == 4000.0), "{}", brief.long());

@@ -10,7 +10,7 @@ cd "$(dirname "$0")/../.."
 for suite in forky trixie; do
     tests/pool/setup-root.sh "$suite" >/dev/null
 done
-tests/pool/first-release.sh >/dev/null
+tests/pool/last-release.sh >/dev/null
 
 chosen=$(cargo test --quiet --test pool -- --list "$@" | sed -n 's/: test$//p')
 if [[ -z $chosen ]]; then

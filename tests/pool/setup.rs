@@ -17,12 +17,12 @@ fn the_shipped_file_serves_a_node_that_detects_its_gpus_and_every_other_kind(ver
     work.assert_own_figures(&pool);
     assert!(pool.history(work.job).number("GPUsEnergyUsage") > Some(0.0));
 
-    let file = |name: &str| format!("{}/condor-config/{name}", env!("CARGO_MANIFEST_DIR"));
-    let manual = std::fs::read_to_string(file("90-gpu-monitor-manual.conf")).unwrap();
+    let own =
+        "use feature : Monitor(GPUs, WaitForExit, 300, $(GPU_MONITOR), SUM:GPUs, PEAK:GPUsMemory)";
     let (template, listed) = ("use feature : GPUs", "MACHINE_RESOURCE_GPUs = CUDA0");
     let chosen = ("STARTD_CRON_JOBLIST = $CHOICE(KIND, a, b)", "KIND = 0");
     let twice = ("", "STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) GPUs_MONITOR mine");
-    let sites = [(template, ""), ("", template), (listed, ""), (&manual, ""), chosen, twice];
+    let sites = [(template, ""), ("", template), (listed, ""), (own, ""), chosen, twice];
     for (before, after) in sites {
         pool.write("/etc/condor/config.d/50-site.conf", before);
         pool.write("/etc/condor/config.d/95-site.conf", after);
@@ -73,7 +73,7 @@ fn gpus_listed_by_hand() {
         .monitor(Monitor::None)
         .world("gpu 0\ngpu 1")
         .listed_gpus(&format!("{}, {}", short_id(0), uuid(1)))
-        .config_file("90-gpu-monitor-manual.conf")
+        .config_file("90-gpu-monitor.conf")
         .default_intervals()
         .start();
     let works = [Work::steady(&pool, 0.7, 5000, 40, ""), Work::steady(&pool, 0.1, 200, 40, "")];

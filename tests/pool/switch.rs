@@ -1,7 +1,7 @@
 //! `-switch`, under a startd whose jobs run on.
 
 use crate::diagnose::{assert_fails_with, diagnose};
-use crate::pool::{BUILT_MONITOR, MONITOR, Monitor, PATIENCE, Pool, User, Version, first_release};
+use crate::pool::{BUILT_MONITOR, MONITOR, Monitor, PATIENCE, Pool, User, Version, last_release};
 use crate::work::*;
 use std::time::Instant;
 
@@ -44,9 +44,9 @@ fn install_the_new_program(pool: &Pool) {
     pool.sh(User::Root, &format!("mv {MONITOR}.new {MONITOR}"));
 }
 
-fn configuration_of_the_first_release() -> String {
+fn configuration_of_the_last_release() -> String {
     let mut git = std::process::Command::new("git");
-    let output = git.args(["show", "62e0500:condor-config/90-gpu-monitor.conf"]).output().unwrap();
+    let output = git.args(["show", "4307446:condor-config/90-gpu-monitor.conf"]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -123,8 +123,8 @@ fn from_the_stock_monitor_and_back(version: Version) {
 
 both_versions!(an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing);
 fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Version) {
-    let pool = Pool::builder().world("gpu 0").version(version).program(first_release());
-    let pool = pool.config(&configuration_of_the_first_release()).start();
+    let pool = Pool::builder().world("gpu 0").version(version).program(last_release());
+    let pool = pool.config(&configuration_of_the_last_release()).start();
     wait_for_slot(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     let script =
         format!("gpu 0 0.5 9000; hold 12; gpu 0 0.5 1000; hold 3; mark low; {}", until("end"));
@@ -133,7 +133,7 @@ fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Versio
     install_the_new_program(&pool);
     switch(&pool);
     // Only the new program sets the first, and only the startd's old totals have the second.
-    let upgraded = "GPUsJobDelivery isnt undefined && DeviceGPUsMemoryPeakUsage == 9000";
+    let upgraded = "GPUsMemoryAtLeast isnt undefined && DeviceGPUsMemoryPeakUsage == 9000";
     wait_for_slot(&pool, "slot1_1", upgraded);
 
     pool.write(&format!("{CONFIG_D}/zz-args.conf"), &format!("{ARGS} = -log $(LOG)/GPUMonitorLog"));

@@ -639,10 +639,10 @@ impl Ad<'_> {
     }
 }
 
-/// The path of the first release's program, which is built once from the repository's history.
-pub fn first_release() -> String {
-    let built = Command::new(format!("{REPOSITORY}/tests/pool/first-release.sh")).output();
-    stdout_of("first-release.sh", built.unwrap())
+/// The path of the last release's program, which is built once from the repository's history.
+pub fn last_release() -> String {
+    let built = Command::new(format!("{REPOSITORY}/tests/pool/last-release.sh")).output();
+    stdout_of("last-release.sh", built.unwrap())
 }
 
 #[track_caller]

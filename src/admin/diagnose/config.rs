@@ -13,6 +13,18 @@ use crate::os::advice::{SHIPPED_FILE, WHO_CAN_TRY_FILES};
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// Those of the shipped configuration, beyond the stock monitor's two.
+const MORE_METRICS: [&str; 8] = [
+    "PEAK:GPUsEnergy",
+    "PEAK:GPUsPerDevice",
+    "PEAK:GPUsTimeline",
+    "PEAK:GPUsCompute",
+    "PEAK:GPUsBandwidth",
+    "PEAK:GPUsHeld",
+    "PEAK:GPUsMemoryCapacity",
+    "PEAK:GPUsJobStart",
+];
+
 /// Returns the configured monitor, if it is one that can send our ads.
 pub fn check(checks: &mut Checks, startd: Option<&LocalStartd>) -> Option<Monitor> {
     let files = DropIns::find();
@@ -69,24 +81,22 @@ fn resources(checks: &mut Checks) {
 fn metrics(checks: &mut Checks, monitor: &Monitor) {
     let detail = format!("the startd is set to run {} as {}", monitor.program, monitor.name);
     let knob = monitor.knob("METRICS");
-    let fix = format!("set {knob} as this release's {SHIPPED_FILE} does, then run {SWITCH}");
+    let fix = format!("set {knob} as {SHIPPED_FILE} does, then run {SWITCH}");
+    let copied = setting("STARTD_JOB_ATTRS").unwrap_or_default();
     if !(monitor.has_metric("SUM:GPUs") && monitor.has_metric("PEAK:GPUsMemory")) {
         checks.fail("config", &format!("{detail}, but jobs get no usage or no memory"), &fix);
-    } else if monitor.has_metric("PEAK:GPUsTimeline") {
-        let copied = setting("STARTD_JOB_ATTRS").unwrap_or_default();
-        if items(&copied).any(|name| name.eq_ignore_ascii_case("JobCurrentStartDate")) {
-            return checks.pass("config", &detail);
-        }
+    } else if let Some(metric) = MORE_METRICS.iter().find(|it| !monitor.has_metric(it)) {
+        checks.warn(
+            "config",
+            &format!("{detail}, but without {metric} jobs lack some figures"),
+            &fix,
+        );
+    } else if !items(&copied).any(|name| name.eq_ignore_ascii_case("JobCurrentStartDate")) {
         let detail = format!("{detail}, but a job's runs are told apart by this node's clock");
         let fix = "add JobCurrentStartDate to STARTD_JOB_ATTRS, and run condor_reconfig";
         checks.warn("config", &detail, fix);
-    } else if monitor.has_metric("PEAK:GPUsEnergy") {
-        // An earlier release's file does all that it ever did.
-        let more =
-            format!("with this release's {SHIPPED_FILE}, -report would show more of each job");
-        checks.pass("config", &format!("{detail}; {more}"));
     } else {
-        checks.warn("config", &format!("{detail}, but jobs get no energy"), &fix);
+        checks.pass("config", &detail);
     }
 }
 

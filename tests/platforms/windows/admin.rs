@@ -4,6 +4,10 @@ use crate::condor::{Condor, answer, install_tools};
 use crate::harness::*;
 use crate::wine::*;
 
+const METRICS: &str = "SUM:GPUs, PEAK:GPUsMemory, PEAK:GPUsEnergy, PEAK:GPUsPerDevice, \
+    PEAK:GPUsTimeline, PEAK:GPUsCompute, PEAK:GPUsBandwidth, PEAK:GPUsHeld, \
+    PEAK:GPUsMemoryCapacity, PEAK:GPUsJobStart";
+
 #[test]
 fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {
     let node = Windows::new("gpu 0 model=tcc; gpu 1 model=tcc");
@@ -20,7 +24,7 @@ fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {
         ("STARTD_CRON_JOBLIST", "GPUs_MONITOR"),
         ("STARTD_CRON_GPUs_MONITOR_CONDITION", "(TotalGPUs ?: 0) > 0"),
         ("STARTD_CRON_GPUs_MONITOR_EXECUTABLE", MONITOR),
-        ("STARTD_CRON_GPUs_MONITOR_METRICS", "SUM:GPUs, PEAK:GPUsMemory, PEAK:GPUsTimeline"),
+        ("STARTD_CRON_GPUs_MONITOR_METRICS", METRICS),
         ("STARTD_CRON_GPUs_MONITOR_MODE", "WaitForExit"),
         ("STARTD_JOB_ATTRS", "GPUsUsage GPUsMemoryUsage JobCurrentStartDate"),
         ("-dump", "CONDOR_VERSION = 25.14.1"),

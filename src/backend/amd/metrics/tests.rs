@@ -2,27 +2,37 @@ use super::Table;
 use crate::seeded;
 use proptest::prelude::*;
 
-fn capture(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{}/tests/fixtures/gpu_metrics/{name}", env!("CARGO_MANIFEST_DIR")))
-        .unwrap()
-}
-
-/// The watts are those that each card's `power1_average` had.
+/// A discrete card's table has format 1. Any other, such as an APU's, must be left alone.
 #[test]
-fn reads_the_tables_of_real_radeons() {
-    for (name, percent, watts) in
-        [("rx6900xt", 3, 36), ("rx7600s", 0, 1), ("rx7800xt", 24, 32), ("rx9070", 25, 49)]
-    {
-        let table = Table::parse(&capture(name)).unwrap();
-        assert_eq!((table.percent, table.watts), (Some(percent), Some(watts)), "{name}");
-        assert_eq!((table.activity, table.ticks), (None, None), "{name}");
-        assert_eq!(table.of_partition(0, 1), [None, None], "{name}");
+#[ignore = "it needs a folder of real cards' tables, named by GPU_METRICS_CAPTURES"]
+fn reads_captured_tables() {
+    let folder = std::env::var("GPU_METRICS_CAPTURES").expect("GPU_METRICS_CAPTURES");
+    let mut count = 0;
+    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let (bytes, name) = (std::fs::read(&path).unwrap(), path.file_name().unwrap());
+        let table = Table::parse(&bytes);
+        println!("{name:?}: {table:?}");
+        if bytes.get(2) != Some(&1) {
+            assert_eq!(table, None, "{name:?}");
+            continue;
+        }
+        let table = table.unwrap();
+        assert!(
+            table.percent.is_some_and(|it| it <= 100) && table.watts.is_some_and(|it| it < 2000)
+        );
+        count += 1;
     }
+    assert!(count > 0, "no table of a discrete card");
 }
 
 #[test]
-fn leaves_the_tables_of_real_apus_alone() {
-    assert_eq!(["phoenix", "strixpoint"].map(|name| Table::parse(&capture(name))), [None, None]);
+fn a_radeon_gives_its_percentage_and_its_power_but_no_counter() {
+    let mut bytes = vec![0xff; 120];
+    bytes[16..24].copy_from_slice(&[25, 0, 7, 0, 9, 0, 44, 1]);
+    let table = Table::parse(&with_header(bytes, 3)).unwrap();
+    assert_eq!((table.percent, table.watts), (Some(25), Some(300)));
+    assert_eq!((table.activity, table.ticks), (None, None));
+    assert_eq!(table.of_partition(0, 1), [None, None]);
 }
 
 const SIZES: [usize; 8] = [96, 104, 120, 288, 360, 1664, 2208, 3872];

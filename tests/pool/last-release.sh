@@ -1,12 +1,12 @@
 #!/bin/bash
-# Usage: first-release.sh
+# Usage: last-release.sh
 #
-# Builds the first release from this repository's history, once, and prints the program's path.
+# Builds the last release from this repository's history, once, and prints the program's path.
 # The upgrade tests start from it. A shallow clone lacks the commit.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-commit=62e0500
+commit=4307446
 program=$(realpath -m "${CONDOR_TEST_CACHE:-/var/cache/condor-gpu-monitor}/release-$commit")
 
 if [[ ! -x $program ]]; then
