@@ -47,6 +47,14 @@ pub struct Cli {
     #[arg(long)]
     pub once: bool,
 
+    /// Print a table, redrawn in place on a terminal, where q quits
+    #[arg(long, conflicts_with = "json")]
+    pub table: bool,
+
+    /// Print one JSON object per report
+    #[arg(long)]
+    pub json: bool,
+
     /// Check the driver, the GPUs and HTCondor's setup, and say how to fix what is wrong
     #[arg(long, conflicts_with_all = ["once", "table", "prometheus"])]
     pub diagnose: bool,
@@ -56,26 +64,6 @@ pub struct Cli {
     #[arg(long, value_enum, ignore_case = true, value_name = "TO", num_args = 0..=1, default_missing_value = "configured", exclusive = true)]
     pub switch: Option<SwitchTo>,
 
-    /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs
-    #[arg(long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
-    pub report: bool,
-
-    /// With -report: a job such as 123.0, a cluster or a user [default: all users]
-    #[arg(value_name = "JOB|USER", value_parser = subject)]
-    pub subject: Option<Subject>,
-
-    /// With -report: how far back to count, as a TIME or a date in UTC [default: 1week]
-    #[arg(long, value_name = "TIME", requires = "report", value_parser = since, allow_hyphen_values = true)]
-    pub since: Option<Since>,
-
-    /// Print one JSON object per report
-    #[arg(long)]
-    pub json: bool,
-
-    /// Print a table, redrawn in place on a terminal, where q quits
-    #[arg(long, conflicts_with = "json")]
-    pub table: bool,
-
     /// Use two built-in, simulated GPUs in place of a driver
     #[arg(long, conflicts_with = "backend")]
     pub simulate: bool,
@@ -84,70 +72,106 @@ pub struct Cli {
     #[arg(long)]
     pub verbose: bool,
 
+    /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs
+    #[arg(help_heading = "On an access point", long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
+    pub report: bool,
+
+    /// With -report: a job such as 123.0, a cluster or a user [default: all users]
+    #[arg(help_heading = "On an access point", value_name = "JOB|USER", value_parser = subject)]
+    pub subject: Option<Subject>,
+
+    /// With -report: how far back to count, as a TIME or a date in UTC [default: 1week]
+    #[arg(help_heading = "On an access point", long, value_name = "TIME", requires = "report", value_parser = since, allow_hyphen_values = true)]
+    pub since: Option<Since>,
+
     /// Time between reports
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time("1ms", "1h"), allow_hyphen_values = true)]
+    #[arg(help_heading = "What is measured, and how often", long, value_name = "TIME", default_value = "10s", value_parser = time("1ms", "1h"), allow_hyphen_values = true)]
     pub interval: Duration,
 
     /// Give each job its own figures, or only those of its devices
-    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
+    #[arg(
+        help_heading = "What is measured, and how often",
+        long,
+        value_enum,
+        ignore_case = true,
+        default_value = "on"
+    )]
     pub per_job: Switch,
 
-    /// How figures reach a job's record: through its starter's file where that is possible, or
-    /// only by ad
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
-    pub delivery: DeliveryChoice,
-
     /// Window of RecentGPUsUsage
-    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
+    #[arg(help_heading = "What is measured, and how often", long, value_name = "TIME", default_value = "5min", value_parser = time("5s", "1day"), allow_hyphen_values = true)]
     pub recent: Duration,
 
-    /// Under a startd, how long a job's ad with no news waits; longer with very many devices
-    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
-    pub heartbeat: Duration,
-
     /// Which GPUs to read: all, NVIDIA's or AMD's; cuda gives memory only, and takes some on each GPU
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    #[arg(
+        help_heading = "What is measured, and how often",
+        long,
+        value_enum,
+        ignore_case = true,
+        default_value = "auto"
+    )]
     pub backend: BackendChoice,
 
     /// Read whole GPUs' compute and bandwidth from their performance counters, where they have them
-    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
+    #[arg(
+        help_heading = "What is measured, and how often",
+        long,
+        value_enum,
+        ignore_case = true,
+        default_value = "on"
+    )]
     pub gpm: Switch,
 
-    /// Also write each report to FILE, for node_exporter's textfile collector
-    #[arg(long, value_name = "FILE")]
-    pub prometheus: Option<PathBuf>,
+    /// How figures reach a job's record: through its starter's file where that is possible, or
+    /// only by ad
+    #[arg(
+        help_heading = "Under a startd",
+        long,
+        value_enum,
+        ignore_case = true,
+        default_value = "auto"
+    )]
+    pub delivery: DeliveryChoice,
+
+    /// Under a startd, how long a job's ad with no news waits; longer with very many devices
+    #[arg(help_heading = "Under a startd", long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
+    pub heartbeat: Duration,
 
     /// Also log to FILE, which moves to FILE.old at 1 MiB
-    #[arg(long, value_name = "FILE")]
+    #[arg(help_heading = "Files", long, value_name = "FILE")]
     pub log: Option<PathBuf>,
 
+    /// Also write each report to FILE, for node_exporter's textfile collector
+    #[arg(help_heading = "Files", long, value_name = "FILE")]
+    pub prometheus: Option<PathBuf>,
+
     /// Let go of the driver while PATH exists
-    #[arg(long, value_name = "PATH")]
+    #[arg(help_heading = "Files", long, value_name = "PATH")]
     pub pause_file: Option<PathBuf>,
 
     /// Keep job totals across restarts in FILE, or "none" [default: under a startd,
     /// .condor_gpu_monitor.state in its log folder]
-    #[arg(long, value_name = "FILE")]
+    #[arg(help_heading = "Files", long, value_name = "FILE")]
     pub state_file: Option<PathBuf>,
 
     /// First wait before trying a failed driver or GPU again
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
+    #[arg(help_heading = "Retries and time limits", long, value_name = "TIME", default_value = "1s", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
     pub retry_min: Duration,
 
     /// Longest wait between tries
-    #[arg(long, value_name = "TIME", default_value = "5min", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
+    #[arg(help_heading = "Retries and time limits", long, value_name = "TIME", default_value = "5min", value_parser = time("1ms", "1day"), allow_hyphen_values = true)]
     pub retry_max: Duration,
 
     /// Time after which a driver call counts as hung [default: 20s; 5s with -once or -diagnose]
-    #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
+    #[arg(help_heading = "Retries and time limits", long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
     pub call_timeout: Option<Duration>,
 
     /// Time allowed for the driver to start [default: 2min; 45s with -once or -diagnose]
-    #[arg(long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
+    #[arg(help_heading = "Retries and time limits", long, value_name = "TIME", value_parser = time("100ms", "1h"), allow_hyphen_values = true)]
     pub init_timeout: Option<Duration>,
 
     /// Time between looks for new GPUs and drivers, each from a fresh process
-    #[arg(long, value_name = "TIME", default_value = "10min", value_parser = time("1s", "30days"), allow_hyphen_values = true)]
+    #[arg(help_heading = "Retries and time limits", long, value_name = "TIME", default_value = "10min", value_parser = time("1s", "30days"), allow_hyphen_values = true)]
     pub rescan: Duration,
 
     /// The options that are on the command line, by their names without dashes in front.

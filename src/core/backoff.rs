@@ -22,6 +22,11 @@ impl Backoff {
         self.next_try = now + self.delay.mul_f64(1.0 - rng.f64() / 4.0);
     }
 
+    /// Whether it waits as long as it ever will.
+    pub fn is_at(&self, limits: Limits) -> bool {
+        self.delay >= limits.max
+    }
+
     pub fn next_try(&self) -> BootTime {
         self.next_try
     }

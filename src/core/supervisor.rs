@@ -366,10 +366,26 @@ impl Supervisor {
                 self.ordinals_fault = Some(fault);
             }
             (Role::Shared | Role::Replacement, _) => {
-                self.backoff.fail(now, self.timing.retry, &mut self.rng);
+                self.back_off(now);
                 self.fails_jobs |= fault.hits_jobs_too();
                 self.driver_fault = Some(fault);
             }
+        }
+    }
+
+    /// The log is bounded, so it is told only of the waits that still grow.
+    fn back_off(&mut self, now: BootTime) {
+        let limits = self.timing.retry;
+        let was_at_limit = self.backoff.is_at(limits);
+        self.backoff.fail(now, limits, &mut self.rng);
+        if !was_at_limit && limits.min < FOR_EVER {
+            let wait = self.backoff.next_try().since(now).as_secs_f64();
+            let mut text = format!("the driver has failed; trying again in {wait:.1} s");
+            if self.backoff.is_at(limits) {
+                text +=
+                    &format!(", and from then on at least every {} s", limits.max.as_secs_f64());
+            }
+            self.actions.push(Action::Log(text));
         }
     }
 

@@ -51,6 +51,7 @@ fn new_monitor(cli: &Cli, format: Format, startd: Option<&Startd>) -> Monitor {
     let settings = Settings {
         paced: startd.is_some(),
         per_job: cli.per_job == Switch::On,
+        on_a_terminal: os::terminal::window().is_some(),
         interval: cli.interval,
         heartbeat: cli.heartbeat,
     };

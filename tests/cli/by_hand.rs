@@ -19,6 +19,14 @@ fn once_prints_a_block_per_gpu_in_about_a_second() {
 }
 
 #[test]
+fn the_help_has_the_everyday_options_first_and_the_rest_under_headings() {
+    let help = Node::new("").run("-help").expect(0).stdout;
+    let order =
+        ["\nOptions:", "--once", "\nOn an access point:", "\nFiles:", "\nRetries", "--rescan"];
+    assert!(order.map(|part| help.find(part).expect(part)).is_sorted(), "{help}");
+}
+
+#[test]
 fn once_gives_the_cause_the_fix_and_an_exit_code_without_retrying() {
     let cases = [
         ("", 3, "cannot load NVML"),

@@ -60,6 +60,17 @@ fn a_late_driver_is_reported_without_waiting_for_the_interval() {
 }
 
 #[test]
+fn the_log_says_when_a_failed_start_is_tried_next_until_the_wait_stops_growing() {
+    let node = Node::new("gpu 0; fault all nvmlInit error:9");
+    let mut monitor = node.ads("");
+    wait_for("six tries", || node.calls("nvmlInit") >= 6);
+    let log = monitor.stop().stderr;
+    assert_eq!(log.matches("the driver has failed; trying again in 0.").count(), 3, "{log}");
+    assert_has(&log, " s, and from then on at least every 0.4 s");
+    assert!(!node.run("-once").expect(3).stderr.contains("trying again"));
+}
+
+#[test]
 fn the_status_shows_at_once_though_init_hangs() {
     let node = Node::new("gpu 0; fault all nvmlInit hang");
     let start = now();

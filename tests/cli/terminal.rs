@@ -1,4 +1,4 @@
-//! The table on a terminal.
+//! The table and the ads on a terminal.
 
 use crate::harness::*;
 use rustix::termios::{self, LocalModes, Winsize};
@@ -51,6 +51,17 @@ fn last_frame(monitor: &Monitor) -> Vec<String> {
     let screen = monitor.stdout();
     let frame = screen.rsplit("\x1b[H").nth(1).unwrap_or_default();
     frame.replace("\x1b[K", "").replace("\x1b[J", "").lines().map(String::from).collect()
+}
+
+#[test]
+fn ads_on_a_terminal_leave_out_the_one_that_only_blanks_figures() {
+    let node = Node::new("gpu 0");
+    let [watched, piped] = [Terminal::new(24, 80).show(&node, FAST), node.ads("")].map(|monitor| {
+        wait_for("three reports", || monitor.stdout().matches("- machine").count() >= 3);
+        monitor.stdout()
+    });
+    assert_has(&piped, "- blank");
+    assert!(!watched.contains("- blank"), "{watched}");
 }
 
 #[test]

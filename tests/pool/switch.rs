@@ -216,6 +216,20 @@ fn it_refuses_what_cannot_work_and_starts_a_program_that_was_missing() {
 }
 
 #[test]
+fn no_user_can_keep_a_switch_waiting() {
+    let pool = ours("gpu 0").start();
+    pool.sh(User::Submitter, &format!("setsid -f flock {CONFIG_D} sleep 600 &>/dev/null"));
+    pool.wait_until("the user's lock", PATIENCE, || {
+        !pool.run(User::Root, &format!("flock -n {CONFIG_D} true")).status.success()
+    });
+    let peek = format!("stat -c 'the lock is %a %U' {CONFIG_D}/.gpu-monitor.lock");
+    let said =
+        pool.sh(User::Root, &format!("{SWITCH} & until {peek}; do sleep 0.05; done; wait $!"));
+    ["the lock is 600 root", "Its status is 'ok'."].iter().for_each(|it| assert_says(&said, it));
+    assert_eq!(files_of_the_switch(&pool), "");
+}
+
+#[test]
 fn on_23_9_a_job_that_ends_just_after_a_switch_has_its_figures() {
     let pool = ours("gpu 0").version(Version::V23_9).default_intervals().start();
     let job =

@@ -25,6 +25,12 @@ pub struct Node {
     _lock: File,
 }
 
+impl Drop for Node {
+    fn drop(&mut self) {
+        let _ = self.files.lock.remove();
+    }
+}
+
 impl Node {
     pub fn take() -> Result<Self> {
         if let Some(why) = os::LIMITS.no_switch {
@@ -35,15 +41,14 @@ impl Node {
             .wait_for(Question::Setting("LOG"))
             .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;
         let files = DropIns::find().context("LOCAL_CONFIG_DIR names no folder to put a file in")?;
-        let folder = files.folder.display().to_string();
-        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::try_lock(&files.folder)?))
-            .with_context(|| format!("cannot lock {folder}"))?
-            .with_context(|| format!("another switch keeps {folder} locked"))?;
         let startd = LocalStartd::find().map_err(|why| anyhow!("the startd is {why}"))?;
         let startd_pid = startd.pid().map_err(|why| anyhow!("cannot ask the startd: {why}"))?;
         let user = User::owning(&startd.address_file)
             .context("only root, or the owner of a personal HTCondor, can switch")?;
-        files.try_writing().context("run this as root")?;
+        let name = files.lock.path.display();
+        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::try_lock(&files.lock.path)?))
+            .with_context(|| format!("run this as root: cannot lock {name}"))?
+            .with_context(|| format!("another switch keeps {name} locked"))?;
         Ok(Self { startd, startd_pid, files, user, _lock: lock })
     }
 

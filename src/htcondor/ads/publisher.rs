@@ -28,6 +28,8 @@ pub struct Settings {
     pub paced: bool,
     /// If not, the startd derives job figures from the device ads.
     pub per_job: bool,
+    /// A person has no use for the blank ad.
+    pub on_a_terminal: bool,
     pub interval: Duration,
     pub heartbeat: Duration,
 }
@@ -98,7 +100,8 @@ impl Publisher {
         let new_generation = self.tags.add_devices(report.gpus.iter().map(|gpu| &gpu.uuid));
         self.resend_jobs |= everything || new_generation;
         // Under a startd with no GPU to read, jobs can still be known, and their ads need it too.
-        let has_slots = !report.gpus.is_empty() || self.settings.paced;
+        let has_slots =
+            self.settings.paced || !(report.gpus.is_empty() || self.settings.on_a_terminal);
         self.blank_due |= has_slots && (everything || new_generation || self.report.is_none());
 
         let waits = self.waits();

@@ -92,7 +92,7 @@ pub mod successor {
 pub mod shared_folder {
     use super::{Path, io, unsupported};
 
-    pub fn try_lock(_folder: &Path) -> io::Result<Option<std::fs::File>> {
+    pub fn try_lock(_path: &Path) -> io::Result<Option<std::fs::File>> {
         unsupported()
     }
     pub fn publish(_path: &Path, _draft: &Path, _text: &str) -> io::Result<()> {

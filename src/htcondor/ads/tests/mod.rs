@@ -12,6 +12,7 @@ use crate::model::*;
 use std::time::Duration;
 
 const SETTINGS: Settings = Settings {
+    on_a_terminal: false,
     paced: true,
     per_job: true,
     interval: Duration::from_secs(10),
