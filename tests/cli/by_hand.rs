@@ -8,7 +8,8 @@ fn once_prints_a_block_per_gpu_in_about_a_second() {
     let start = now();
     let outcome = node.run("-once").expect(0);
     assert!(now() - start > 0.9);
-    assert_sooner(start, 10.0);
+    // Each GPU has four polls a second. The core's tests have the exact time.
+    assert!(node.calls("nvmlDeviceGetSamples") <= 2 * 8, "{:?}", node.world.calls());
     assert_eq!(outcome.stderr, "");
     let ads = outcome.ads();
     let figures = ads.iter().map(|ad| [&ad.tag, ad.get("GPUsUsage"), ad.get("GPUsMemoryUsage")]);

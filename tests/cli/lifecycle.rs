@@ -73,13 +73,22 @@ fn the_log_says_when_a_failed_start_is_tried_next_until_the_wait_stops_growing()
 #[test]
 fn the_status_shows_at_once_though_init_hangs() {
     let node = Node::new("gpu 0; fault all nvmlInit hang");
-    let start = now();
-    let mut monitor = node.start("");
+    let mut monitor = node.start("-interval 1h -init-timeout 1h");
     let ad = monitor.until_ad(|ad| ad.has_status("starting"));
-    assert_sooner(start, 10.0);
     assert_eq!(ad.get("SlotMergeConstraint"), "Name");
     let lacks_it = format!(".RIGHT.GPUsMonitorUpdated =!= {}", ad.get("GPUsMonitorUpdated"));
     assert_eq!(ad.get("Name"), lacks_it);
+}
+
+/// It goes by the date in the last ad, which leaves out how long this machine takes to end a process.
+fn stop_promptly(monitor: &mut Monitor, which: i32) -> Vec<Ad> {
+    signal(monitor.pid(), which);
+    let sent = now();
+    let ads = monitor.finish().expect(0).ads();
+    let last = ads.last().filter(|ad| ad.has_status("stopped")).expect("no last status");
+    let took = last.get("GPUsMonitorUpdated").parse::<f64>().unwrap() - sent;
+    assert!(took < 2.0, "{took} s");
+    ads
 }
 
 #[test]
@@ -92,9 +101,7 @@ fn a_signal_writes_the_unreported_usage_and_exits() {
         // The last reading has a deadline that a loaded machine can miss, so a regular one comes first.
         let polls = node.calls("nvmlDeviceGetSamples");
         wait_for("a whole poll", || node.calls("nvmlDeviceGetSamples") > polls + 1);
-        signal(monitor.pid(), which);
-        let ads = monitor.finish().expect(0).ads();
-        assert!(ads.last().unwrap().has_status("stopped"));
+        let ads = stop_promptly(&mut monitor, which);
         assert_near(busy_seconds(&ads, 0), 0.8, 0.01);
     });
 }
@@ -103,13 +110,11 @@ fn a_signal_writes_the_unreported_usage_and_exits() {
 fn sigterm_during_a_hang_ends_everything_without_waiting() {
     each(["nvmlInit", "nvmlDeviceGetSamples", "cuInit"], |function| {
         let node = Node::new(&format!("gpu 0; fault all {function} hang"));
-        let mut monitor = node.ads("");
+        let mut monitor = node.ads("-call-timeout 1h -init-timeout 1h");
         wait_for("the hang", || node.calls(function) > 0);
-        let (workers, sent) = (monitor.workers(), now());
-        monitor.stop();
+        let workers = monitor.workers();
+        stop_promptly(&mut monitor, SIGTERM);
         wait_for("the workers to end", || !workers.iter().any(|&pid| is_alive(pid)));
-        // Waiting for the call would take 20 s or more.
-        assert_sooner(sent, 10.0);
     });
 }
 
