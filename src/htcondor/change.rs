@@ -89,8 +89,8 @@ impl Change {
     pub fn exceeds(&self, row: Self) -> bool {
         (self.kind && row.kind)
             || (self.peak && row.peak)
-            || self.peak_rise > row.peak_rise
-            || self.energy_rise > row.energy_rise
+            || self.peak_rise >= row.peak_rise
+            || self.energy_rise >= row.energy_rise
             || self.average > row.average
             || self.recent > row.recent
             || self.details > row.details
