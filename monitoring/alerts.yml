@@ -1,4 +1,4 @@
-# Prometheus rules for the file that `condor_gpu_monitor -prometheus` writes. See dashboards.md.
+# Prometheus rules for the file that `condor_gpu_monitor -prometheus` writes. See outputs.md.
 groups:
   - name: condor_gpu_monitor
     rules:

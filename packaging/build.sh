@@ -78,7 +78,7 @@ stage_manual() {
     put "$1/LICENSE" <LICENSE
     for file in README.md CHANGELOG.md docs/*.md; do
         # Links that lead out of the manual would be dead in a package, and become plain text.
-        sed -E 's#\[([^]]*)\]\((\.\./[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" | put "$1/$file"
+        sed -E 's#\[([^]]*)\]\((\.\./[^)]*|dev/[^)]*|CONTRIBUTING\.md|LICENSE)\)#\1#g' "$file" | put "$1/$file"
     done
 }
 

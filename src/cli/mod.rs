@@ -72,7 +72,7 @@ pub struct Cli {
     #[arg(long)]
     pub verbose: bool,
 
-    /// On an access point, show one job's use of its GPUs, or the GPU hours of many jobs
+    /// Show one job's use of its GPUs, or the GPU hours of many jobs
     #[arg(help_heading = "On an access point", long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
     pub report: bool,
 
@@ -133,25 +133,25 @@ pub struct Cli {
     )]
     pub delivery: DeliveryChoice,
 
-    /// Under a startd, how long a job's ad with no news waits; longer with very many devices
+    /// How long a job's ad with no news waits; longer with very many devices
     #[arg(help_heading = "Under a startd", long, value_name = "TIME", default_value = "5min", value_parser = time("1s", "1h"), allow_hyphen_values = true)]
     pub heartbeat: Duration,
 
     /// Also log to FILE, which moves to FILE.old at 1 MiB
-    #[arg(help_heading = "Files", long, value_name = "FILE")]
+    #[arg(help_heading = "The log and other files", long, value_name = "FILE")]
     pub log: Option<PathBuf>,
 
     /// Also write each report to FILE, for node_exporter's textfile collector
-    #[arg(help_heading = "Files", long, value_name = "FILE")]
+    #[arg(help_heading = "The log and other files", long, value_name = "FILE")]
     pub prometheus: Option<PathBuf>,
 
     /// Let go of the driver while PATH exists
-    #[arg(help_heading = "Files", long, value_name = "PATH")]
+    #[arg(help_heading = "The log and other files", long, value_name = "PATH")]
     pub pause_file: Option<PathBuf>,
 
     /// Keep job totals across restarts in FILE, or "none" [default: under a startd,
     /// .condor_gpu_monitor.state in its log folder]
-    #[arg(help_heading = "Files", long, value_name = "FILE")]
+    #[arg(help_heading = "The log and other files", long, value_name = "FILE")]
     pub state_file: Option<PathBuf>,
 
     /// First wait before trying a failed driver or GPU again

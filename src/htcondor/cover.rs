@@ -2,7 +2,7 @@
 //!
 //! A job's record is the last snapshot that reached the access point, and anything can stop the
 //! snapshots. So `GPUsUsage` is an expression, which is undefined there unless the snapshot is from
-//! the job's last run and reaches near its end. `docs/startd.md` has the reason for each name in it.
+//! the job's last run and reaches near its end. `docs/dev/startd.md` has the reason for each name in it.
 
 use super::real;
 use crate::model::{Clock, Run};

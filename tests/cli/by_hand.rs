@@ -23,7 +23,7 @@ fn once_prints_a_block_per_gpu_in_about_a_second() {
 fn the_help_has_the_everyday_options_first_and_the_rest_under_headings() {
     let help = Node::new("").run("-help").expect(0).stdout;
     let order =
-        ["\nOptions:", "--once", "\nOn an access point:", "\nFiles:", "\nRetries", "--rescan"];
+        ["\nOptions:", "--once", "\nOn an access point:", "\nThe log", "\nRetries", "--rescan"];
     assert!(order.map(|part| help.find(part).expect(part)).is_sorted(), "{help}");
 }
 

@@ -66,13 +66,15 @@ fn a_simulation_passes_no_library() {
 #[test]
 fn a_hung_htcondor_tool_is_given_up_on_and_ended() {
     let node = Node::new("gpu 0; fault all nvmlInit error:9");
-    // The shell takes the argument, LOG, for the name of its script.
     symlink("/bin/true", node.path("bin/condor_version")).unwrap();
-    symlink("/bin/sh", node.path("bin/condor_config_val")).unwrap();
-    fs::write(node.path("LOG"), "/bin/sleep 600 & echo $! > pid; wait").unwrap();
+    let hangs_on_request = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/condor_status");
+    symlink(hangs_on_request, node.path("bin/condor_config_val")).unwrap();
+    fs::write(node.path("hang"), "").unwrap();
     let outcome = node.run("-diagnose").expect(3);
     assert_has(&outcome.stdout, "FAIL  config: condor_config_val did not answer");
-    wait_for("the tool to end", || !is_alive(node.read("pid").trim().parse().unwrap()));
+    wait_for("the tool to end", || {
+        node.read("hung").split(' ').all(|pid| !is_alive(pid.trim().parse().unwrap()))
+    });
 }
 
 #[test]

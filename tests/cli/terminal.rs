@@ -56,7 +56,8 @@ fn last_frame(monitor: &Monitor) -> Vec<String> {
 #[test]
 fn ads_on_a_terminal_leave_out_the_one_that_only_blanks_figures() {
     let node = Node::new("gpu 0");
-    let [watched, piped] = [Terminal::new(24, 80).show(&node, FAST), node.ads("")].map(|monitor| {
+    let on_a_terminal = Terminal::new(24, 80).show(&node, FAST);
+    let [watched, piped] = [on_a_terminal, node.ads("")].map(|monitor| {
         wait_for("three reports", || monitor.stdout().matches("- machine").count() >= 3);
         monitor.stdout()
     });

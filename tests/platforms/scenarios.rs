@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// A sample names one process, so on a shared GPU busy seconds come in steps of up to 0.15. This is
-/// less than the work that docs/accuracy.md allows a job at 0.2.
+/// less than the work that docs/figures.md allows a job at 0.2.
 pub const SHARE_ERROR: f64 = 0.35;
 
 /// A time for a change of load, so far ahead that a busy host has scripted it by then.

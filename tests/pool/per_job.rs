@@ -35,7 +35,7 @@ cases! {
 }
 
 #[test]
-#[ignore = "prints the table in docs/accuracy.md"]
+#[ignore = "prints the table in docs/dev/measurements.md"]
 fn comparison_with_the_stock_monitor() {
     let figure =
         |value: Option<f64>, decimals| value.map_or("none".into(), |v| format!("{v:.decimals$}"));

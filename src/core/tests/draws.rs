@@ -101,7 +101,7 @@ fn in_the_list_of_users_work_that_names_nobody_waits_for_the_next_draw() {
 }
 
 #[test]
-#[ignore = "it measures the table in docs/accuracy.md"]
+#[ignore = "it measures the table in docs/figures.md"]
 fn errors_by_run_time_and_load() {
     const RUNS: u64 = 100;
     for (name, pattern) in STEADY.iter().chain(&BURSTS) {

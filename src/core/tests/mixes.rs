@@ -225,7 +225,7 @@ fn memory_that_appears_just_before_a_restart_may_still_turn_out_a_neighbours() {
 }
 
 #[test]
-#[ignore = "it takes minutes, and measures the table in docs/accounting.md"]
+#[ignore = "it takes minutes, and measures the table in docs/dev/attribution.md"]
 fn thousands_of_mixes() {
     for (styles, restarts) in
         [TRACED, SOME_SHORT, ALL].iter().flat_map(|it| [(it, false), (it, true)])
