@@ -15,8 +15,7 @@ const USUAL_FOLDER: &str = "/etc/condor/config.d";
 pub const MARK: &str = "GPU_MONITOR_SWITCH";
 
 pub struct DropIns {
-    /// These two are there only while a switch is under way. HTCondor does not read the lock.
-    pub lock: DropIn,
+    /// There only while a switch is under way.
     pub passing: DropIn,
     /// There from `-switch stock` until the next `-switch`.
     pub stock: DropIn,
@@ -35,8 +34,13 @@ impl DropIns {
         Some(Self {
             passing: file("99-gpu-monitor-switch.conf"),
             stock: file("99-gpu-monitor-stock.conf"),
-            lock: file(".gpu-monitor.lock"),
         })
+    }
+
+    /// Writing a file is the surest test, and HTCondor does not read this one.
+    pub fn try_writing(&self) -> Result<()> {
+        let file = DropIn { path: self.stock.path.with_file_name(".gpu-monitor.test") };
+        file.write("").and_then(|()| file.remove())
     }
 }
 

@@ -56,7 +56,13 @@ fn last_frame(monitor: &Monitor) -> Vec<String> {
 #[test]
 fn ads_on_a_terminal_leave_out_the_one_that_only_blanks_figures() {
     let node = Node::new("gpu 0");
-    let on_a_terminal = Terminal::new(24, 80).show(&node, FAST);
+    let terminal = Terminal::new(24, 80);
+    let mut settings = termios::tcgetattr(&terminal.theirs).unwrap();
+    // Its lines then end as those of ads do.
+    settings.make_raw();
+    termios::tcsetattr(&terminal.theirs, termios::OptionalActions::Now, &settings).unwrap();
+    let on_a_terminal = terminal.show(&node, FAST);
+    drop(terminal);
     let [watched, piped] = [on_a_terminal, node.ads("")].map(|monitor| {
         wait_for("three reports", || monitor.stdout().matches("- machine").count() >= 3);
         monitor.stdout()

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 pub const SWITCH: &str = "condor_gpu_monitor -switch";
 const CONFIG_D: &str = "/etc/condor/config.d";
+const LOCK: &str = "/var/log/condor/.condor_gpu_monitor.lock";
 const ARGS: &str = "STARTD_CRON_GPUs_MONITOR_ARGS";
 
 macro_rules! both_versions {
@@ -222,11 +223,11 @@ fn no_user_can_keep_a_switch_waiting() {
     pool.wait_until("the user's lock", PATIENCE, || {
         !pool.run(User::Root, &format!("flock -n {CONFIG_D} true")).status.success()
     });
-    let peek = format!("stat -c 'the lock is %a %U' {CONFIG_D}/.gpu-monitor.lock");
+    let peek = format!("stat -c 'the lock is %a %U' {LOCK}");
     let said =
         pool.sh(User::Root, &format!("{SWITCH} & until {peek}; do sleep 0.05; done; wait $!"));
     ["the lock is 600 root", "Its status is 'ok'."].iter().for_each(|it| assert_says(&said, it));
-    assert_eq!(files_of_the_switch(&pool), "");
+    pool.sh(User::Root, &format!("test ! -e {LOCK}"));
 }
 
 #[test]

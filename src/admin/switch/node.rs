@@ -10,10 +10,11 @@ use crate::htcondor::local_startd::LocalStartd;
 use crate::htcondor::{Client, Question};
 use crate::os::{self, Startd, User, shared_folder};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::fs::File;
+use std::path::Path;
 use std::time::Duration;
 
-/// For another switch to end.
+const WHO_CAN: &str = "only root, or the owner of a personal HTCondor, can switch";
+/// How long to wait for another switch to end.
 const WAIT_FOR_TURN: Duration = Duration::from_secs(180);
 
 pub struct Node {
@@ -22,13 +23,7 @@ pub struct Node {
     pub files: DropIns,
     user: User,
     /// Keeps any other switch waiting.
-    _lock: File,
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        let _ = self.files.lock.remove();
-    }
+    _lock: shared_folder::Lock,
 }
 
 impl Node {
@@ -37,18 +32,20 @@ impl Node {
             bail!(why);
         }
         // A startd exits if it is told to read a broken configuration.
-        Client::default()
+        let log_folder = Client::default()
             .wait_for(Question::Setting("LOG"))
             .map_err(|failure| anyhow!("cannot read HTCondor's configuration: {failure}"))?;
         let files = DropIns::find().context("LOCAL_CONFIG_DIR names no folder to put a file in")?;
+        // In config.d, a file that others cannot read could break HTCondor's tools for them.
+        let lock_file = Path::new(&log_folder).join(".condor_gpu_monitor.lock");
+        let name = lock_file.display();
+        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::Lock::try_take(&lock_file)?))
+            .with_context(|| format!("{WHO_CAN}: cannot lock {name}"))?
+            .with_context(|| format!("another switch keeps {name} locked"))?;
         let startd = LocalStartd::find().map_err(|why| anyhow!("the startd is {why}"))?;
         let startd_pid = startd.pid().map_err(|why| anyhow!("cannot ask the startd: {why}"))?;
-        let user = User::owning(&startd.address_file)
-            .context("only root, or the owner of a personal HTCondor, can switch")?;
-        let name = files.lock.path.display();
-        let lock = poll(WAIT_FOR_TURN, || Ok(shared_folder::try_lock(&files.lock.path)?))
-            .with_context(|| format!("run this as root: cannot lock {name}"))?
-            .with_context(|| format!("another switch keeps {name} locked"))?;
+        let user = User::owning(&startd.address_file).context(WHO_CAN)?;
+        files.try_writing().context("run this as root")?;
         Ok(Self { startd, startd_pid, files, user, _lock: lock })
     }
 

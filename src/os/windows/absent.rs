@@ -92,9 +92,14 @@ pub mod successor {
 pub mod shared_folder {
     use super::{Path, io, unsupported};
 
-    pub fn try_lock(_path: &Path) -> io::Result<Option<std::fs::File>> {
-        unsupported()
+    pub enum Lock {}
+
+    impl Lock {
+        pub fn try_take(_path: &Path) -> io::Result<Option<Self>> {
+            unsupported()
+        }
     }
+
     pub fn publish(_path: &Path, _draft: &Path, _text: &str) -> io::Result<()> {
         unsupported()
     }
