@@ -21,7 +21,7 @@ pub use backoff::Limits;
 pub use measurement::Measurement;
 pub use rate_limit::RateLimit;
 pub use supervisor::Timing;
-pub use tracker::{Sight, Tracker};
+pub use tracker::{Tracker, Vantage};
 
 use crate::model::*;
 use crate::tuning::polling::{FASTEST_POLL, NORMAL_POLL, RESTING_POLL};
@@ -224,6 +224,11 @@ impl Core {
         let mut actions = self.supervisors.take_actions();
         actions.append(&mut publish);
         actions
+    }
+
+    /// Has the first poll and the first report count from now, for a monitor that has had to wait.
+    pub fn start_at(&mut self, now: BootTime) {
+        (self.schedule, self.reported_at) = (Schedule::new(now, self.settings.interval), now);
     }
 
     pub fn next_wake(&self) -> Wake {

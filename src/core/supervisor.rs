@@ -366,7 +366,7 @@ impl Supervisor {
                 self.ordinals_fault = Some(fault);
             }
             (Role::Shared | Role::Replacement, _) => {
-                self.back_off(now);
+                self.back_off(now, &fault);
                 self.fails_jobs |= fault.hits_jobs_too();
                 self.driver_fault = Some(fault);
             }
@@ -374,16 +374,19 @@ impl Supervisor {
     }
 
     /// The log is bounded, so it is told only of the waits that still grow.
-    fn back_off(&mut self, now: BootTime) {
+    fn back_off(&mut self, now: BootTime, fault: &Fault) {
         let limits = self.timing.retry;
         let was_at_limit = self.backoff.is_at(limits);
         self.backoff.fail(now, limits, &mut self.rng);
         if !was_at_limit && limits.min < FOR_EVER {
-            let wait = self.backoff.next_try().since(now).as_secs_f64();
-            let mut text = format!("the driver has failed; trying again in {wait:.1} s");
+            let in_words = |time: Duration| match time.as_secs() {
+                0 => format!("{} ms", time.as_millis()),
+                _ => format!("{:.0} s", time.as_secs_f64()),
+            };
+            let wait = in_words(self.backoff.next_try().since(now));
+            let mut text = format!("{fault}; trying again in {wait}");
             if self.backoff.is_at(limits) {
-                text +=
-                    &format!(", and from then on at least every {} s", limits.max.as_secs_f64());
+                text += &format!(", and from then on at least every {}", in_words(limits.max));
             }
             self.actions.push(Action::Log(text));
         }

@@ -143,16 +143,16 @@ impl Monitor {
 
     /// Publishes the usage that has not been reported yet.
     pub fn stop(&mut self) {
-        // By now the file may be that of a new startd's monitor.
-        if matches!(&self.role, Role::Successor(startd) if !startd.is_running()) {
-            self.state.hand_over();
-        }
         self.runtime.last_poll(LAST_STEP);
         let mut report = self.runtime.take_report();
         report.findings.stage = Status::Stopped;
         self.publish(&mut report);
         self.publish_jobs(&mut report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);
+        // By now the file may be that of a new startd's monitor.
+        if matches!(&self.role, Role::Successor(startd) if !startd.is_running()) {
+            self.state.hand_over();
+        }
         self.state.save(&mut self.runtime, self.output.saved_tags());
         self.flush_for_the_last_time();
     }

@@ -115,7 +115,11 @@ impl Runtime {
         // Replies are collected first. Any job that was running when they were made is then known
         // before the core sees them.
         let heard = self.fleet.listen();
+        let has_waited = self.jobs.holds_back_until(self.clock.now).is_some();
         os::read_clock(&mut self.clock);
+        if has_waited {
+            self.core.start_at(self.clock.now);
+        }
         let paused = self.pause_file.as_ref().is_some_and(|path| path.symlink_metadata().is_ok());
         self.handle(Event::Paused(paused));
         self.tracer.iter_mut().for_each(Tracer::next_poll);
@@ -144,7 +148,7 @@ impl Runtime {
             self.tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
             self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed, self.clock.now));
         }
-        if self.jobs.catches_up_until(self.clock.now).is_none() {
+        if self.jobs.holds_back_until(self.clock.now).is_none() {
             self.handle(Event::Tick);
         }
         std::mem::take(&mut self.to_publish)
@@ -250,7 +254,7 @@ impl Runtime {
         if wake.on_reply {
             self.fleet.wake_in(&mut set);
         }
-        let for_core = self.jobs.catches_up_until(self.clock.now).unwrap_or(wake.at);
+        let for_core = self.jobs.holds_back_until(self.clock.now).unwrap_or(wake.at);
         let for_jobs = self.jobs.wake_in(&mut set, now);
         // Nothing wakes us for the pause file.
         let for_pause = if self.pause_file.is_some() { now + NORMAL_POLL } else { BootTime::NEVER };

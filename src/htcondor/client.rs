@@ -1,5 +1,6 @@
 //! All that the monitor asks of its node's HTCondor, and how long it waits after a failure.
 
+use super::classad::Ad;
 use super::tool::{Failure, Tool};
 use crate::model::BootTime;
 use crate::os::{Startd, WaitSet};
@@ -175,10 +176,10 @@ impl Client {
 
 /// A startd that is still starting shows no slots.
 fn checked(question: Question, text: Result<String, Failure>) -> Result<String, Failure> {
-    match (question, text?) {
-        (Question::Slots(_) | Question::SlotValues(_), text) if text.is_empty() => {
-            Err(Failure::new("condor_status shows no slot"))
-        }
-        (_, text) => Ok(text),
+    let text = text?;
+    let is_for_slots = matches!(question, Question::Slots(_) | Question::SlotValues(_));
+    match is_for_slots && Ad::parse(&text).entries().next().is_none() {
+        true => Err(Failure::new("condor_status shows no slot")),
+        false => Ok(text),
     }
 }

@@ -65,8 +65,8 @@ fn the_log_says_when_a_failed_start_is_tried_next_until_the_wait_stops_growing()
     let mut monitor = node.ads("");
     wait_for("six tries", || node.calls("nvmlInit") >= 6);
     let log = monitor.stop().stderr;
-    assert_eq!(log.matches("the driver has failed; trying again in 0.").count(), 3, "{log}");
-    assert_has(&log, " s, and from then on at least every 0.4 s");
+    assert_eq!(log.matches("is not loaded; trying again in ").count(), 3, "{log}");
+    assert_has(&log, " ms, and from then on at least every 400 ms");
     assert!(!node.run("-once").expect(3).stderr.contains("trying again"));
 }
 

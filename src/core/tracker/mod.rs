@@ -39,9 +39,9 @@ const HURRIED_QUERY_GAP: Duration = Duration::from_millis(3500);
 /// this long, and then less and less often.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
-/// How jobs show to this monitor.
+/// How this monitor comes to see jobs.
 #[derive(Clone, Copy)]
-pub struct Sight {
+pub struct Vantage {
     /// No startd runs us, so a starter may be any startd's. It counts as a job once it has a
     /// process on a GPU, or the startd of this node's configuration has described it.
     pub by_hand: bool,
@@ -50,7 +50,7 @@ pub struct Sight {
 }
 
 pub struct Tracker {
-    sight: Sight,
+    vantage: Vantage,
     /// Starters that begin later are passed over.
     last_start: BootTime,
     /// By the starter's pid.
@@ -70,10 +70,10 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(sight: Sight, last_start: BootTime) -> Self {
-        let has_only_slots = sight.by_hand && sight.hidden;
+    pub fn new(vantage: Vantage, last_start: BootTime) -> Self {
+        let has_only_slots = vantage.by_hand && vantage.hidden;
         Self {
-            sight,
+            vantage,
             last_start,
             jobs: BTreeMap::new(),
             slot_jobs: SlotJobs::default(),
@@ -130,7 +130,7 @@ impl Tracker {
             Some(earlier) => self.saw_end(earlier, now),
             None => {}
         }
-        let ask_at = if self.sight.by_hand { now } else { key.started + ASK_AT_AGE };
+        let ask_at = if self.vantage.by_hand { now } else { key.started + ASK_AT_AGE };
         let mut job = Job {
             key,
             slot: slot.clone(),
@@ -140,7 +140,7 @@ impl Tracker {
             awaits_program: true,
             program_since: key.started,
         };
-        if !self.sight.by_hand {
+        if !self.vantage.by_hand {
             self.events.push(JobEvent::Started { job: key, slot: slot.clone() });
             if let Some(slot) = slot.filter(|slot| self.cpu_slots.contains(slot)) {
                 job.describe(JobInfo { slot, ..JobInfo::default() }, &mut self.events);
@@ -163,7 +163,7 @@ impl Tracker {
         self.saw_starter(key, Some(slot.clone()), now);
         let ask_at =
             self.after_answer(UNHURRIED_QUERY_GAP).max(key.started + ASK_AT_AGE_IF_ON_A_GPU);
-        if self.sight.by_hand {
+        if self.vantage.by_hand {
             self.events.push(JobEvent::Started { job: key, slot: Some(slot) });
         } else if let Some(job) = self.jobs.get_mut(&key.starter) {
             job.awaits_program = false;
@@ -206,7 +206,7 @@ impl Tracker {
 
     /// Takes the startd's slots, as they were at some time after `asked_at`.
     pub fn saw_slots(&mut self, asked_at: BootTime, slots: &[Slot], clock: &Clock) {
-        let (Sight { by_hand, hidden }, now) = (self.sight, clock.now);
+        let (Vantage { by_hand, hidden }, now) = (self.vantage, clock.now);
         slots.iter().for_each(|slot| self.note_cpu_slot(slot));
         self.offered_gpus = Some(slots.iter().flat_map(|slot| slot.job.gpus.clone()).collect());
         self.slots_wanted_at =
@@ -233,12 +233,12 @@ impl Tracker {
             let has_job =
                 |slot: &Slot| self.jobs.values().any(|it| it.slot.as_ref() == Some(&slot.job.slot));
             let others =
-                slots.iter().filter(|it| !has_job(it) && (by_hand || it.starter.is_none()));
+                slots.iter().filter(|it| by_hand || (it.starter.is_none() && !has_job(it)));
             self.slot_jobs.follow(others, clock, &mut self.events);
         }
         let is_gpu_job =
             |it: &JobEvent| matches!(it, JobEvent::Described(_, info) if info.gpu_count > 0);
-        let is_empty = !slots.is_empty() && !self.events[events_before..].iter().any(is_gpu_job);
+        let is_empty = !self.events[events_before..].iter().any(is_gpu_job);
         // A hurried query may have gone beyond the limit, and must not push the next one out.
         if is_empty && now >= self.empty_query_limit.allows_at(0) {
             self.empty_query_limit.spend(now);

@@ -3,9 +3,9 @@
 use super::*;
 
 const EPOCH: f64 = 1_000_000.0;
-const UNDER_STARTD: Sight = Sight { by_hand: false, hidden: false };
-const HIDDEN: Sight = Sight { by_hand: false, hidden: true };
-const BY_HAND: Sight = Sight { by_hand: true, hidden: false };
+const UNDER_STARTD: Vantage = Vantage { by_hand: false, hidden: false };
+const HIDDEN: Vantage = Vantage { by_hand: false, hidden: true };
+const BY_HAND: Vantage = Vantage { by_hand: true, hidden: false };
 
 struct Node {
     tracker: Tracker,
@@ -21,8 +21,8 @@ fn at(seconds: f64) -> BootTime {
 }
 
 impl Node {
-    fn new(sight: Sight) -> Self {
-        let (tracker, clock) = (Tracker::new(sight, BootTime::NEVER), Clock::default());
+    fn new(vantage: Vantage) -> Self {
+        let (tracker, clock) = (Tracker::new(vantage, BootTime::NEVER), Clock::default());
         let mut node =
             Self { tracker, clock, slots: Vec::new(), queries: Vec::new(), known: BTreeMap::new() };
         node.set_clock(1000.0);
@@ -47,7 +47,7 @@ impl Node {
 
     fn start(&mut self, slot: Slot, starter: u32) -> JobKey {
         let key = JobKey { starter, started: self.clock.now };
-        let name = Some(slot.job.slot.clone()).filter(|_| !self.tracker.sight.hidden);
+        let name = Some(slot.job.slot.clone()).filter(|_| !self.tracker.vantage.hidden);
         self.tracker.saw_starter(key, name, self.clock.now);
         self.slots.push(slot);
         key

@@ -6,7 +6,7 @@ mod slot_ad;
 mod starters;
 
 use super::config::Config;
-use crate::core::{Sight, Tracker};
+use crate::core::{Tracker, Vantage};
 use crate::model::{BootTime, Clock, DeviceId, DeviceState, JobKey, Report};
 use crate::os::{JobCgroups, OwnFolder, Startd, Starter, Tracer, WaitSet};
 use crate::tuning::polling::{NORMAL_POLL, RESTING_POLL};
@@ -36,7 +36,10 @@ impl Finder {
     /// Jobs that start after `last_start` are passed over.
     pub fn under(startd: &Startd, last_start: BootTime) -> Self {
         Self {
-            tracker: Tracker::new(Sight { by_hand: false, hidden: startd.is_hidden() }, last_start),
+            tracker: Tracker::new(
+                Vantage { by_hand: false, hidden: startd.is_hidden() },
+                last_start,
+            ),
             lookup: Some(Lookup::new(Some(startd))),
             starters: Some(Starters::new(startd.clone())),
             looked_at: BootTime::BOOT,
@@ -46,7 +49,7 @@ impl Finder {
 
     pub fn by_hand(asks_startd: bool, hidden: bool) -> Self {
         Self {
-            tracker: Tracker::new(Sight { by_hand: true, hidden }, BootTime::NEVER),
+            tracker: Tracker::new(Vantage { by_hand: true, hidden }, BootTime::NEVER),
             lookup: asks_startd.then(|| Lookup::new(None)),
             starters: None,
             looked_at: BootTime::BOOT,
@@ -61,7 +64,7 @@ impl Finder {
     }
 
     /// Until when the first reading has to wait, as of the last `refresh`.
-    pub fn catches_up_until(&self, now: BootTime) -> Option<BootTime> {
+    pub fn holds_back_until(&self, now: BootTime) -> Option<BootTime> {
         Some(self.catches_up_until).filter(|until| *until > now)
     }
 
