@@ -1,5 +1,5 @@
-//! The constants that several files share, or that are bound to one another. Any other stands
-//! beside its only user.
+//! The constants of the accounting, and those that several files share or that are bound to one
+//! another. Any other stands beside its only user.
 
 use std::time::Duration;
 
@@ -133,10 +133,11 @@ pub mod amd {
     pub const LEAVE_ALONE: Duration = seconds(10);
     pub const EMPTY_BYTES: u64 = 256 << 20;
 
-    /// Bursts of work can fall in step with the polls. So before the counter is given up, both are
-    /// read this many more times, this far apart. That is done at most this often for a card.
+    /// Bursts of work can fall in step with the polls. So before an activity counter that disagrees
+    /// with the busy percentage is given up, both are read this many more times, this far apart.
     pub const CLOSE_READINGS: usize = 8;
     pub const CLOSE_GAP: Duration = millis(9);
+    /// That is done at most this often for a card.
     pub const CLOSE_LOOK_EVERY: Duration = seconds(5);
 }
 

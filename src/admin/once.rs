@@ -1,16 +1,13 @@
 //! `-once`: one short measurement.
 
 use crate::backend;
-use crate::cli::Cli;
-use crate::cli::Exit;
-use crate::cli::{Format, Mode};
+use crate::cli::{Cli, Exit, Format, Mode};
 use crate::core::Measurement;
 use crate::daemon::Runtime;
 use crate::daemon::files::AtomicFile;
 use crate::htcondor::ads;
 use crate::model::{Report, Status};
-use crate::os::complain;
-use crate::os::{self, WaitSet, terminal};
+use crate::os::{self, WaitSet, complain, terminal};
 use crate::render::{json, prometheus, table};
 use crate::tuning::once::MEASURE_FOR;
 use anyhow::Result;

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 /// So many calls can be ahead of a look that has fallen due, on a node with 8 GPUs.
 const CALLS_AHEAD_OF_A_LOOK: u32 = 6;
-/// A round of calls makes way for looks only if one at each device takes no longer than the
-/// first in all, and only for the second. The rings hold about 12 s.
+/// A round of calls makes way for looks only if one at each device takes no longer than this in all.
 const LONGEST_LOOKS: Duration = Duration::from_millis(500);
+/// And it does so only for this long, since the rings hold about 12 s.
 const LOOK_DURING_ROUND: Duration = Duration::from_secs(7);
 /// Processes are listed this often even if nothing suggests that they have changed.
 const ALL_LISTS_EVERY: Duration = Duration::from_secs(30);

@@ -79,7 +79,7 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
     report.memory_mib = report.gpus.iter().filter_map(|gpu| gpu.memory_mib).max();
 
     let is_starting = supervisors.any(|it| it.is_starting() && !it.has_fault());
-    report.findings.stage = match (any_readable, report.findings.faults.is_empty()) {
+    report.findings.base_status = match (any_readable, report.findings.faults.is_empty()) {
         _ if supervisors.are_paused() => Status::Paused,
         (true, _) => Status::Ok,
         (false, true) if overdue => Status::Degraded,
@@ -92,7 +92,7 @@ pub fn report(core: &Core, clock: &Clock) -> Report {
         let has_no_driver = supervisors.of_driver(card.driver).first_ready.is_none();
         has_no_driver && card.read_at.is_none() && !card.inherited
     });
-    match report.findings.stage {
+    match report.findings.base_status {
         Status::Paused => report.findings.notes = vec!["the pause file exists".to_owned()],
         Status::Starting => report.findings.notes = vec!["waiting for the driver".to_owned()],
         Status::Failed if listed_without_driver => {

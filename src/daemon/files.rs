@@ -28,7 +28,7 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> String {
 
 pub struct AtomicFile {
     pub path: PathBuf,
-    /// Why it could not be replaced, for those that the log watches.
+    /// Why the last `Log::replace` failed.
     pub fault: Option<String>,
 }
 

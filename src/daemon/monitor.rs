@@ -8,7 +8,7 @@ use super::state::StateFile;
 use crate::core::Event;
 use crate::htcondor::Route;
 use crate::htcondor::delivery::Delivery;
-use crate::htcondor::offline::{Change, Offline};
+use crate::htcondor::offline::{NewList, Offline};
 use crate::model::{Attribution, BootTime, JobReport, Report, Status};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
 use crate::tuning::delivery::UPDATE_DELAY;
@@ -100,7 +100,7 @@ impl Monitor {
 
     fn take_gpus_offline(&mut self) {
         let (Some(offline), now) = (&mut self.offline, self.runtime.clock.now) else { return };
-        let Some(Change { file, text }) = offline.advance(now) else { return };
+        let Some(NewList { file, text }) = offline.advance(now) else { return };
         self.runtime.log.say(&format!("reconfiguring the startd with {}", text.trim_end()));
         match AtomicFile::new(&file).replace(&text) {
             Ok(()) => offline.reconfigure(now),
@@ -145,7 +145,7 @@ impl Monitor {
     pub fn stop(&mut self) {
         self.runtime.last_poll(LAST_STEP);
         let mut report = self.runtime.take_report();
-        report.findings.stage = Status::Stopped;
+        report.findings.base_status = Status::Stopped;
         self.publish(&mut report);
         self.publish_jobs(&mut report.jobs);
         self.output.collect_ads(&self.runtime.clock, true);

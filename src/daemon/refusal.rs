@@ -8,8 +8,8 @@ use crate::os;
 use std::path::Path;
 use std::time::Duration;
 
-/// The shipped configuration makes that 10 s. The same refusal this soon after the last asks
-/// for no collector update. A later one may follow a monitor that ran.
+/// With the shipped configuration the startd starts us again after 10 s. The same refusal this soon
+/// after the last asks for no collector update. A later one may follow a monitor that ran.
 const REFUSAL_REPEATS_WITHIN: Duration = Duration::from_secs(60);
 
 /// Holds the last refusal. The startd runs its cron jobs in its log folder.

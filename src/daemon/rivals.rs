@@ -7,7 +7,7 @@ use crate::os::monitors::{self, Kind, Process, StandingBy};
 use crate::os::{self, Signal, Signals, Startd, WaitSet};
 use std::time::Duration;
 
-/// How often the startd's processes are searched for one.
+/// How often the startd's processes are searched for another monitor.
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const LOOK_WHILE_STANDING_BY: Duration = Duration::from_secs(5);
 /// HTCondor's template restarts a monitor after 300 s. One that stands by waits longer, since

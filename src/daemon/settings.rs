@@ -9,7 +9,8 @@ use crate::tuning::once::POLL_EVERY;
 use crate::tuning::workers::{CALL_TIMEOUT, INIT_TIMEOUT};
 use std::time::Duration;
 
-/// The defaults of `-call-timeout` and `-init-timeout`. A start can take 30 s.
+/// The defaults of `-call-timeout` and `-init-timeout` for `-once` and `-diagnose`, where somebody
+/// is waiting. A start can take 30 s.
 const CALL_TIMEOUT_ONCE: Duration = Duration::from_secs(5);
 const INIT_TIMEOUT_ONCE: Duration = Duration::from_secs(45);
 

@@ -1,6 +1,6 @@
 //! How far a job's record has moved since it was last sent, and how far is worth sending again.
 
-use super::record::Record;
+use super::record::{ROUNDS_TO_ZERO, Record};
 use crate::model::Usages;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Change {
     reach: f64,
 }
 
-const NEVER: Change = {
+const NOTHING_COUNTS: Change = {
     let far = f64::INFINITY;
     Change {
         kind: false,
@@ -43,29 +43,32 @@ const FOR_THE_FILE: Change = Change {
     kind: true,
     peak: true,
     energy_rise: 0.002,
-    average: 0.0005,
+    average: ROUNDS_TO_ZERO,
     recent: 0.01,
     details: 0.02,
     timeline: 0.02,
     reach: 0.002,
-    ..NEVER
+    ..NOTHING_COUNTS
 };
 /// Its average may also be off by this much work, up to the step of the recent usage.
 const WORK_FOR_THE_FILE: Duration = Duration::from_millis(100);
 
 /// An ad for the job's slot costs the startd a round of all ads. Policies go by these figures.
-pub const FOR_THE_SLOT_SOON: Change = Change { kind: true, peak: true, ..NEVER };
+pub const FOR_THE_SLOT_SOON: Change = Change { kind: true, peak: true, ..NOTHING_COUNTS };
 /// Only people look at these.
-pub const FOR_THE_SLOT_LATER: Change = Change { average: 0.02, recent: 0.1, details: 0.1, ..NEVER };
+pub const FOR_THE_SLOT_LATER: Change =
+    Change { average: 0.02, recent: 0.1, details: 0.1, ..NOTHING_COUNTS };
 
-/// By ad, a record is renewed only by a collector update. These two rises always earn one, since
-/// they can come only a few hundred times in any run.
-pub const UPDATE_FOR_THE_PEAK: Change = Change { peak_rise: 0.02, ..NEVER };
-pub const UPDATE_FOR_ENERGY: Change = Change { energy_rise: 0.11, ..NEVER };
-/// These two can go on for ever, so they earn one only within a limit.
-pub const UPDATE_IF_ANY_IS_LEFT: Change = Change { kind: true, average: 0.02, ..NEVER };
-pub const UPDATE_IF_MANY_ARE_LEFT: Change =
-    Change { peak: true, average: 0.005, details: 0.1, ..NEVER };
+/// By ad, a record is renewed only by a collector update. A rise of the peak always earns one,
+/// since it can come only a few hundred times in any run.
+pub const UPDATE_FOR_THE_PEAK: Change = Change { peak_rise: 0.02, ..NOTHING_COUNTS };
+/// So does a rise of the energy.
+pub const UPDATE_FOR_ENERGY: Change = Change { energy_rise: 0.11, ..NOTHING_COUNTS };
+/// Steps in usage can go on for ever, so a job has a limited number of updates for them.
+pub const UPDATE_FOR_A_LARGE_STEP: Change = Change { kind: true, average: 0.02, ..NOTHING_COUNTS };
+/// A small step earns one only while the job has more than a reserve left.
+pub const UPDATE_FOR_A_SMALL_STEP: Change =
+    Change { peak: true, average: 0.005, details: 0.1, ..NOTHING_COUNTS };
 
 impl Change {
     /// `age` is the job's.

@@ -42,7 +42,7 @@ pub struct Offline {
 }
 
 /// A file to write, after which `reconfigure` is to be called.
-pub struct Change {
+pub struct NewList {
     pub file: PathBuf,
     pub text: String,
 }
@@ -78,7 +78,7 @@ impl Offline {
         self.client.wake_in(set, self.ask_at, now)
     }
 
-    pub fn advance(&mut self, now: BootTime) -> Option<Change> {
+    pub fn advance(&mut self, now: BootTime) -> Option<NewList> {
         if now >= self.client.due(self.ask_at) {
             self.client.ask(Question::HeldSettings(&[FILE, OURS, ALL]), now);
         }
@@ -102,7 +102,7 @@ impl Offline {
             + if self.matters() { RECHECK_EVERY } else { RECHECK_EVERY.max(now.since(self.born)) };
     }
 
-    fn answered(&mut self, dump: &str, now: BootTime) -> Option<Change> {
+    fn answered(&mut self, dump: &str, now: BootTime) -> Option<NewList> {
         let dump = Ad::parse(dump);
         let value = |name| dump.value(name).unwrap_or_default().trim();
         let ids = |name| items(value(name)).map(str::to_owned).collect::<Ids>();
@@ -124,7 +124,7 @@ impl Offline {
                 (!listed.is_subset(&ids(ALL))).then(|| format!("a later file overrides {ALL}"));
         }
         let wanted = Vec::from_iter(self.plan.next_list(now)?).join(",");
-        Some(Change { file, text: format!("{OURS} = {wanted}\n") })
+        Some(NewList { file, text: format!("{OURS} = {wanted}\n") })
     }
 }
 

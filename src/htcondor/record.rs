@@ -6,6 +6,7 @@ use crate::model::{Attribution, BootTime, Clock, JobReport, UnixTime, Usages};
 use crate::tuning::delivery::{UPDATE_DELAY, ZERO_AFTER_PROCESS, ZERO_AFTER_PROGRAM};
 use std::time::Duration;
 
+/// What a record may lack by each route.
 const LACKS_BY_FILE: Allowance = Allowance { least: Duration::from_secs(3), part: 0.02 };
 const LACKS_BY_AD: Allowance = Allowance { least: Duration::from_secs(30), part: 0.1 };
 /// Where the startd ignores requests for an update, an ad is late whatever the job has done.
@@ -14,7 +15,7 @@ const LACKS_BY_LATE_AD: Allowance = Allowance { least: Duration::from_secs(3), p
 const ZERO_AFTER_DELAYS: u32 = 3;
 
 /// A usage below this is written as 0.000.
-const ROUNDS_TO_ZERO: f64 = 0.0005;
+pub const ROUNDS_TO_ZERO: f64 = 0.0005;
 
 /// How figures reach a job's record. Either way its slot gets them by ad.
 #[derive(Clone, Copy, Debug, PartialEq)]

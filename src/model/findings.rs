@@ -20,8 +20,8 @@ words! {
 /// Whoever knows something adds it here. It is serialized as `status` and `reason`.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    /// How far the monitor has got. It is `Ok` once any GPU is being read.
-    pub stage: Status,
+    /// The status as far as reading GPUs goes. It is `Ok` once any is being read.
+    pub base_status: Status,
     /// What has gone wrong, each with the GPU or library that it concerns.
     pub faults: Vec<Fault>,
     /// Other things that an admin has to mend.
@@ -33,12 +33,16 @@ pub struct Findings {
 impl Findings {
     pub fn status(&self) -> Status {
         let is_sound = self.faults.is_empty() && self.flaws.is_empty();
-        if self.stage == Status::Ok && !is_sound { Status::Degraded } else { self.stage }
+        if self.base_status == Status::Ok && !is_sound {
+            Status::Degraded
+        } else {
+            self.base_status
+        }
     }
 
     pub fn reason(&self) -> Option<String> {
         let all = self.faults.iter().map(|fault| &fault.text).chain(self.flaws_and_notes());
-        let text = match self.stage {
+        let text = match self.base_status {
             Status::Stopped => "stopped by a signal".to_owned(),
             _ => Vec::from_iter(all.map(String::as_str)).join("; "),
         };

@@ -3,8 +3,9 @@
 use super::Task;
 use crate::backend::{self, Calls, Driver};
 use crate::model::*;
-use crate::os::worker::{Channel, signal_change, wake_on_message};
-use crate::os::worker::{out_of_descriptors, out_of_processes};
+use crate::os::worker::{
+    Channel, out_of_descriptors, out_of_processes, signal_change, wake_on_message,
+};
 use crate::os::{self, Footprint, WaitSet};
 use crate::tuning::polling::{LOOK_LATE_BY, LOOK_TOGETHER};
 use anyhow::Result;

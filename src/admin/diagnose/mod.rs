@@ -7,11 +7,8 @@ mod node;
 mod policies;
 
 use super::once::measure;
-use crate::cli::Cli;
-use crate::cli::Exit;
-use crate::cli::Mode;
-use crate::daemon::Naming;
-use crate::daemon::Runtime;
+use crate::cli::{Cli, Exit, Mode};
+use crate::daemon::{Naming, Runtime};
 use crate::htcondor::local_startd::LocalStartd;
 use crate::model::{Fault, one_line};
 use crate::render::json;

@@ -14,9 +14,9 @@ use crate::os::monitors::{Kind, Process};
 use anyhow::{Context, Error, Result, bail};
 use std::time::Duration;
 
-/// For the startd to act on a reconfig.
+/// How long to wait for the startd to act on a reconfig.
 const WAIT_FOR_STARTD: Duration = Duration::from_secs(30);
-/// For the old monitor to exit, which takes half a second unless it is frozen.
+/// How long to wait for the old monitor to exit, which takes half a second unless it is frozen.
 const WAIT_FOR_EXIT: Duration = Duration::from_secs(3);
 const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
 

@@ -4,15 +4,13 @@ mod change;
 mod node;
 mod outcome;
 
-use crate::cli::Exit;
-use crate::cli::SwitchTo;
-use crate::os::complain;
-use crate::os::{self, Signals};
+use crate::cli::{Exit, SwitchTo};
+use crate::os::{self, Signals, complain};
 use anyhow::{Context, Result};
 use node::Node;
 use std::time::Duration;
 
-/// Each try can be a question to the startd.
+/// The pace of every wait here, in which each look can be a question to the startd.
 const TRY_EVERY: Duration = Duration::from_millis(250);
 
 pub fn run(to: SwitchTo) -> Result<Exit> {

@@ -12,7 +12,7 @@ use crate::os::monitors::Kind;
 use anyhow::{Context, Error, Result, ensure};
 use std::time::Duration;
 
-/// For the new monitor's status. A startd starts no cron job during its benchmarks.
+/// How long to wait for the new monitor's status. A startd starts no cron job during its benchmarks.
 const WAIT_FOR_MONITOR: Duration = Duration::from_secs(90);
 
 /// Only what has been sent after `since` is the new monitor's.

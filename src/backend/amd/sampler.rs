@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// A card in use that has no counter is read this many times after a poll, once in each such
-/// stretch. The last ends before the next poll.
+/// A card in use that has no counter is read this many times after a poll.
 const SAMPLES_PER_POLL: u32 = 4;
+/// Each reading has a random moment in a stretch of this length. The last ends before the next poll.
 const SAMPLE_EVERY: Duration = Duration::from_millis(245);
 
 #[derive(Default)]

@@ -19,8 +19,8 @@ pub struct Level {
 }
 
 impl Level {
-    /// `listed` is `None` without a list that can be believed. With unified memory there is no device figure, and the
-    /// processes' sum stands in.
+    /// `listed` is `None` if the driver gives no list, or one that hides processes. With unified memory
+    /// there is no device figure, and the processes' sum stands in.
     pub fn new(
         look: &Look,
         has_list: bool,

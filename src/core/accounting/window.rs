@@ -90,8 +90,8 @@ impl Window {
         self.closed..self.slices.len()
     }
 
-    /// Closes the first `due` slices, and forgets the oldest. The open ones need those just before them, and the
-    /// weights of the whole window.
+    /// Closes the first `due` slices, and forgets the oldest. The open ones need those just before
+    /// them, and the weights of the whole window.
     pub fn close(&mut self, due: usize) {
         let (Some(open), Some(last)) = (self.slices.get(due), self.slices.last()) else { return };
         let is_needed = |slice: &Slice| {

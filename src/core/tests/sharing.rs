@@ -1,7 +1,6 @@
 //! Sharing a device's busy seconds, memory and energy among its users.
 
-use super::gpu::uuid;
-use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure};
+use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure, uuid};
 use super::node::{CHILDREN, Node, OUTSIDER, UNKNOWN, elapsed, settings};
 use super::records::assert_true_or_not_own;
 use super::whose::assert_own;

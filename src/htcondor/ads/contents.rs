@@ -5,12 +5,12 @@ use super::matching::{self, BLANK, MACHINE, RETIRED, STATUS};
 use super::pacing::Dates;
 use super::syntax::{Ad, list, string};
 use crate::htcondor::real;
-use crate::htcondor::record::Record;
-use crate::htcondor::record::Route;
+use crate::htcondor::record::{Record, Route};
 use crate::model::*;
 use std::time::Duration;
 
-/// The startd restarts a monitor that has refused its arguments, by default after 300 s.
+/// How long the ad of a monitor that has refused its arguments holds. The startd starts that monitor
+/// again, by default after 300 s.
 const REFUSAL_LASTS: Duration = Duration::from_secs(1200);
 
 fn device_base(gpu: &DeviceReport, simulated: bool) -> Ad {
@@ -122,8 +122,11 @@ pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
 
 /// The status of a monitor that cannot start.
 pub fn refusal(reason: &str, clock: &Clock, update: bool) -> String {
-    let findings =
-        Findings { stage: Status::Failed, flaws: vec![reason.to_owned()], ..Findings::default() };
+    let findings = Findings {
+        base_status: Status::Failed,
+        flaws: vec![reason.to_owned()],
+        ..Findings::default()
+    };
     let report = Report { findings, ..Report::default() };
     status(&report, Dates::new(clock, REFUSAL_LASTS, 1), update).blocks().concat()
 }

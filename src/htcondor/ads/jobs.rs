@@ -5,14 +5,13 @@
 use super::pacing::{Due, Waits, has_waited};
 use crate::core::RateLimit;
 use crate::htcondor::change::*;
-use crate::htcondor::record::Record;
-use crate::htcondor::record::Route;
+use crate::htcondor::record::{Record, Route};
 use crate::model::{Attribution, BootTime, JobReport};
 use crate::tuning::delivery::{FIRST_AD_AT_AGE, UPDATE_REFILL};
 use crate::tuning::polling::{NORMAL_POLL, RESTING_POLL, YOUNG_JOB};
 use std::time::Duration;
 
-/// A job's usage earns a burst of so many updates. The reserve among them is for large steps.
+/// A job's usage earns a burst of so many collector updates. The reserve is for large steps.
 const UPDATE_BURST: u32 = 30;
 const UPDATE_RESERVE: u32 = 10;
 /// A record by ad is renewed before it lacks too much, but only once it lacks more than this.
@@ -23,7 +22,7 @@ const REPEAT_UPDATE_AT_AGE: Duration = Duration::from_secs(10);
 const UPDATE_GAP: Duration = Duration::from_secs(1);
 /// Energy alone earns one only this long after the last.
 const ENERGY_GAP: Duration = Duration::from_secs(30);
-/// The average may be off by the work that the job does in this time.
+/// The average earns none while it is off by less than the job works in this time.
 const WORK_STEP: Duration = Duration::from_secs(1);
 /// A move in usage alone is worth an ad only after this many intervals.
 const USAGE_NEWS_INTERVALS: u32 = 12;
@@ -103,9 +102,9 @@ impl JobAd {
             return Some(Update::Needed);
         }
         let by_work = rate_of_work(old, new, since, age) * WORK_STEP.div_duration_f64(age);
-        let is_large = change.exceeds(UPDATE_IF_ANY_IS_LEFT.allowing(by_work));
+        let is_large = change.exceeds(UPDATE_FOR_A_LARGE_STEP.allowing(by_work));
         let reserve = if is_large { 0 } else { UPDATE_RESERVE };
-        let wanted = is_large || change.exceeds(UPDATE_IF_MANY_ARE_LEFT.allowing(by_work));
+        let wanted = is_large || change.exceeds(UPDATE_FOR_A_SMALL_STEP.allowing(by_work));
         (wanted && now >= self.useful_updates.allows_at(reserve)).then_some(Update::Useful)
     }
 

@@ -6,7 +6,7 @@ use crate::core::RateLimit;
 use crate::model::{BootTime, Report, Status};
 use crate::tuning::delivery::UPDATE_REFILL;
 
-/// Updates for changes of the status are limited likewise, to this burst.
+/// Changes of the status earn a burst of so many collector updates.
 const STATUS_UPDATE_BURST: u32 = 12;
 
 /// What should reach the collector without delay.

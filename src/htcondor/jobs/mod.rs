@@ -68,7 +68,7 @@ impl Finder {
         Some(self.catches_up_until).filter(|until| *until > now)
     }
 
-    /// That of the startd which runs us.
+    /// The configuration of the startd that runs us.
     pub fn config(&self) -> Option<&Config> {
         self.starters.as_ref().and(self.lookup.as_ref()).map(|lookup| &lookup.config)
     }

@@ -170,7 +170,7 @@ impl Bench {
             period: 1,
             route,
             report: Report {
-                findings: Findings { stage: Status::Ok, ..Findings::default() },
+                findings: Findings { base_status: Status::Ok, ..Findings::default() },
                 gpus,
                 ..Report::default()
             },

@@ -7,7 +7,7 @@ use crate::os::stdout::PIPE_BUF;
 fn a_device_that_waits_for_its_heartbeat_loses_no_seconds() {
     let mut bench = Bench::new(1, Route::File);
     bench.wait(3600);
-    bench.run(1, |report, _| report.findings.stage = Status::Stopped);
+    bench.run(1, |report, _| report.findings.base_status = Status::Stopped);
     let blocks = bench.blocks("MIG", 0);
     let seconds = blocks.iter().map(|block| block.get("UptimeGPUsSeconds").parse::<f64>().unwrap());
     assert_eq!(seconds.sum::<f64>(), 361.0 * 2.5);

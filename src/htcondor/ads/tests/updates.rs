@@ -47,7 +47,7 @@ fn by_file_no_job_ad_ever_asks_for_an_update() {
     bench.run(100, &mut change);
     bench.restart();
     bench.run(100, &mut change);
-    bench.report.findings.stage = Status::Stopped;
+    bench.report.findings.base_status = Status::Stopped;
     bench.run(1, &mut change);
     assert!(bench.blocks("job", 0).len() > 100);
     assert_eq!(bench.updates(0).len(), 0);
@@ -182,7 +182,7 @@ fn no_job_has_an_ad_before_it_is_three_seconds_old() {
             |_| {},
             |bench| bench.report.gpus.push(gpu(instance(1))),
             |bench| bench.clock.set(at(20), UnixTime::from_seconds(1.7e9)),
-            |bench| bench.report.findings.stage = Status::Stopped,
+            |bench| bench.report.findings.base_status = Status::Stopped,
             Bench::restart,
         ];
         for event in events {
