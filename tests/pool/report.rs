@@ -1,7 +1,7 @@
 //! The detailed figures in real jobs' records, and what `-report` makes of them.
 
 use crate::fake::short_id;
-use crate::pool::{Builder, Delivery, Job, Monitor, PATIENCE, Pool, User, Version};
+use crate::pool::{Builder, Delivery, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 use serde_json::json;
 
@@ -97,8 +97,7 @@ fn four_jobs_that_keep_a_divided_gpu_full(delivery: Delivery) {
 #[test]
 fn shares_of_a_gpu_that_is_listed_by_hand_count_as_such() {
     let ids = [0; 4].map(short_id).join(", ");
-    let pool = Pool::builder().monitor(Monitor::None).world("gpu 0");
-    assert_shares_waste_nothing(pool.listed_gpus(&ids).config_file("90-gpu-monitor.conf"));
+    assert_shares_waste_nothing(ours("gpu 0").without_template().listed_gpus(&ids));
 }
 
 #[test]

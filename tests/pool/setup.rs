@@ -1,7 +1,7 @@
 //! The shipped configuration.
 
 use crate::fake::{short_id, uuid};
-use crate::pool::{Monitor, Pool, User, Version};
+use crate::pool::{Pool, User, Version};
 use crate::switch::{SWITCH, assert_exits, both_versions};
 use crate::work::*;
 
@@ -69,13 +69,9 @@ fn on_a_node_with_no_gpu_the_shipped_file_changes_nothing() {
 
 #[test]
 fn gpus_listed_by_hand() {
-    let pool = Pool::builder()
-        .monitor(Monitor::None)
-        .world("gpu 0\ngpu 1")
-        .listed_gpus(&format!("{}, {}", short_id(0), uuid(1)))
-        .config_file("90-gpu-monitor.conf")
-        .default_intervals()
-        .start();
+    let ids = format!("{}, {}", short_id(0), uuid(1));
+    let pool =
+        ours("gpu 0\ngpu 1").without_template().listed_gpus(&ids).default_intervals().start();
     let works = [Work::steady(&pool, 0.7, 5000, 40, ""), Work::steady(&pool, 0.1, 200, 40, "")];
     works.iter().for_each(|work| work.assert_own_figures(&pool));
     assert!(pool.history(works[0].job).number("GPUsEnergyUsage") > Some(0.0));
