@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 #[test]
-fn a_failed_start_is_said_once_and_mends_by_itself() {
+fn a_failed_start_gets_its_fix_said_once_and_mends_by_itself() {
     let cases = [
         ("", "cannot load NVML"),
         ("gpu 0; fault all nvmlInit error:9", "module is not loaded"),
@@ -28,7 +28,11 @@ fn a_failed_start_is_said_once_and_mends_by_itself() {
             assert_has(ad.get("GPUsMonitorReason"), cause);
             assert_eq!(ad.get("GPUsMonitorLastReading"), "undefined");
         }
-        assert_eq!(monitor.stderr().matches(cause).count(), 1, "{}", monitor.stderr());
+        let log = monitor.stderr();
+        let lines = log.lines().filter(|line| line.contains(cause));
+        let (tries, fixes): (Vec<_>, Vec<_>) = lines.partition(|it| it.contains("trying again"));
+        // The wait stops growing at the third try.
+        assert!(fixes.len() == 1 && tries.len() <= 3, "{log}");
         node.set("gpu 0; fault all * off; load 0 PID 0.5 100");
         node.install(Build::Current);
         monitor.until_ad(|ad| ad.number("UptimeGPUsSeconds") > 0.0);
