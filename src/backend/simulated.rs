@@ -49,7 +49,7 @@ impl Driver for Simulated {
         let memory = Memory::new((768 >> index) * MIB, 1024 * MIB, Source::Simulated);
         let activity = Activity { at, ring: Some(ring), rate: None };
         let device = DeviceReading {
-            fullness: slow.fullness.map(|_| Fullness {
+            compute_and_bandwidth: slow.compute_and_bandwidth.map(|_| ComputeAndBandwidth {
                 compute: Some(0.8 * busy),
                 bandwidth: Some(0.4 * busy),
                 covers: Duration::from_micros(PERIOD_MICROS),

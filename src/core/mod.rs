@@ -1,7 +1,7 @@
 //! The pure core: events in, actions and reports out. It reads no clock and no file, so its tests
 //! run on virtual time.
 
-mod accounting;
+mod attribution;
 mod backoff;
 mod health;
 mod measurement;
@@ -16,7 +16,7 @@ mod supervisors;
 mod tests;
 mod tracker;
 
-pub use accounting::{Saved, SavedJob, upgrade as saved_of_version_1};
+pub use attribution::{Saved, SavedJob, upgrade as saved_of_version_1};
 pub use backoff::Limits;
 pub use measurement::Measurement;
 pub use rate_limit::RateLimit;
@@ -25,7 +25,7 @@ pub use tracker::{Tracker, Vantage};
 
 use crate::model::*;
 use crate::tuning::polling::{FASTEST_POLL, NORMAL_POLL, RESTING_POLL};
-use accounting::{Accounts, Card};
+use attribution::{Accounts, Card};
 use schedule::{Needs, Poll, Schedule};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -337,13 +337,15 @@ impl Core {
                 }
                 // What would fall due between two of its readings is read at the first.
                 let sooner = |period: Duration| period.saturating_sub(RESTING_POLL) + NORMAL_POLL;
-                (slow.energy, slow.fullness) = (sooner(slow.energy), slow.fullness.map(sooner));
+                (slow.energy, slow.compute_and_bandwidth) =
+                    (sooner(slow.energy), slow.compute_and_bandwidth.map(sooner));
             }
             if self.settings.shows_sensors {
                 slow.sensors = poll != Poll::Quick && self.schedule.reports_before_next_poll();
                 // Otherwise only a first reading is made, from which the next one counts.
                 let for_report = if slow.sensors { Duration::ZERO } else { FOR_EVER };
-                slow.fullness = Some(slow.fullness.unwrap_or(FOR_EVER).min(for_report));
+                slow.compute_and_bandwidth =
+                    Some(slow.compute_and_bandwidth.unwrap_or(FOR_EVER).min(for_report));
             }
             wanted.then_some(slow)
         };

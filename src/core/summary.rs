@@ -1,6 +1,6 @@
 //! Joins the accounts and the supervisor's knowledge into one report, with what is wrong.
 
-use super::accounting::Card;
+use super::attribution::Card;
 use super::ordinals::Ordinals;
 use super::supervisor::{ListedCard, Supervisor};
 use super::{Core, Tracing};

@@ -126,7 +126,7 @@ impl Supervisor {
             timing: settings.timing,
             first_calls: SlowCalls {
                 energy: ENERGY_EVERY,
-                fullness: settings.shows_sensors.then_some(FOR_EVER),
+                compute_and_bandwidth: settings.shows_sensors.then_some(FOR_EVER),
                 ..SlowCalls::default()
             },
             rng: fastrand::Rng::with_seed(seed),

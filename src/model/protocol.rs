@@ -25,7 +25,7 @@ pub struct SlowCalls {
     /// Per-process utilization, which is needed only where several users share a device.
     pub weights: Option<Duration>,
     /// Compute and bandwidth, which are needed for a job that is alone, and for some outputs.
-    pub fullness: Option<Duration>,
+    pub compute_and_bandwidth: Option<Duration>,
     /// Whether a report that shows the sensors comes after this poll.
     pub sensors: bool,
     /// Until then the card is to be read only if something on it has changed lately.

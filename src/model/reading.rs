@@ -49,16 +49,25 @@ pub struct DeviceReading {
     /// more after it has left the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peaks: Vec<(u32, u64)>,
-    /// `None` between the polls that read it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fullness: Option<Fullness>,
+    /// `None` between the polls that read it. Stored recordings have it under an older name.
+    #[serde(rename = "fullness", default, skip_serializing_if = "Option::is_none")]
+    pub compute_and_bandwidth: Option<ComputeAndBandwidth>,
 }
 
 impl DeviceReading {
     /// One with nothing but these.
     pub fn new(id: DeviceId, activity: Probe<Activity>, look: Look) -> Self {
-        let (earlier_looks, weights, video, peaks, fullness) = Default::default();
-        Self { ids: vec![id], activity, look, earlier_looks, weights, video, peaks, fullness }
+        let (earlier_looks, weights, video, peaks, compute_and_bandwidth) = Default::default();
+        Self {
+            ids: vec![id],
+            activity,
+            look,
+            earlier_looks,
+            weights,
+            video,
+            peaks,
+            compute_and_bandwidth,
+        }
     }
 
     /// All its looks, oldest first.
@@ -119,7 +128,7 @@ pub type Percents = Vec<(u32, u32)>;
 
 /// How much of a device was at work, in percent. Its usage says only whether any of it was.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Fullness {
+pub struct ComputeAndBandwidth {
     /// The share of its multiprocessors that were active.
     pub compute: Option<f64>,
     /// The share of its memory's bandwidth that was used.

@@ -129,7 +129,7 @@ fn sensors_are_asked_for_once_a_report_and_only_if_they_are_shown() {
         let slow = || node.polls.iter().map(|(_, request)| request.cards[0].1);
         let wanted = if shows_sensors { node.reports.len() } else { 0 };
         assert_eq!(slow().filter(|slow| slow.sensors).count(), wanted);
-        assert_eq!(slow().any(|slow| slow.fullness.is_some()), shows_sensors);
+        assert_eq!(slow().any(|slow| slow.compute_and_bandwidth.is_some()), shows_sensors);
         let mut later = node.reports.iter().skip(1).map(|(_, report)| &report.gpus[0]);
         assert!(later.all(|gpu| gpu.compute_usage.is_some() == shows_sensors));
     }

@@ -24,7 +24,7 @@ pub struct Reader {
     weighed: Option<Mark>,
     weights_due: Cadence,
     energy_due: Cadence,
-    fullness_due: Cadence,
+    compute_and_bandwidth_due: Cadence,
     /// When compute was last read, and the GPU's active seconds then.
     active: Option<(BootTime, f64)>,
 }
@@ -133,8 +133,11 @@ impl Host {
         } else if slow.weights.is_none() {
             reader.weighed = Some(reader.ring.mark(sampled_at));
         }
-        if slow.fullness.is_some_and(|period| self.reader(index).fullness_due.due(now, period)) {
-            device.fullness = self.fullness(index).await;
+        if slow
+            .compute_and_bandwidth
+            .is_some_and(|period| self.reader(index).compute_and_bandwidth_due.due(now, period))
+        {
+            device.compute_and_bandwidth = self.compute_and_bandwidth(index).await;
         }
         let mut power = None;
         if self.reader(index).energy_due.due(now, slow.energy.min(interval)) || processes_changed {
@@ -197,13 +200,18 @@ impl Host {
         Weights { from, to, percents: Ok(percents), last_named }
     }
 
-    async fn fullness(&mut self, index: u32) -> Option<Fullness> {
+    async fn compute_and_bandwidth(&mut self, index: u32) -> Option<ComputeAndBandwidth> {
         self.call(index, "counters").await;
         let (at, active) = (self.now(), self.gpu(index).active_seconds);
         let (then, active_then) = self.reader(index).active.replace((at, active))?;
         let covers = at.since(then);
         let percent = 100.0 * (active - active_then) / covers.as_secs_f64();
-        Some(Fullness { compute: Some(percent), bandwidth: Some(percent / 2.0), covers, at })
+        Some(ComputeAndBandwidth {
+            compute: Some(percent),
+            bandwidth: Some(percent / 2.0),
+            covers,
+            at,
+        })
     }
 
     async fn power(&mut self, index: u32) -> Power {

@@ -194,9 +194,12 @@ fn slow_calls_are_asked_for_by_the_age_and_company_of_a_cards_jobs() {
     };
     let ages =
         [(29, 2.0, 2.0), (32, 5.0, 5.0), (299, 5.0, 5.0), (599, 5.0, 20.0), (610, 10.0, 20.0)];
-    for (age, energy, fullness) in ages {
+    for (age, energy, compute_and_bandwidth) in ages {
         node.run_until(3.0 + f64::from(age));
-        let alone = SlowCalls { fullness: Some(seconds(fullness)), ..slow(energy, None) };
+        let alone = SlowCalls {
+            compute_and_bandwidth: Some(seconds(compute_and_bandwidth)),
+            ..slow(energy, None)
+        };
         let wanted = [(0, slow(energy, Some(0.0))), (1, alone), (2, slow(10.0, None))];
         assert_eq!(node.polls.last().unwrap().1.cards, wanted, "at {age} s");
     }

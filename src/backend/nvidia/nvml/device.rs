@@ -1,7 +1,7 @@
 //! One poll of one device, making the costly calls only when they can tell something new.
 
 use super::activity::{ActivityReader, Meter};
-use super::fullness::FullnessReader;
+use super::compute_and_bandwidth::ComputeAndBandwidthReader;
 use super::gauge::Gauge;
 use super::memory::PeakReader;
 use super::mig::Target;
@@ -24,7 +24,7 @@ pub struct Reader {
     gauge: Rc<RefCell<Gauge>>,
     activity: ActivityReader,
     peaks: PeakReader,
-    fullness: FullnessReader,
+    compute_and_bandwidth: ComputeAndBandwidthReader,
     weights: WeightReader,
     /// The same call, for a stretch of its own, says who uses the video engines.
     video_users: WeightReader,
@@ -56,7 +56,7 @@ impl Reader {
             gauge,
             activity: ActivityReader::default(),
             peaks: PeakReader::default(),
-            fullness: FullnessReader::new(may_use_gpm),
+            compute_and_bandwidth: ComputeAndBandwidthReader::new(may_use_gpm),
             weights: WeightReader::default(),
             video_users: WeightReader::default(),
             pids: None,
@@ -121,10 +121,10 @@ impl Reader {
             // reach back into it.
             self.weights.skip_to(sampled_at, self.activity.ring());
         }
-        reading.fullness = slow.fullness.and_then(|period| match meter {
-            Meter::Whole => self.fullness.read(card, period, calls),
+        reading.compute_and_bandwidth = slow.compute_and_bandwidth.and_then(|period| match meter {
+            Meter::Whole => self.compute_and_bandwidth.read(card, period, calls),
             // An instance's usage has just been read from the same two samples.
-            Meter::Instance(_) => self.activity.gpm.fullness(calls),
+            Meter::Instance(_) => self.activity.gpm.compute_and_bandwidth(calls),
         });
         let may_seem_idle = match self.pids.as_ref().map(BTreeSet::len) {
             Some(0) => reading.look.memory.as_ref().is_ok_and(is_in_use),

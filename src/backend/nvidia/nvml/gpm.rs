@@ -86,12 +86,12 @@ impl GpmReader {
     }
 
     /// How full the device was in that stretch.
-    pub fn fullness(&self, calls: &mut Calls) -> Option<Fullness> {
+    pub fn compute_and_bandwidth(&self, calls: &mut Calls) -> Option<ComputeAndBandwidth> {
         let ((older, newer), covers, at) = (self.stretch()?, self.covers?, self.taken_at?);
         let query = || older.percent_until(newer, [MULTIPROCESSORS, BANDWIDTH]);
         let metrics = calls.nvml("nvmlGpmMetricsGet", query).ok()?;
         let mut values = metrics.into_iter().map(|it| it.ok().filter(|value| value.is_finite()));
-        Some(Fullness { compute: values.next()?, bandwidth: values.next()?, covers, at })
+        Some(ComputeAndBandwidth { compute: values.next()?, bandwidth: values.next()?, covers, at })
     }
 
     /// Whether a video engine worked in the stretch that was last read.

@@ -3,9 +3,9 @@
 mod activity;
 mod call;
 mod card;
+mod compute_and_bandwidth;
 mod device;
 mod events;
-mod fullness;
 mod gauge;
 mod gpm;
 mod health;

@@ -1,4 +1,4 @@
-//! The course of a job's usage of one device over its run, in bounded room.
+//! A job's usage of one device over its run, in bounded room.
 
 use super::span::Span;
 use crate::model::{Usages, as_seconds};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 /// Equal slices of time from the job's start. All times here are the job's age.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Course {
+pub struct UsageTimeline {
     /// How often the slices have doubled in length.
     doublings: u8,
     /// The measured and the busy milliseconds of each.
@@ -20,7 +20,7 @@ pub struct Course {
     pub until: Duration,
 }
 
-impl Course {
+impl UsageTimeline {
     /// In seconds.
     fn slice_length(&self) -> f64 {
         FIRST_SLICE.as_secs_f64() * 2_f64.powi(self.doublings.into())
@@ -68,11 +68,11 @@ impl Course {
     }
 }
 
-/// The usage of all `courses` together, in equal parts of a run of this length. A part that one of
+/// The usage of all `timelines` together, in equal parts of a run of this length. A part that one of
 /// them lacks would be too low, and so is unknown.
-pub fn timeline(courses: &[&Course], run: Duration) -> Usages {
+pub fn equal_parts(timelines: &[&UsageTimeline], run: Duration) -> Usages {
     let count = (run.div_duration_f64(SHORTEST_PART) as usize).clamp(1, MOST_PARTS);
     let edge = |index: usize| run.as_secs_f64() * index as f64 / count as f64;
-    let part = |index| courses.iter().map(|it| it.usage(edge(index), edge(index + 1))).sum();
+    let part = |index| timelines.iter().map(|it| it.usage(edge(index), edge(index + 1))).sum();
     (0..count).map(part).collect()
 }

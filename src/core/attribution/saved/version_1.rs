@@ -1,8 +1,8 @@
 //! Reads the accounts of a state file of version 1. The oldest such files lack the optional fields.
 
-use super::super::course::Course;
-use super::super::fullness::OwnFullness;
+use super::super::compute_and_bandwidth::OwnComputeAndBandwidth;
 use super::super::span::Span;
+use super::super::usage_timeline::UsageTimeline;
 use super::*;
 
 #[derive(Deserialize)]
@@ -32,11 +32,11 @@ struct Job {
     first_seen: BootTime,
     peak_bytes: Option<u64>,
     joules: Option<f64>,
-    shares: BTreeMap<DeviceId, OldShare>,
+    shares: BTreeMap<DeviceId, OldOnDevice>,
 }
 
 #[derive(Deserialize)]
-struct OldShare {
+struct OldOnDevice {
     total: Span,
     #[serde(with = "as_seconds")]
     doubtful: Duration,
@@ -45,9 +45,9 @@ struct OldShare {
     measured_at: Option<BootTime>,
     more: Option<More>,
     #[serde(default)]
-    course: Course,
+    course: UsageTimeline,
     #[serde(default)]
-    fullness: OwnFullness,
+    fullness: OwnComputeAndBandwidth,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +92,7 @@ fn card(old: OldCard, watches: &BTreeMap<DeviceId, (BootTime, BootTime)>) -> Sav
 }
 
 fn account(key: JobKey, job: Job) -> SavedAccount {
-    let share = |(id, old): (DeviceId, OldShare)| {
+    let on_device = |(id, old): (DeviceId, OldOnDevice)| {
         // Without these, a lone job had all of the device's memory.
         let more = old.more.unwrap_or(More {
             opened: true,
@@ -110,13 +110,14 @@ fn account(key: JobKey, job: Job) -> SavedAccount {
             foreign: more.unlisted_before.map(Bounds::exactly),
             alone_from: more.alone_from,
             idle: old.idle,
-            course: old.course,
-            fullness: old.fullness,
+            timeline: old.course,
+            compute_and_bandwidth: old.fullness,
             ..Totals::default()
         };
-        (id, SavedShare { opened: more.opened, totals })
+        (id, SavedOnDevice { opened: more.opened, totals })
     };
-    let shares: BTreeMap<DeviceId, SavedShare> = job.shares.into_iter().map(share).collect();
-    let first_process = shares.values().any(|share| share.opened).then_some(job.first_seen);
-    SavedAccount { first_process, joules: job.joules, shares }
+    let devices: BTreeMap<DeviceId, SavedOnDevice> =
+        job.shares.into_iter().map(on_device).collect();
+    let first_process = devices.values().any(|it| it.opened).then_some(job.first_seen);
+    SavedAccount { first_process, joules: job.joules, devices }
 }

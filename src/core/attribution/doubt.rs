@@ -1,6 +1,6 @@
 //! How far apart a job's bounds are, and so whether its figures are its own.
 
-use super::share::Share;
+use super::job_on_device::JobOnDevice;
 use crate::model::{Bounds, DeviceId, JobKey};
 use crate::tuning::sharing::{MOST_DOUBT, MOST_DOUBTFUL_MEMORY, MOST_DOUBTFUL_WORK};
 use std::collections::BTreeMap;
@@ -23,20 +23,20 @@ impl Doubt {
     /// For figures of a `run` that count only some devices. Any use of the others may be lacking.
     pub fn of(
         job: JobKey,
-        shares: &BTreeMap<DeviceId, Share>,
+        devices: &BTreeMap<DeviceId, JobOnDevice>,
         counted: &[DeviceId],
         run: Duration,
     ) -> Self {
         let mut doubt = Self { run, ..Self::default() };
-        for (id, share) in shares {
-            let (totals, is_counted) = (&share.totals, counted.contains(id));
+        for (id, on_device) in devices {
+            let (totals, is_counted) = (&on_device.totals, counted.contains(id));
             let certain = totals.measured.busy.saturating_sub(totals.doubtful);
             let certain = if is_counted { certain } else { Duration::ZERO };
             doubt.certain += certain;
             doubt.doubtful += totals.measured.busy - certain;
-            doubt.unread += if is_counted { share.unread(job) } else { Duration::ZERO };
+            doubt.unread += if is_counted { on_device.unread(job) } else { Duration::ZERO };
             let peak = if is_counted { totals.peak } else { Bounds { low: 0, ..totals.peak } };
-            doubt.certain_peak = doubt.certain_peak.max(share.certain_peak().min(peak.low));
+            doubt.certain_peak = doubt.certain_peak.max(on_device.certain_peak().min(peak.low));
             doubt.peak = doubt.peak.with(peak, u64::max);
         }
         doubt

@@ -121,7 +121,9 @@ impl Device {
         let to_report = samples.after(self.reports_from);
         self.interval.span += to_report;
         self.unreported += to_report.busy;
-        reading.fullness.into_iter().for_each(|fullness| self.interval.fullness.add(fullness));
+        reading.compute_and_bandwidth.into_iter().for_each(|compute_and_bandwidth| {
+            self.interval.compute_and_bandwidth.add(compute_and_bandwidth)
+        });
 
         let first = self.window.slices.len();
         let (sampled_before, lag) = (before.unwrap_or_default(), self.busy.period);
@@ -227,8 +229,8 @@ impl Device {
                 busy_seconds,
             ]),
             usage_source: usage.and(self.busy.source),
-            compute_usage: self.interval.fullness.compute.fraction(),
-            bandwidth_usage: self.interval.fullness.bandwidth.fraction(),
+            compute_usage: self.interval.compute_and_bandwidth.compute.fraction(),
+            bandwidth_usage: self.interval.compute_and_bandwidth.bandwidth.fraction(),
             memory_mib: peak.map(mib),
             memory_total_mib: self.total_mib(),
             memory_source: peak.and(self.observer.memory).map(|memory| memory.source),

@@ -1,6 +1,6 @@
 //! One device's figures since the last report.
 
-use super::fullness::FullnessSum;
+use super::compute_and_bandwidth::ComputeAndBandwidthSum;
 use super::span::Span;
 use super::split::Split;
 use crate::model::{UserReport, Whose, mib};
@@ -12,7 +12,7 @@ use std::time::Duration;
 pub struct Interval {
     pub span: Span,
     pub peak_bytes: Option<u64>,
-    pub fullness: FullnessSum,
+    pub compute_and_bandwidth: ComputeAndBandwidthSum,
     split_time: Duration,
     users: BTreeMap<Whose, User>,
 }

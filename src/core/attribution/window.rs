@@ -2,8 +2,8 @@
 
 use super::level::Level;
 use super::presence::{Presence, Users};
-use super::span::{Span, Timeline};
-use crate::model::{BootTime, Fullness, JobKey, Weights, Whose};
+use super::span::{Samples, Span};
+use crate::model::{BootTime, ComputeAndBandwidth, JobKey, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
 use crate::tuning::sharing::{MOST_CLOSED, WINDOW};
 use std::ops::Range;
@@ -23,7 +23,7 @@ pub struct Slice {
     pub memory: Option<Level>,
     /// The most memory that a process has ever held, where the driver keeps that.
     pub peaks: Vec<(Whose, u64)>,
-    pub samples: Timeline,
+    pub samples: Samples,
     /// When the samples were read, and those before them.
     pub sampled_at: BootTime,
     pub sampled_before: BootTime,
@@ -32,7 +32,7 @@ pub struct Slice {
     pub weights: Option<Weights>,
     /// Who may be using the video encoder or decoder.
     pub video_users: Vec<Whose>,
-    pub fullness: Option<Fullness>,
+    pub compute_and_bandwidth: Option<ComputeAndBandwidth>,
 }
 
 impl Slice {

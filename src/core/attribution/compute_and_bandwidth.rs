@@ -4,7 +4,7 @@
 
 use super::busy::fraction;
 use super::span::Span;
-use crate::model::{BootTime, Fullness, as_seconds};
+use crate::model::{BootTime, ComputeAndBandwidth, as_seconds};
 use crate::tuning::samples::MOST_RATE_PERCENT;
 use crate::tuning::sharing::LEAST_ALONE;
 use serde::{Deserialize, Serialize};
@@ -12,13 +12,13 @@ use std::time::Duration;
 
 /// The sum of some readings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct FullnessSum {
+pub struct ComputeAndBandwidthSum {
     pub compute: Span,
     pub bandwidth: Span,
 }
 
-impl FullnessSum {
-    pub fn add(&mut self, reading: Fullness) {
+impl ComputeAndBandwidthSum {
+    pub fn add(&mut self, reading: ComputeAndBandwidth) {
         let figures =
             [(&mut self.compute, reading.compute), (&mut self.bandwidth, reading.bandwidth)];
         for (total, percent) in figures {
@@ -31,8 +31,8 @@ impl FullnessSum {
 
 /// One job's part of a device's readings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct OwnFullness {
-    totals: FullnessSum,
+pub struct OwnComputeAndBandwidth {
+    totals: ComputeAndBandwidthSum,
     /// The job's busy time during those readings, and in all as of the device's last one.
     #[serde(with = "as_seconds")]
     work: Duration,
@@ -42,9 +42,9 @@ pub struct OwnFullness {
     pub doubted_at: BootTime,
 }
 
-impl OwnFullness {
+impl OwnComputeAndBandwidth {
     /// Takes a reading, of a job that has been alone since `alone_from` and has done `work` in all.
-    pub fn read(&mut self, reading: Fullness, alone_from: BootTime, work: Duration) {
+    pub fn read(&mut self, reading: ComputeAndBandwidth, alone_from: BootTime, work: Duration) {
         let new_work = work.saturating_sub(std::mem::replace(&mut self.work_before, work));
         if reading.at - reading.covers >= alone_from.max(self.doubted_at) {
             self.totals.add(reading);

@@ -1,11 +1,11 @@
 //! One job's account, and the figures that follow from it.
 
-use super::course::{Course, timeline};
 use super::device::Device;
 use super::doubt::Doubt;
-use super::share::Share;
+use super::job_on_device::JobOnDevice;
 use super::standing::Standing;
 use super::totals::Totals;
+use super::usage_timeline::{UsageTimeline, equal_parts};
 use crate::model::*;
 use crate::tuning::polling::{QUICK_POLLS_FOR, RESTING_POLL};
 use crate::tuning::sharing::{
@@ -33,7 +33,7 @@ pub struct Account {
     pub may_idle_from: BootTime,
     pub first_process: Option<BootTime>,
     pub joules: Option<f64>,
-    pub shares: BTreeMap<DeviceId, Share>,
+    pub devices: BTreeMap<DeviceId, JobOnDevice>,
 }
 
 impl Account {
@@ -50,7 +50,7 @@ impl Account {
             may_idle_from: key.started,
             first_process: None,
             joules: None,
-            shares: BTreeMap::new(),
+            devices: BTreeMap::new(),
         }
     }
 
@@ -79,7 +79,7 @@ impl Account {
 
     fn drop_needless_shares(&mut self) {
         if self.knows_its_gpus() {
-            self.shares.retain(|device, share| share.opened || self.held.contains(device));
+            self.devices.retain(|device, on_device| on_device.opened || self.held.contains(device));
         }
     }
 
@@ -98,7 +98,7 @@ impl Account {
 
     /// Whether the job is known to hold the device, or has been on it.
     pub fn uses(&self, device: &DeviceId) -> bool {
-        self.held.contains(device) || self.shares.get(device).is_some_and(|share| share.opened)
+        self.held.contains(device) || self.devices.get(device).is_some_and(|it| it.opened)
     }
 
     /// Whether its program has only just started, and has not been seen to work.
@@ -109,35 +109,36 @@ impl Account {
                 .or(self.first_process)
                 .is_some_and(|started| now.since(started) < QUICK_POLLS_FOR)
             && self
-                .shares
+                .devices
                 .iter()
-                .all(|(id, share)| !self.uses(id) || share.totals.measured.busy.is_zero())
+                .all(|(id, on_device)| !self.uses(id) || on_device.totals.measured.busy.is_zero())
     }
 
     /// Whether it holds GPUs, and nothing that can be its own has been on them.
     pub fn has_left_its_gpus_empty(&self) -> bool {
-        let is_used =
-            |(id, share): (&DeviceId, &Share)| self.uses(id) && share.totals.peak.high > 0;
-        self.gpu_count() > 0 && self.first_process.is_none() && !self.shares.iter().any(is_used)
+        let is_used = |(id, on_device): (&DeviceId, &JobOnDevice)| {
+            self.uses(id) && on_device.totals.peak.high > 0
+        };
+        self.gpu_count() > 0 && self.first_process.is_none() && !self.devices.iter().any(is_used)
     }
 
-    /// The device's share, which begins once the device has any bearing on the job.
-    pub fn share_for(
+    /// Its record for a device, which begins once the device has any bearing on the job.
+    pub fn on_device(
         &mut self,
         device: &Device,
         standing: &Standing,
         has_unknown_use: bool,
         recent: Duration,
-    ) -> Option<&mut Share> {
+    ) -> Option<&mut JobOnDevice> {
         let (id, window) = (device.id(), &device.window);
         // A job that has taken to its own GPUs is cleared of a stray that stays on another's.
         let mut strays = device.users().filter(|it| it.suspects().contains(&self.key)).peekable();
         let is_cleared = strays.peek().is_some()
             && strays.all(|it| standing.verdict(it) == Verdict::SomeoneElses);
         if is_cleared && !self.uses(id) {
-            self.shares.remove(id);
+            self.devices.remove(id);
         }
-        if !self.shares.contains_key(id) {
+        if !self.devices.contains_key(id) {
             let holders = window.slices.last().map_or(&[][..], |slice| &slice.holders);
             let is_on_it = holders.contains(&self.key);
             // A job that has been seen on another GPU is not suspected of using its neighbour's.
@@ -153,7 +154,7 @@ impl Account {
             let outside_work = device.observer.outside_work_at;
             let mut totals =
                 Totals::new(self.key, outside_work.map_or(self.key.started, |at| at + ALONE_AFTER));
-            // Any earlier use that could have been the job's would have begun this share, or
+            // Any earlier use that could have been the job's would have begun this record, or
             // before the job was found would have passed for an outsider's.
             let had_outside_work = self.found_late && outside_work >= Some(self.key.started);
             if !had_outside_work || device.users().any(|it| it.job() == Some(self.key)) {
@@ -164,9 +165,9 @@ impl Account {
                     totals.add_absence(self.key, (from, to.min(until)), recent);
                 }
             }
-            self.shares.insert(id.clone(), Share::new(totals, false));
+            self.devices.insert(id.clone(), JobOnDevice::new(totals, false));
         }
-        self.shares.get_mut(id)
+        self.devices.get_mut(id)
     }
 
     pub fn may_hold(&self, device: &DeviceId) -> bool {
@@ -178,9 +179,10 @@ impl Account {
         let slot = self.slot.clone().filter(|_| self.is_gpu_job())?;
         let (gpus, counts_all) = self.devices_to_count();
         // A sum that lacks one device would be too low, so it is unknown.
-        let shares: Vec<&Share> = gpus.iter().filter_map(|id| self.shares.get(id)).collect();
-        let has_all = !shares.is_empty() && shares.len() == gpus.len();
-        let totals = || shares.iter().map(|share| &share.totals);
+        let on_gpus: Vec<&JobOnDevice> =
+            gpus.iter().filter_map(|id| self.devices.get(id)).collect();
+        let has_all = !on_gpus.is_empty() && on_gpus.len() == gpus.len();
+        let totals = || on_gpus.iter().map(|it| &it.totals);
         let sum = |figure: &dyn Fn(&Totals) -> Option<f64>| {
             totals().map(figure).sum::<Option<f64>>().filter(|_| has_all)
         };
@@ -194,12 +196,12 @@ impl Account {
             Some(if idle < SHORTEST_IDLE { 0.0 } else { idle.as_secs_f64() })
         };
         // Any work that can be the job's ends its idle time, so that holds for device figures too.
-        let all_idle = self.shares.values().map(|share| share.totals.idle).min();
+        let all_idle = self.devices.values().map(|it| it.totals.idle).min();
         let one_idle =
-            self.held.iter().filter_map(|id| Some(self.shares.get(id)?.totals.idle)).max();
+            self.held.iter().filter_map(|id| Some(self.devices.get(id)?.totals.idle)).max();
 
         let measured_for = measured_until.since(self.key.started);
-        let doubt = Doubt::of(self.key, &self.shares, &gpus, measured_for);
+        let doubt = Doubt::of(self.key, &self.devices, &gpus, measured_for);
         let is_own = counts_all
             && if average.is_some() { doubt.has_own_usage() } else { doubt.has_own_peak() };
         let is_whole = has_all
@@ -207,15 +209,17 @@ impl Account {
             && silence <= age.mul_f64(MOST_SILENCE).max(SILENT_AFTER);
         // The last seconds have just not been read yet. After a longer silence they are unknown.
         let unread_end = if silence < STALE_JOB { Duration::ZERO } else { silence };
-        let unread = shares.iter().map(|share| share.unread(self.key)).max().unwrap_or_default();
+        let unread = on_gpus.iter().map(|it| it.unread(self.key)).max().unwrap_or_default();
         let reach = measured_for + unread_end;
-        let courses: Vec<&Course> = totals().map(|it| &it.course).collect();
-        let fullest = shares.iter().max_by_key(|share| share.totals.peak.high);
-        let peak = fullest.map(|share| mib(share.totals.peak.high)).filter(|mib| *mib > 0);
+        let timelines: Vec<&UsageTimeline> = totals().map(|it| &it.timeline).collect();
+        let fullest = on_gpus.iter().max_by_key(|it| it.totals.peak.high);
+        let peak = fullest.map(|on_device| mib(on_device.totals.peak.high)).filter(|mib| *mib > 0);
         let held_gpus = self.held_in_order();
-        let unheld =
-            self.shares.iter().filter(|(id, share)| share.opened && !self.held.contains(id));
-        let average_on = |id: &DeviceId| self.shares.get(id)?.totals.measured.fraction();
+        let unheld = self
+            .devices
+            .iter()
+            .filter(|(id, on_device)| on_device.opened && !self.held.contains(id));
+        let average_on = |id: &DeviceId| self.devices.get(id)?.totals.measured.fraction();
 
         let mut report = JobReport {
             slot,
@@ -227,10 +231,10 @@ impl Account {
                 .filter(|held| self.knows_its_gpus() && !held.is_empty() && average.is_some())
                 .map(|held| held.iter().map(average_on).collect()),
             held_gpus,
-            timeline_usage: average.map(|_| timeline(&courses, reach)),
-            compute_usage: sum(&|it| it.fullness.means(it.measured, age)[0]),
-            bandwidth_usage: sum(&|it| it.fullness.means(it.measured, age)[1]),
-            memory_total_mib: fullest.and_then(|share| share.total_mib),
+            timeline_usage: average.map(|_| equal_parts(&timelines, reach)),
+            compute_usage: sum(&|it| it.compute_and_bandwidth.means(it.measured, age)[0]),
+            bandwidth_usage: sum(&|it| it.compute_and_bandwidth.means(it.measured, age)[1]),
+            memory_total_mib: fullest.and_then(|it| it.total_mib),
             attribution: if is_own { Attribution::Job } else { Attribution::Device },
             average_usage: average,
             usage_bounds: average.filter(|_| self.has_found_all()).map(|_| doubt.usage()),
@@ -242,7 +246,7 @@ impl Account {
             memory_bounds_mib: peak
                 .map(|_| Bounds { low: doubt.certain_peak, ..doubt.peak }.map(mib)),
             energy_joules: self.joules,
-            active: self.shares.values().any(|share| share.is_active),
+            active: self.devices.values().any(|it| it.is_active),
             run: Run {
                 key: self.key,
                 info: self.info.clone(),
@@ -287,24 +291,26 @@ impl Account {
     /// A name that matches no device may stand for one that has never been read, unless the job
     /// has been seen on enough others.
     fn has_found_all(&self) -> bool {
-        let others =
-            self.shares.iter().filter(|(id, share)| share.opened && !self.held.contains(id));
+        let others = self
+            .devices
+            .iter()
+            .filter(|(id, on_device)| on_device.opened && !self.held.contains(id));
         self.unmatched.len() <= others.count()
     }
 
-    /// The devices whose shares make up the job's figures, and whether no others should.
+    /// The devices that make up the job's figures, and whether no others should.
     fn devices_to_count(&self) -> (Vec<DeviceId>, bool) {
-        // While its GPUs are not known, it has a share of every device that has untraced use.
-        let counts = |(id, share): &(&DeviceId, &Share)| {
-            self.uses(id) || (self.knows_its_gpus() && share.totals.peak.high > 0)
+        // While its GPUs are not known, it has totals on every device that has untraced use.
+        let counts = |(id, on_device): &(&DeviceId, &JobOnDevice)| {
+            self.uses(id) || (self.knows_its_gpus() && on_device.totals.peak.high > 0)
         };
-        let shares = self.shares.iter().filter(counts);
-        let usage: f64 = shares.clone().filter_map(|it| it.1.totals.measured.fraction()).sum();
+        let on_gpus = self.devices.iter().filter(counts);
+        let usage: f64 = on_gpus.clone().filter_map(|it| it.1.totals.measured.fraction()).sum();
         // A job that takes GPUs that it does not hold must not read above the number it has.
         if self.gpu_count() > 0 && usage > f64::from(self.gpu_count()) {
             return (self.held.iter().cloned().collect(), false);
         }
-        let devices: BTreeSet<&DeviceId> = self.held.iter().chain(shares.map(|it| it.0)).collect();
+        let devices: BTreeSet<&DeviceId> = self.held.iter().chain(on_gpus.map(|it| it.0)).collect();
         (devices.into_iter().cloned().collect(), self.has_found_all())
     }
 }

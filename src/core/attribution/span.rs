@@ -46,9 +46,9 @@ impl AddAssign for Span {
 /// Samples, each with the instant at which it ended. A job that started among them gets only
 /// those from its own run.
 #[derive(Debug, Default)]
-pub struct Timeline(Vec<(BootTime, Span)>);
+pub struct Samples(Vec<(BootTime, Span)>);
 
-impl Timeline {
+impl Samples {
     /// Adds a sample before the others.
     pub fn push_front(&mut self, end: BootTime, span: Span) {
         self.0.insert(0, (end, span));

@@ -2,7 +2,7 @@
 //!
 //! The time credited never outruns the host by more than one sample, whatever a driver says.
 
-use super::span::{Span, Timeline};
+use super::span::{Samples, Span};
 use crate::model::{Activity, BootTime, Ring, Sample, Source};
 use crate::tuning::samples::{
     MOST_LAG, MOST_RATE_PERCENT, MOST_SAMPLE_PERCENT, SHORTEST_SAMPLE, USUAL_GAP, WIDEST_GAP,
@@ -38,17 +38,16 @@ impl BusyClock {
     }
 
     /// The time that this reading adds.
-    pub fn advance(&mut self, activity: &Activity) -> Timeline {
+    pub fn advance(&mut self, activity: &Activity) -> Samples {
         let at = activity.at;
-        let mut timeline =
-            activity.ring.as_ref().map(|ring| self.lay(at, ring)).unwrap_or_default();
+        let mut placed = activity.ring.as_ref().map(|ring| self.lay(at, ring)).unwrap_or_default();
         let mut source = Source::Ring;
-        if let Some(rate) = activity.rate.filter(|_| timeline.total().known.is_zero()) {
+        if let Some(rate) = activity.rate.filter(|_| placed.total().known.is_zero()) {
             let busy = fraction(rate.percent, MOST_RATE_PERCENT);
-            timeline = place(at, &[(rate.covers, busy)], at.since(self.covered));
+            placed = place(at, &[(rate.covers, busy)], at.since(self.covered));
             source = rate.source;
         }
-        let known = timeline.total().known;
+        let known = placed.total().known;
         if !known.is_zero() {
             self.source = Some(source);
         }
@@ -56,10 +55,10 @@ impl BusyClock {
         if at.since(self.covered) > MOST_LAG {
             self.covered = at - WIDEST_GAP;
         }
-        timeline
+        placed
     }
 
-    fn lay(&mut self, at: BootTime, ring: &Ring) -> Timeline {
+    fn lay(&mut self, at: BootTime, ring: &Ring) -> Samples {
         self.capacity = ring.capacity;
         self.period = ring.samples.last().map_or(self.period, |sample| sample.length());
         let before = std::mem::replace(&mut self.newest_timestamp, ring.newest_timestamp);
@@ -83,15 +82,15 @@ pub fn fraction(percent: f64, most: u32) -> Option<f64> {
 
 /// Lays samples of a length and a busy fraction back from `end`, within `room` in all. If not all
 /// fit, it is the oldest that are from before our time.
-fn place(mut end: BootTime, samples: &[(Duration, Option<f64>)], mut room: Duration) -> Timeline {
-    let mut timeline = Timeline::default();
+fn place(mut end: BootTime, samples: &[(Duration, Option<f64>)], mut room: Duration) -> Samples {
+    let mut placed = Samples::default();
     for &(length, busy) in samples.iter().rev() {
         let known = length.min(room);
         if let Some(busy) = busy.filter(|_| known >= SHORTEST_SAMPLE) {
-            timeline.push_front(end, Span { known, busy: known.mul_f64(busy) });
+            placed.push_front(end, Span { known, busy: known.mul_f64(busy) });
             room -= known;
         }
         end = end - length;
     }
-    timeline
+    placed
 }

@@ -47,8 +47,8 @@ impl Observer {
             self.look(window, look, slice, jobs);
             follows_gap |= window.slices.last().is_some_and(|slice| slice.follows_gap);
         }
-        let (weights, fullness) = (reading.weights, reading.fullness);
-        let last = Slice { follows_gap, weights, fullness, ..last };
+        let (weights, compute_and_bandwidth) = (reading.weights, reading.compute_and_bandwidth);
+        let last = Slice { follows_gap, weights, compute_and_bandwidth, ..last };
         self.look(window, &reading.look, last, jobs);
         window.bring_weights_in_step();
         self.notice_unseen(window);

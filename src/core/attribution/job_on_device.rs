@@ -9,7 +9,7 @@ use crate::model::{BootTime, Bounds, JobKey, Verdict};
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default)]
-pub struct Share {
+pub struct JobOnDevice {
     /// Of the slices that are closed.
     closed: Totals,
     /// A copy with the open ones too. It is made anew at each reading, so late evidence has
@@ -24,7 +24,7 @@ pub struct Share {
     period: Duration,
 }
 
-impl Share {
+impl JobOnDevice {
     pub fn new(totals: Totals, opened: bool) -> Self {
         Self { closed: totals.clone(), totals, opened, ..Self::default() }
     }

@@ -5,14 +5,14 @@ use super::call::until_it_fits;
 use super::gpm::GpmReader;
 use crate::backend::ring::RingFollower;
 use crate::backend::{Cadence, Calls};
-use crate::model::{BootTime, Fullness};
+use crate::model::{BootTime, ComputeAndBandwidth};
 use crate::tuning::polling::ENERGY_EVERY;
 use nvml_wrapper::Device;
 use nvml_wrapper_sys::bindings::nvmlSamplingType_enum_NVML_MEMORY_UTILIZATION_SAMPLES as MEMORY;
 use std::time::Duration;
 
 #[derive(Default)]
-pub struct FullnessReader {
+pub struct ComputeAndBandwidthReader {
     due: Cadence,
     gpm: GpmReader,
     lacks_gpm: bool,
@@ -23,7 +23,7 @@ pub struct FullnessReader {
     lacks_ring: bool,
 }
 
-impl FullnessReader {
+impl ComputeAndBandwidthReader {
     pub fn new(may_use_gpm: bool) -> Self {
         Self { lacks_gpm: !may_use_gpm, ..Self::default() }
     }
@@ -34,7 +34,7 @@ impl FullnessReader {
         card: &Device<'static>,
         period: Duration,
         calls: &mut Calls,
-    ) -> Option<Fullness> {
+    ) -> Option<ComputeAndBandwidth> {
         // The memory controller's ring holds only about 12 s.
         let period = self.controller_read_at.map_or(period, |_| period.min(ENERGY_EVERY));
         if !self.due.due(calls.now(), period) && !self.lacks_ring {
@@ -44,14 +44,14 @@ impl FullnessReader {
             match self.gpm.sample(card, None, calls) {
                 Ok(()) => {
                     (self.controller_read_at, self.lacks_ring) = (None, false);
-                    return self.gpm.fullness(calls);
+                    return self.gpm.compute_and_bandwidth(calls);
                 }
                 Err(fault) => self.lacks_gpm = fault.is_limitation(),
             }
         }
         let (bandwidth, now) = (self.controller_percent(card, calls), calls.now());
         let covers = now.since(self.controller_read_at.replace(now)?);
-        Some(Fullness { compute: None, bandwidth, covers, at: now })
+        Some(ComputeAndBandwidth { compute: None, bandwidth, covers, at: now })
     }
 
     /// The part of the time in which memory was being read or written.

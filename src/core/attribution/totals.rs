@@ -3,12 +3,12 @@
 //! Use that is traced to the job raises both bounds. Untraced use raises the high one, and the low
 //! one too if the job is alone. Somebody else's raises neither.
 
-use super::course::Course;
-use super::fullness::OwnFullness;
+use super::compute_and_bandwidth::OwnComputeAndBandwidth;
 use super::memory::{self, Company, Foreign};
 use super::span::Span;
 use super::split::Split;
 use super::standing::Standing;
+use super::usage_timeline::UsageTimeline;
 use super::window::Slice;
 use crate::model::{BootTime, Bounds, JobKey, Verdict, Whose, as_seconds};
 use crate::tuning::polling::NOTABLE_PERCENT;
@@ -40,8 +40,8 @@ pub struct Totals {
     /// How long the job has not worked.
     #[serde(with = "as_seconds")]
     pub idle: Duration,
-    pub course: Course,
-    pub fullness: OwnFullness,
+    pub timeline: UsageTimeline,
+    pub compute_and_bandwidth: OwnComputeAndBandwidth,
     /// Earlier values of `measured`, for the recent usage, and the last stretch that it gained.
     #[serde(skip)]
     pub history: VecDeque<(BootTime, Span)>,
@@ -140,15 +140,20 @@ impl Totals {
         }
 
         // Where no sample shows who works, anybody else who may be there is in the way.
-        let is_unmeasured = slice.samples.start().is_none() && slice.fullness.is_some();
+        let is_unmeasured =
+            slice.samples.start().is_none() && slice.compute_and_bandwidth.is_some();
         let has_others =
             || slice.users.is_none() || slice.users().any(|it| job.verdict(it) != Verdict::Own);
         if possible - presumed > in_run.known.mul_f64(MOST_DOUBT) || (is_unmeasured && has_others())
         {
-            self.fullness.doubted_at = slice.at;
+            self.compute_and_bandwidth.doubted_at = slice.at;
         }
-        if let Some(reading) = slice.fullness {
-            self.fullness.read(reading, self.alone_from.max(job.job.started), self.measured.busy);
+        if let Some(reading) = slice.compute_and_bandwidth {
+            self.compute_and_bandwidth.read(
+                reading,
+                self.alone_from.max(job.job.started),
+                self.measured.busy,
+            );
         }
         // Encoding and decoding do not count as usage, but a job that does them is not idle.
         if slice.video_users.iter().any(|it| job.verdict(it) <= Verdict::Unknown) {
@@ -166,7 +171,7 @@ impl Totals {
         self.idle = if has_worked { Duration::ZERO } else { self.idle + span.known };
         self.measured += span;
         (self.read_until, self.latest) = (end, span);
-        self.course.add(end.since(job.started), span);
+        self.timeline.add(end.since(job.started), span);
         if self.history.back().is_none_or(|(last, _)| end.since(*last) >= recent / RECENT_STEPS) {
             self.history.push_back((end, self.measured));
         }

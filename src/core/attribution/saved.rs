@@ -10,9 +10,9 @@ pub use version_1::upgrade;
 use super::Card;
 use super::device::Device;
 use super::job::Account;
+use super::job_on_device::JobOnDevice;
 use super::level::Level;
 use super::presence::{Bytes, Seen, Stay};
-use super::share::Share;
 use super::totals::Totals;
 use super::window::Slice;
 use crate::core::health::PastErrors;
@@ -47,7 +47,7 @@ struct SavedDevice {
     processes: Vec<SavedProcess>,
     /// Whether somebody unseen was there, and if so whether the driver was known to hide processes.
     unseen: Option<bool>,
-    /// The last stretch in which a job that has no share of it was known to be off it.
+    /// The last stretch in which a job that has no totals on it was known to be off it.
     watched: Option<(BootTime, BootTime)>,
 }
 
@@ -196,26 +196,27 @@ impl SavedJob {
 pub(super) struct SavedAccount {
     first_process: Option<BootTime>,
     joules: Option<f64>,
-    shares: BTreeMap<DeviceId, SavedShare>,
+    devices: BTreeMap<DeviceId, SavedOnDevice>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct SavedShare {
+struct SavedOnDevice {
     opened: bool,
     totals: Totals,
 }
 
 impl SavedAccount {
     pub fn of(account: &Account) -> Self {
-        let share = |it: &Share| SavedShare { opened: it.opened, totals: it.final_totals() };
-        let shares = account.shares.iter().map(|(id, it)| (id.clone(), share(it))).collect();
-        Self { first_process: account.first_process, joules: account.joules, shares }
+        let on_device =
+            |it: &JobOnDevice| SavedOnDevice { opened: it.opened, totals: it.final_totals() };
+        let devices = account.devices.iter().map(|(id, it)| (id.clone(), on_device(it))).collect();
+        Self { first_process: account.first_process, joules: account.joules, devices }
     }
 
     pub fn restore_into(self, account: &mut Account) {
-        for (id, SavedShare { opened, mut totals }) in self.shares {
+        for (id, SavedOnDevice { opened, mut totals }) in self.devices {
             totals.history.push_back((totals.read_until, totals.measured));
-            account.shares.insert(id, Share::new(totals, opened));
+            account.devices.insert(id, JobOnDevice::new(totals, opened));
         }
         (account.first_process, account.joules) = (self.first_process, self.joules);
     }

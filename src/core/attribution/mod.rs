@@ -5,24 +5,24 @@
 //! bound. A job's figures are its own if there is little `doubt` between the two.
 
 mod busy;
-mod course;
+mod compute_and_bandwidth;
 mod device;
 mod doubt;
 mod draws;
 mod energy;
-mod fullness;
 mod interval;
 mod job;
+mod job_on_device;
 mod level;
 mod memory;
 mod observer;
 mod presence;
 mod saved;
-mod share;
 mod span;
 mod split;
 mod standing;
 mod totals;
+mod usage_timeline;
 mod window;
 
 pub use saved::{Saved, SavedJob, upgrade};
@@ -42,8 +42,8 @@ use crate::tuning::sharing::PRESENCE_WEIGHT;
 use device::Device;
 use energy::Meter;
 use job::Account;
+use job_on_device::JobOnDevice;
 use saved::{SavedAccount, SavedCard};
-use share::Share;
 use split::Split;
 use standing::Standing;
 use std::collections::BTreeMap;
@@ -95,7 +95,7 @@ impl Accounts {
             Some((SavedJob::new(account.key, account.slot.clone()?), SavedAccount::of(account)))
         };
         let running =
-            self.jobs.values().filter(|account| !account.shares.is_empty()).filter_map(job);
+            self.jobs.values().filter(|account| !account.devices.is_empty()).filter_map(job);
         let may_turn_up = now.since(self.inherited_at) < KEEP_SAVED_JOBS;
         let not_found = self.inherited.iter().filter(|_| may_turn_up).cloned();
         let read = self
@@ -214,11 +214,13 @@ impl Accounts {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
                 // If it has been here before, its open slices have gone with it.
-                let shares = self
+                let on_gpus = self
                     .jobs
                     .values_mut()
-                    .filter_map(|job| job.shares.get_mut(&device_reading.ids[0]));
-                shares.for_each(|share| *share = Share::new(share.final_totals(), share.opened));
+                    .filter_map(|job| job.devices.get_mut(&device_reading.ids[0]));
+                on_gpus.for_each(|on_device| {
+                    *on_device = JobOnDevice::new(on_device.final_totals(), on_device.opened)
+                });
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
             });
             let (holders, runs) =
@@ -273,7 +275,7 @@ impl Accounts {
     pub fn may_rest(&self, card: &Card, now: BootTime) -> bool {
         let is_changing = |job: &Account| {
             now.since(job.key.started) < YOUNG_JOB
-                || job.shares.values().any(|share| share.totals.is_drifting())
+                || job.devices.values().any(|it| it.totals.is_drifting())
         };
         card.devices.iter().all(|device| {
             let is_on_it = |job: &&Account| job.uses(device.id()) || job.may_hold(device.id());
@@ -335,9 +337,10 @@ impl Accounts {
         };
         let energy = by_age.map_or(ENERGY_EVERY, |(_, period)| *period);
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
-        let fullness = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
-        let fullness = devices.iter().any(has_one_job).then_some(fullness);
-        SlowCalls { energy, weights, fullness, ..SlowCalls::default() }
+        let compute_and_bandwidth = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
+        let compute_and_bandwidth =
+            devices.iter().any(has_one_job).then_some(compute_and_bandwidth);
+        SlowCalls { energy, weights, compute_and_bandwidth, ..SlowCalls::default() }
     }
 }
 
@@ -363,13 +366,14 @@ fn bill_jobs(
     for account in jobs.values_mut().filter(|account| account.key.started < at) {
         let (job, may_hold) = (account.key, account.may_hold(device.id()));
         let standing = Standing { job, may_hold, claimants: &claimants };
-        let Some(share) = account.share_for(device, &standing, has_unknown_use, settings.recent)
+        let Some(on_device) =
+            account.on_device(device, &standing, has_unknown_use, settings.recent)
         else {
             continue;
         };
-        share.read(&standing, (device, splits), at, settings.recent);
-        let is_alone = share.is_alone(at);
-        if share.opened {
+        on_device.read(&standing, (device, splits), at, settings.recent);
+        let is_alone = on_device.is_alone(at);
+        if on_device.opened {
             account.first_process.get_or_insert(at);
         }
         if is_alone && account.uses(device.id()) {
