@@ -1,5 +1,5 @@
-//! The constants of the accounting, and those that several files share or that are bound to one
-//! another. Any other stands beside its only user.
+//! The constants that several files share, or that are bound to one another. Any other stands
+//! beside its only user.
 
 use std::time::Duration;
 
@@ -39,17 +39,8 @@ pub mod polling {
     /// A job is young for this long. A few seconds weigh much in its figures, so its card does not
     /// rest, and the state file is saved more often.
     pub const YOUNG_JOB: Duration = seconds(300);
-    /// Per-process utilization is a slow call. It is made at every poll where it could change a
-    /// job's figures, and this often where it only fills in the list of other users.
-    pub const WEIGHTS_FOR_OUTSIDERS: Duration = seconds(3);
     /// Energy is a slow call, made this often.
     pub const ENERGY_EVERY: Duration = seconds(10);
-    /// It is made more often for a card whose newest job is below these ages, so that a record
-    /// lacks less than 2% from five minutes on. A young job's compute and bandwidth are read as often.
-    pub const ENERGY_BY_AGE: [(Duration, Duration); 2] =
-        [(seconds(30), seconds(2)), (seconds(600), seconds(5))];
-    /// Those cost the driver six times as much, and for an older job are read this often.
-    pub const COMPUTE_EVERY: Duration = seconds(20);
     /// ECC counts, row remapping, the recovery action, power limits and the layout of MIG instances
     /// are slow calls, and change rarely.
     pub const HEALTH_EVERY: Duration = seconds(30);
@@ -81,8 +72,6 @@ pub mod workers {
     pub const INIT_TIMEOUT: Duration = seconds(120);
     /// A GPU gets its own worker if its read takes this long, since the others' rings hold only 12 s.
     pub const SLOW_CARD: Duration = seconds(2);
-    /// So does one that is read later than this into a round of all GPUs.
-    pub const SLOW_ROUND: Duration = seconds(5);
     /// A worker can be stuck in the kernel beyond SIGKILL. This many may exist, stuck or not.
     pub const MOST_WORKERS: usize = 16;
 }
@@ -108,8 +97,6 @@ pub mod samples {
     pub const RATE_COVERS: Duration = millis(2200);
     /// A card that has not been read for this long has no present figures.
     pub const STALE_CARD: Duration = seconds(10);
-    /// A MIG instance may be missing for this long through a passing error, and keep its totals.
-    pub const INSTANCE_ABSENCE: Duration = seconds(3);
     /// No device has this much memory.
     pub const MOST_BYTES: u64 = 1 << 46;
     /// The most that a card can draw if its limit is unknown. Otherwise it is twice the limit.
@@ -129,123 +116,59 @@ pub mod amd {
     pub const PROCESSES_LAST: Duration = millis(40);
 
     /// A card suspends 5 s after it was last asked anything, so an empty one is left alone for this
-    /// long. With more memory in use than this it is not empty.
+    /// long.
     pub const LEAVE_ALONE: Duration = seconds(10);
-    pub const EMPTY_BYTES: u64 = 256 << 20;
 
-    /// Bursts of work can fall in step with the polls. So before an activity counter that disagrees
-    /// with the busy percentage is given up, both are read this many more times, this far apart.
-    pub const CLOSE_READINGS: usize = 8;
+    /// The gap between the extra readings that check an activity counter.
     pub const CLOSE_GAP: Duration = millis(9);
-    /// That is done at most this often for a card.
-    pub const CLOSE_LOOK_EVERY: Duration = seconds(5);
 }
 
 /// Comparing a card's energy counter with its power readings.
 pub mod energy {
     /// A load is steady while all its samples are within this many points of each other.
     pub const STEADY_PERCENT: f64 = 20.0;
-    /// A counter that is off by this factor, either way, is remarked on. Power readings are good
-    /// to 5%, and those counters that are known to disagree are off by 1.75 and more.
-    pub const DISAGREEMENT: f64 = 1.4;
-    /// One that is off by this factor is not used. A counter that covers a whole module, CPU
-    /// included, stays below it.
-    pub const NONSENSE: f64 = 10.0;
-    /// Power also varies under a steady load, so it takes this many intervals in a row to reach a
-    /// verdict on the counter, or to change it.
-    pub const INTERVALS_FOR_VERDICT: u32 = 20;
-    /// A rise of the counter beyond this many times the most that the card can draw is a glitch.
-    /// It is far beyond what a module draws, since a check that only the busy intervals fail
-    /// would bias the sum.
-    pub const GLITCH: f64 = 5.0;
 }
 
 /// From a device's figures to each job's.
 pub mod sharing {
     use super::*;
 
-    /// A job's usage is its own if its bounds are within this many GPUs, or within the work that it
-    /// does in this time. Its peak is, if they are within this part.
+    /// A job's usage is its own if its bounds are within this many GPUs.
     pub const MOST_DOUBT: f64 = 0.01;
-    pub const MOST_DOUBTFUL_WORK: Duration = seconds(2);
-    pub const MOST_DOUBTFUL_MEMORY: f64 = 0.02;
 
     /// A neighbour can take this long to show. Until then a slice is judged anew at each reading.
     pub const OPEN_FOR: Duration = seconds(10);
     /// It is kept for this long. In that time a load of 2% is named in several samples.
     pub const WINDOW: Duration = seconds(45);
-    /// These cut both times short where polls are faster than normal, as in a job's first seconds.
-    /// The work of a reading would otherwise grow without limit as `-interval` falls.
-    pub const MOST_OPEN: usize = 20;
-    pub const MOST_CLOSED: usize = 48;
     /// A job has a GPU to itself once there has been no sign of anybody else for this long.
     pub const ALONE_AFTER: Duration = seconds(30);
-    /// Looks at a device that is being watched are no further apart.
-    pub const LOOKS_APART: Duration = millis(1500);
-    /// A process that only one look has found is short.
-    pub const SHORT_STAY: Duration = millis(2500);
-    /// More like it may come and go unseen for this long, and likewise after one that is in no list.
+    /// After a process that only one look has found, or that is in no list, more like it may come and
+    /// go unseen for this long.
     pub const REMEMBER_PROCESSES: Duration = seconds(10);
     /// In the list of a device's users, work waits this long for the per-process utilization.
     pub const WAIT_FOR_WEIGHTS: Duration = seconds(4);
-    /// Two loads are alike if they differ by no more than this factor. Per-process utilization has
-    /// been seen to read 67% for 87%.
-    pub const LIKE_LOAD: f64 = 1.5;
-    /// This much work goes without a sample that names anybody once in 100,000 times, if ever.
-    pub const MOST_UNNAMED: Duration = seconds(2);
 
-    /// In the split of energy, a second with a process on the GPU weighs this much beside a busy one.
-    pub const PRESENCE_WEIGHT: f64 = 0.1;
     /// A device with no process can read a little above 0. Beyond this, somebody is at work.
     pub const IDLE_NOISE: f64 = 0.04;
-    /// Likewise for its memory, in bytes.
+    /// A device with no process can have this many bytes in use.
     pub const MEMORY_NOISE: u64 = 64 << 20;
-    /// This much more is allowed for each listed process, for what the driver keeps about it.
-    pub const MEMORY_NOISE_PER_PROCESS: u64 = 16 << 20;
-    /// A new CUDA context takes up to this much, and may do so this long before it is listed.
-    pub const CONTEXT_BYTES: u64 = 600 << 20;
+    /// A new CUDA context may take memory this long before it is listed.
     pub const CONTEXT_LISTED_WITHIN: Duration = millis(2500);
     /// After this much work with no process listed, the driver is taken to be hiding processes.
     pub const HIDDEN_AFTER: Duration = millis(2900);
-    /// The sample that spans a job's start may hold the last work of the job before it, and is laid
-    /// up to one sample late. Untraced work counts for a job only from this long after its start.
-    pub const LAST_JOB_WORKS_FOR: Duration = millis(333);
-    /// An ended process that is listed this soon after a job's start may be the last job's.
-    pub const LAST_JOB_ENDS_WITHIN: Duration = seconds(1);
 
     /// Samples trail the host, so a device is silent only after this long without any.
     pub const SILENT_AFTER: Duration = seconds(3);
-    /// A running job's figures stand for its run until that silence is this part of it.
-    pub const MOST_SILENCE: f64 = 0.1;
-    /// A device remembers this many stretches between gaps in its readings, in which a job that
-    /// is found on it later is known to have been idle.
-    pub const STRETCHES_KEPT: usize = 32;
     /// A job whose GPU has gone unread for this long has no recent usage and no idle time.
     pub const STALE_JOB: Duration = seconds(15);
-    /// A job that is less busy than this is idle.
-    pub const IDLE_BELOW: f64 = 0.005;
     /// Shorter pauses are part of any work, and are not reported as idle time.
     pub const SHORTEST_IDLE: Duration = seconds(10);
-    /// The window of recent usage slides in this many steps.
-    pub const RECENT_STEPS: u32 = 20;
-    /// A job's compute and bandwidth are given if it had each GPU to itself for this part of its
-    /// run, and did this part of its work then. Less would say little about the job.
-    pub const LEAST_ALONE: f64 = 1.0 / 3.0;
 }
 
 /// A job's usage over its run.
 pub mod timeline {
-    use super::*;
-
-    /// A record has at most this many equal parts, none shorter than a poll.
+    /// A record has at most this many equal parts.
     pub const MOST_PARTS: usize = 24;
-    pub const SHORTEST_PART: Duration = seconds(1);
-    /// They are made from at most this many slices, which begin this short and double as the run
-    /// grows. A change in usage is then blurred by under two fifths of a part.
-    pub const MOST_SLICES: usize = 128;
-    pub const FIRST_SLICE: Duration = millis(250);
-    /// A part is unknown unless this much of it was measured.
-    pub const LEAST_MEASURED: f64 = 0.5;
 }
 
 /// Learning which GPUs each job holds.
@@ -265,8 +188,6 @@ pub mod delivery {
     /// By file, a usage of 0 is given once the job's program has been measured for this long. Before
     /// that its work may just not have shown yet.
     pub const ZERO_AFTER_PROGRAM: Duration = millis(750);
-    /// If it has a GPU process, that must have been measured for this long.
-    pub const ZERO_AFTER_PROCESS: Duration = millis(1500);
 
     /// How long an ad that asks for an update takes to reach the job.
     pub const UPDATE_DELAY: Duration = seconds(3);
@@ -293,8 +214,6 @@ pub mod restart {
     /// The startd follows SIGTERM with SIGKILL within a second. The last reading may take this
     /// long, and writing the last ads this long again.
     pub const LAST_STEP: Duration = millis(120);
-    /// A saved job that has not been found again by then has ended.
-    pub const KEEP_SAVED_JOBS: Duration = seconds(300);
 }
 
 // Constants that must stay below others.

@@ -13,12 +13,15 @@ use super::schedule::Poll;
 use super::{Action, Driver, Settings};
 use crate::model::*;
 use crate::tuning::polling::ENERGY_EVERY;
-use crate::tuning::workers::{MOST_WORKERS, SLOW_CARD, SLOW_ROUND};
+use crate::tuning::workers::{MOST_WORKERS, SLOW_CARD};
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::StepBy;
 use std::mem::replace;
 use std::ops::RangeFrom;
 use std::time::Duration;
+
+/// A GPU also gets its own worker if it is read later than this into a round of all GPUs.
+const SLOW_ROUND: Duration = Duration::from_secs(5);
 
 /// An isolated card joins the next shared worker after this many readings in a row, each this quick.
 const GOOD_READINGS_TO_REJOIN: u32 = 30;

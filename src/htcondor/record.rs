@@ -3,8 +3,11 @@
 use super::cover::{Allowance, Cover};
 use super::real;
 use crate::model::{Attribution, BootTime, Clock, JobReport, UnixTime, Usages};
-use crate::tuning::delivery::{UPDATE_DELAY, ZERO_AFTER_PROCESS, ZERO_AFTER_PROGRAM};
+use crate::tuning::delivery::{UPDATE_DELAY, ZERO_AFTER_PROGRAM};
 use std::time::Duration;
+
+/// By file, a job with a GPU process gets a usage of 0 once that has been measured for this long.
+const ZERO_AFTER_PROCESS: Duration = Duration::from_millis(1500);
 
 /// What a record may lack by each route.
 const LACKS_BY_FILE: Allowance = Allowance { least: Duration::from_secs(3), part: 0.02 };

@@ -2,8 +2,11 @@
 
 use super::{BootTime, JobKey};
 use crate::tuning::lookup::LATEST_FOLDER;
-use crate::tuning::sharing::LAST_JOB_ENDS_WITHIN;
 use std::rc::Rc;
+use std::time::Duration;
+
+/// An ended process that is listed this soon after a job's start may be the last job's.
+const LAST_JOB_ENDS_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Whose {

@@ -7,9 +7,15 @@
 mod tests;
 
 use crate::model::{BootTime, Probe, Rate, Source};
-use crate::tuning::amd::{CLOSE_LOOK_EVERY, CLOSE_READINGS};
 use crate::tuning::samples::{MOST_SAMPLE_PERCENT, RATE_COVERS};
 use crate::tuning::sharing::SILENT_AFTER;
+use std::time::Duration;
+
+/// Bursts of work can fall in step with the polls. So before an activity counter that disagrees with
+/// the busy percentage is given up, both are read this many more times.
+const CLOSE_READINGS: usize = 8;
+/// Those readings are made at most this often for a card.
+const CLOSE_LOOK_EVERY: Duration = Duration::from_secs(5);
 
 /// The activity counter is compared with the busy percentage while that stays within this many
 /// points. They agree if they differ by at most these points plus this part of the percentage.

@@ -10,11 +10,14 @@ use super::processes::Processes;
 use super::topology;
 use crate::backend::{Cadence, Calls};
 use crate::model::*;
-use crate::tuning::amd::{EMPTY_BYTES, LEAVE_ALONE};
+use crate::tuning::amd::LEAVE_ALONE;
 use crate::tuning::polling::{HEALTH_EVERY, VIDEO_EVERY};
 use crate::tuning::samples::RATE_COVERS;
 use std::collections::BTreeSet;
 use std::time::Duration;
+
+/// With more memory in use than this, a card is not empty.
+const EMPTY_CARD_BYTES: u64 = 256 << 20;
 
 pub struct Card {
     pub id: DeviceId,
@@ -63,7 +66,7 @@ impl Card {
             [device] if pids.is_empty() => device.look.memory.as_ref().ok().map(|it| it.used),
             _ => None,
         };
-        let empty_bytes = empty_bytes.filter(|bytes| *bytes <= EMPTY_BYTES);
+        let empty_bytes = empty_bytes.filter(|bytes| *bytes <= EMPTY_CARD_BYTES);
         let processes_changed = pids != self.pids;
         self.pids = pids;
 

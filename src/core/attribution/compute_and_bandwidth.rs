@@ -6,9 +6,12 @@ use super::busy::fraction;
 use super::span::Span;
 use crate::model::{BootTime, ComputeAndBandwidth, as_seconds};
 use crate::tuning::samples::MOST_RATE_PERCENT;
-use crate::tuning::sharing::LEAST_ALONE;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
+
+/// A job's compute and bandwidth are given if it had each GPU to itself for this part of its
+/// run, and did this part of its work then. Less would say little about the job.
+const LEAST_PART_ALONE: f64 = 1.0 / 3.0;
 
 /// The sum of some readings.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,9 +59,9 @@ impl OwnComputeAndBandwidth {
     /// Where the device gives no usage, that says nothing of the run, and its `age` does.
     pub fn means(&self, total: Span, age: Duration) -> [Option<f64>; 2] {
         let run = if total.known.is_zero() { age } else { total.known };
-        let has_its_work = self.work >= total.busy.mul_f64(LEAST_ALONE);
+        let has_its_work = self.work >= total.busy.mul_f64(LEAST_PART_ALONE);
         [self.totals.compute, self.totals.bandwidth].map(|span| {
-            let has_its_time = span.known >= run.mul_f64(LEAST_ALONE);
+            let has_its_time = span.known >= run.mul_f64(LEAST_PART_ALONE);
             span.fraction().filter(|_| has_its_work && has_its_time)
         })
     }

@@ -2,9 +2,14 @@
 
 use super::job_on_device::JobOnDevice;
 use crate::model::{Bounds, DeviceId, JobKey};
-use crate::tuning::sharing::{MOST_DOUBT, MOST_DOUBTFUL_MEMORY, MOST_DOUBTFUL_WORK};
+use crate::tuning::sharing::MOST_DOUBT;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// A job's usage is also its own if its bounds are within the work that it does in this time.
+const MOST_DOUBTFUL_WORK: Duration = Duration::from_secs(2);
+/// A job's peak is its own if its bounds are within this part of it.
+const MOST_DOUBTFUL_MEMORY: f64 = 0.02;
 
 /// All times are summed over the job's devices.
 #[derive(Default)]

@@ -10,8 +10,11 @@ use super::span::Span;
 use super::window::{Slice, Window};
 use crate::model::{Weights, Whose};
 use crate::tuning::samples::MOST_SAMPLE_PERCENT;
-use crate::tuning::sharing::{IDLE_NOISE, MOST_UNNAMED};
+use crate::tuning::sharing::IDLE_NOISE;
 use std::time::Duration;
+
+/// This much work goes without a sample that names anybody once in 100,000 times, if ever.
+const MOST_UNNAMED_WORK: Duration = Duration::from_secs(2);
 
 /// Each weight is rounded to a whole percent.
 const ROUNDING: f64 = 0.01;
@@ -114,7 +117,7 @@ fn entries(window: &Window, weights: &Weights, busiest: f64) -> Option<Vec<(Whos
 }
 
 fn is_unnamed_for_too_long(window: &Window, weights: &Weights) -> bool {
-    window.samples_of(weights).map(|span| span.busy).sum::<Duration>() > MOST_UNNAMED
+    window.samples_of(weights).map(|span| span.busy).sum::<Duration>() > MOST_UNNAMED_WORK
 }
 
 /// Whether the weights fall short of the work by more than the luck of the draw can explain.

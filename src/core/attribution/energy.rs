@@ -3,10 +3,14 @@
 mod comparison;
 
 use crate::model::{BootTime, JobKey, Power, Source};
-use crate::tuning::energy::GLITCH;
 use crate::tuning::samples::{MOST_WATTS, WIDEST_ENERGY_GAP};
 use comparison::Comparison;
 use std::collections::BTreeMap;
+
+/// A rise of the counter beyond this many times the most that the card can draw is a glitch.
+/// It is far beyond what a module draws, since a check that only the busy intervals fail
+/// would bias the sum.
+const GLITCH_FACTOR: f64 = 5.0;
 
 #[derive(Default)]
 pub struct Meter {
@@ -60,7 +64,7 @@ impl Meter {
         let was_still = std::mem::replace(&mut self.stood_still, counted == Some(0.0));
         let may_catch_up = was_still && watts.is_some() && unbroken;
         let counted = counted.filter(|joules| *joules > 0.0 && !may_catch_up);
-        let is_glitch = counted > Some(GLITCH * most_watts * seconds);
+        let is_glitch = counted > Some(GLITCH_FACTOR * most_watts * seconds);
         if let (Some(joules), Some(ends)) = (counted, watts_before.zip(watts))
             && ((steady && unbroken) || is_glitch)
         {

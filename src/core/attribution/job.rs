@@ -8,11 +8,12 @@ use super::totals::Totals;
 use super::usage_timeline::{UsageTimeline, equal_parts};
 use crate::model::*;
 use crate::tuning::polling::{QUICK_POLLS_FOR, RESTING_POLL};
-use crate::tuning::sharing::{
-    ALONE_AFTER, MOST_DOUBT, MOST_SILENCE, SHORTEST_IDLE, SILENT_AFTER, STALE_JOB,
-};
+use crate::tuning::sharing::{ALONE_AFTER, MOST_DOUBT, SHORTEST_IDLE, SILENT_AFTER, STALE_JOB};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// A running job's figures stand for its run until its device has been silent for this part of it.
+const MOST_SILENT_PART: f64 = 0.1;
 
 /// HTCondor describes a job a moment after it has started. Until then it is taken to hold
 /// every GPU, so that its account is complete from its first second.
@@ -206,7 +207,7 @@ impl Account {
             && if average.is_some() { doubt.has_own_usage() } else { doubt.has_own_peak() };
         let is_whole = has_all
             && doubt.was_read_enough()
-            && silence <= age.mul_f64(MOST_SILENCE).max(SILENT_AFTER);
+            && silence <= age.mul_f64(MOST_SILENT_PART).max(SILENT_AFTER);
         // The last seconds have just not been read yet. After a longer silence they are unknown.
         let unread_end = if silence < STALE_JOB { Duration::ZERO } else { silence };
         let unread = on_gpus.iter().map(|it| it.unread(self.key)).max().unwrap_or_default();

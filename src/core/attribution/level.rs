@@ -3,7 +3,11 @@
 use super::presence::{Bytes, Departure};
 use crate::model::{Fault, FaultKind, Look, Memory, Probe, Source};
 use crate::tuning::samples::MOST_BYTES;
-use crate::tuning::sharing::{MEMORY_NOISE, MEMORY_NOISE_PER_PROCESS};
+use crate::tuning::sharing::MEMORY_NOISE;
+
+/// Beyond `MEMORY_NOISE`, this much is allowed for each listed process, for what the driver keeps about
+/// it.
+const MEMORY_NOISE_PER_PROCESS: u64 = 16 << 20;
 
 /// What one look has found of the memory.
 #[derive(Clone, Copy)]

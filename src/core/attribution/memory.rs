@@ -9,7 +9,10 @@ use super::standing::Standing;
 use super::window::{Slice, last_level, levels};
 use crate::model::{Bounds, Verdict};
 use crate::tuning::samples::MOST_BYTES;
-use crate::tuning::sharing::{CONTEXT_BYTES, CONTEXT_LISTED_WITHIN, MEMORY_NOISE};
+use crate::tuning::sharing::{CONTEXT_LISTED_WITHIN, MEMORY_NOISE};
+
+/// A new CUDA context takes up to this much.
+const CONTEXT_BYTES: u64 = 600 << 20;
 
 /// Whether the last slice's only user, who was there before too, may have had what was freed.
 pub fn fleeting(slices: &[Slice]) -> u64 {

@@ -32,13 +32,7 @@ use super::health::CardHealth;
 use super::ordinals::Ordinals;
 use super::sensors::CardSensors;
 use crate::model::*;
-use crate::tuning::polling::{
-    COMPUTE_EVERY, ENERGY_BY_AGE, ENERGY_EVERY, NORMAL_POLL, RESTING_POLL, WEIGHTS_FOR_OUTSIDERS,
-    YOUNG_JOB,
-};
-use crate::tuning::restart::KEEP_SAVED_JOBS;
-use crate::tuning::samples::INSTANCE_ABSENCE;
-use crate::tuning::sharing::PRESENCE_WEIGHT;
+use crate::tuning::polling::{ENERGY_EVERY, NORMAL_POLL, RESTING_POLL, YOUNG_JOB};
 use device::Device;
 use energy::Meter;
 use job::Account;
@@ -48,6 +42,25 @@ use split::Split;
 use standing::Standing;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// Per-process utilization is a slow call. It is made at every poll where it could change a
+/// job's figures, and this often where it only fills in the list of other users.
+const WEIGHTS_FOR_OUTSIDERS: Duration = Duration::from_secs(3);
+/// Energy is read more often for a card whose newest job is below these ages, so that a record lacks
+/// less than 2% from five minutes on. A young job's compute and bandwidth are read as often.
+const ENERGY_EVERY_BY_AGE: [(Duration, Duration); 2] = [
+    (Duration::from_secs(30), Duration::from_secs(2)),
+    (Duration::from_secs(600), Duration::from_secs(5)),
+];
+/// Compute and bandwidth cost the driver six times as much as energy, and for an older job are read
+/// this often.
+const COMPUTE_EVERY: Duration = Duration::from_secs(20);
+/// A MIG instance may be missing for this long through a passing error, and keep its totals.
+const INSTANCE_MAY_BE_MISSING_FOR: Duration = Duration::from_secs(3);
+/// In the split of energy, a second with a process on the GPU weighs this much beside a busy one.
+const PRESENCE_WEIGHT: f64 = 0.1;
+/// A saved job that has not been found again by then has ended.
+const KEEP_SAVED_JOBS: Duration = Duration::from_secs(300);
 
 /// One physical GPU.
 #[derive(Default)]
@@ -233,8 +246,9 @@ impl Accounts {
             device.observer.finish(&mut device.window, &splits);
             card.devices.push(device);
         }
-        before
-            .retain(|device| device.read_at.is_some_and(|last| at.since(last) < INSTANCE_ABSENCE));
+        before.retain(|device| {
+            device.read_at.is_some_and(|last| at.since(last) < INSTANCE_MAY_BE_MISSING_FOR)
+        });
         card.devices.append(&mut before);
 
         // What an empty card draws goes to nobody, and not to the next job that comes.
@@ -322,7 +336,7 @@ impl Accounts {
     ) -> SlowCalls {
         let newest = card.and_then(|card| self.jobs_on(card).map(|job| job.key.started).max());
         let age = newest.map_or(FOR_EVER, |started| now.since(started));
-        let by_age = ENERGY_BY_AGE.iter().find(|(below, _)| age < *below);
+        let by_age = ENERGY_EVERY_BY_AGE.iter().find(|(below, _)| age < *below);
         let devices =
             card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
         // A hidden neighbour that has rested shows in nothing else when it takes up its work.

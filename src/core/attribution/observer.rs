@@ -8,11 +8,15 @@ use super::window::{Slice, Window};
 use crate::model::*;
 use crate::tuning::polling::RESTING_POLL;
 use crate::tuning::samples::{MOST_LAG, WIDEST_GAP};
-use crate::tuning::sharing::{
-    ALONE_AFTER, HIDDEN_AFTER, IDLE_NOISE, LOOKS_APART, OPEN_FOR, STRETCHES_KEPT,
-};
+use crate::tuning::sharing::{ALONE_AFTER, HIDDEN_AFTER, IDLE_NOISE, OPEN_FOR};
 use std::collections::VecDeque;
 use std::time::Duration;
+
+/// Looks at a device that is being watched are no further apart.
+const WIDEST_GAP_BETWEEN_LOOKS: Duration = Duration::from_millis(1500);
+/// A device remembers this many stretches between gaps in its readings, in which a job that
+/// is found on it later is known to have been idle.
+const STRETCHES_KEPT: usize = 32;
 
 /// What has to be remembered for longer than the window.
 #[derive(Default)]
@@ -74,9 +78,10 @@ impl Observer {
         // A worker tells only of looks that find a change, and a new one knows of no gap before it.
         let is_resumed = self.memory.is_none() && self.memory_fault.is_none();
         let looked_at = before.map_or(BootTime::BOOT, |slice| slice.at);
-        let is_late = at.since(looked_at) > RESTING_POLL + LOOKS_APART;
+        let is_late = at.since(looked_at) > RESTING_POLL + WIDEST_GAP_BETWEEN_LOOKS;
         let follows_gap = before.is_some() && (look.follows_gap || is_resumed || is_late);
-        let since = if follows_gap { looked_at } else { looked_at.max(at - LOOKS_APART) };
+        let since =
+            if follows_gap { looked_at } else { looked_at.max(at - WIDEST_GAP_BETWEEN_LOOKS) };
         // Anybody may have come and gone while nobody looked.
         if follows_gap || before.is_some_and(|it| it.memory.is_none_or(|level| !level.has_list)) {
             presence.departure.get_or_insert_default().is_turnover = true;

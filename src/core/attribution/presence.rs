@@ -2,10 +2,14 @@
 
 use crate::model::{BootTime, JobKey, Process, Untraced, Weights, Whose};
 use crate::tuning::samples::{MOST_SAMPLE_PERCENT, USUAL_GAP};
-use crate::tuning::sharing::{MEMORY_NOISE, OPEN_FOR, REMEMBER_PROCESSES, SHORT_STAY, WINDOW};
+use crate::tuning::sharing::{MEMORY_NOISE, OPEN_FOR, REMEMBER_PROCESSES, WINDOW};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
+
+/// A process that only one look has found is short.
+const SHORT_STAY: Duration = Duration::from_millis(2500);
 
 pub type Owners = BTreeMap<u32, Whose>;
 /// Each user's listed memory. A job is one user, however many processes it has.

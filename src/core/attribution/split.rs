@@ -4,9 +4,16 @@ use super::draws::{Draw, Set};
 use super::window::{Slice, Window};
 use crate::model::{BootTime, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
-use crate::tuning::sharing::{IDLE_NOISE, LIKE_LOAD, MOST_OPEN, OPEN_FOR};
+use crate::tuning::sharing::{IDLE_NOISE, OPEN_FOR};
 use std::cell::OnceCell;
 use std::time::Duration;
+
+/// Cuts `OPEN_FOR` short where polls are faster than normal, as in a job's first seconds. The work of a
+/// reading would otherwise grow without limit as `-interval` falls.
+const MOST_OPEN_SLICES: usize = 20;
+/// Two loads are alike if they differ by no more than this factor. Per-process utilization has
+/// been seen to read 67% for 87%.
+const LIKE_LOAD_FACTOR: f64 = 1.5;
 
 /// Work that was done by these users together. Nothing tells how much each of them did.
 #[derive(Debug)]
@@ -61,7 +68,7 @@ pub fn due(window: &Window, splits: &[Split]) -> usize {
         let age = now.since(slice.at);
         age >= OPEN_FOR || (age >= MOST_LAG && slice.is_traced() && split.is_traced())
     };
-    let first = window.closed.max(window.slices.len().saturating_sub(MOST_OPEN));
+    let first = window.closed.max(window.slices.len().saturating_sub(MOST_OPEN_SLICES));
     let open = window.slices[window.closed..].iter().zip(splits).skip(first - window.closed);
     first + open.take_while(is_due).count()
 }
@@ -144,7 +151,8 @@ impl<'a> Sets<'a> {
             .filter(is_among_users)
             .flat_map(|set| [set.draw.clone(), set.last_draw(self.window)])
             .flatten();
-        let is_like = |draw: &Draw| (load / LIKE_LOAD..=load * LIKE_LOAD).contains(&draw.load);
+        let is_like =
+            |draw: &Draw| (load / LIKE_LOAD_FACTOR..=load * LIKE_LOAD_FACTOR).contains(&draw.load);
         let nearest = draws.next()?;
         Some(if is_like(&nearest) { nearest } else { draws.find(is_like).unwrap_or(nearest) })
     }

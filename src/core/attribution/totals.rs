@@ -12,13 +12,18 @@ use super::usage_timeline::UsageTimeline;
 use super::window::Slice;
 use crate::model::{BootTime, Bounds, JobKey, Verdict, Whose, as_seconds};
 use crate::tuning::polling::NOTABLE_PERCENT;
-use crate::tuning::sharing::{
-    ALONE_AFTER, IDLE_BELOW, IDLE_NOISE, LAST_JOB_WORKS_FOR, MEMORY_NOISE, MOST_DOUBT,
-    RECENT_STEPS, STALE_JOB,
-};
+use crate::tuning::sharing::{ALONE_AFTER, IDLE_NOISE, MEMORY_NOISE, MOST_DOUBT, STALE_JOB};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::Duration;
+
+/// The sample that spans a job's start may hold the last work of the job before it, and is laid
+/// up to one sample late. Untraced work counts for a job only from this long after its start.
+const LAST_JOB_WORKS_FOR: Duration = Duration::from_millis(333);
+/// A job that is less busy than this is idle.
+const IDLE_BELOW: f64 = 0.005;
+/// The window of recent usage slides in this many steps.
+const RECENT_STEPS: u32 = 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {

@@ -2,11 +2,19 @@
 
 use super::span::Span;
 use crate::model::{Usages, as_seconds};
-use crate::tuning::timeline::{
-    FIRST_SLICE, LEAST_MEASURED, MOST_PARTS, MOST_SLICES, SHORTEST_PART,
-};
+use crate::tuning::timeline::MOST_PARTS;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
+
+/// No part of a record's timeline is shorter than a poll.
+const SHORTEST_PART: Duration = Duration::from_secs(1);
+/// The parts are made from at most this many slices. A change in usage is then blurred by under two
+/// fifths of a part.
+const MOST_SLICES: usize = 128;
+/// Slices begin this short, and double as the run grows.
+const FIRST_SLICE: Duration = Duration::from_millis(250);
+/// A part is unknown unless this much of it was measured.
+const LEAST_MEASURED_PART: f64 = 0.5;
 
 /// Equal slices of time from the job's start. All times here are the job's age.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,7 +72,7 @@ impl UsageTimeline {
                 busy += inside * slice[1] as f64 / 1e3;
             }
         }
-        (known >= LEAST_MEASURED * (to - from) && known > 0.0).then(|| (busy / known).min(1.0))
+        (known >= LEAST_MEASURED_PART * (to - from) && known > 0.0).then(|| (busy / known).min(1.0))
     }
 }
 

@@ -5,9 +5,12 @@ use super::presence::{Presence, Users};
 use super::span::{Samples, Span};
 use crate::model::{BootTime, ComputeAndBandwidth, JobKey, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
-use crate::tuning::sharing::{MOST_CLOSED, WINDOW};
+use crate::tuning::sharing::WINDOW;
 use std::ops::Range;
 use std::time::Duration;
+
+/// Cuts `WINDOW` short where polls are faster than normal, which bounds the work of a reading.
+const MOST_CLOSED_SLICES: usize = 48;
 
 /// One look at the device, with all that was read since the look before.
 #[derive(Default)]
@@ -99,7 +102,7 @@ impl Window {
             open.at.since(slice.at) <= MOST_LAG || (has_draws && last.at.since(slice.at) <= WINDOW)
         };
         let forgotten = self.slices.iter().position(is_needed).unwrap_or(0).saturating_sub(1);
-        let forgotten = forgotten.max(due.saturating_sub(MOST_CLOSED));
+        let forgotten = forgotten.max(due.saturating_sub(MOST_CLOSED_SLICES));
         self.slices.drain(..forgotten);
         self.closed = due - forgotten;
     }

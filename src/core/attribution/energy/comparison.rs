@@ -4,7 +4,17 @@
 //! they can all miss the bursts, so only intervals of steady load are compared.
 
 use crate::model::DeviceReading;
-use crate::tuning::energy::{DISAGREEMENT, INTERVALS_FOR_VERDICT, NONSENSE, STEADY_PERCENT};
+use crate::tuning::energy::STEADY_PERCENT;
+
+/// A counter that is off by this factor, either way, is remarked on. Power readings are good
+/// to 5%, and those counters that are known to disagree are off by 1.75 and more.
+const FACTOR_TO_REMARK_ON: f64 = 1.4;
+/// A counter that is off by this factor is not used. One that covers a whole module, CPU included,
+/// stays below it.
+const FACTOR_TO_REJECT: f64 = 10.0;
+/// Power also varies under a steady load, so it takes this many intervals in a row to reach a
+/// verdict on the counter, or to change it.
+const INTERVALS_FOR_VERDICT: u32 = 20;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Verdict {
@@ -62,17 +72,18 @@ impl Comparison {
     /// Takes an interval's mean power by the counter, and the power readings at its two ends.
     pub fn compare(&mut self, counter_watts: f64, (first, last): (f64, f64)) {
         let (above, below) = (counter_watts / first.max(last), first.min(last) / counter_watts);
-        let verdict = if above.max(below) > NONSENSE {
+        let verdict = if above.max(below) > FACTOR_TO_REJECT {
             Verdict::Nonsense
-        } else if above > DISAGREEMENT {
+        } else if above > FACTOR_TO_REMARK_ON {
             Verdict::Higher
-        } else if below > DISAGREEMENT {
+        } else if below > FACTOR_TO_REMARK_ON {
             Verdict::Lower
         } else {
             Verdict::Agrees
         };
         let change = counter_watts / ((first + last) / 2.0) / self.ratio;
-        let has_moved = verdict != Verdict::Agrees && change.max(1.0 / change) > DISAGREEMENT;
+        let has_moved =
+            verdict != Verdict::Agrees && change.max(1.0 / change) > FACTOR_TO_REMARK_ON;
         if verdict == self.verdict && !has_moved {
             return self.run = Run::default();
         }
