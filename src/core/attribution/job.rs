@@ -59,7 +59,7 @@ impl Account {
         self.slot = Some(info.slot.clone());
         self.unmatched = info.gpus.iter().cloned().collect();
         self.info = Some(info);
-        self.drop_needless_shares();
+        self.drop_other_devices();
     }
 
     pub fn has_unmatched_names(&self) -> bool {
@@ -74,11 +74,11 @@ impl Account {
         }
         if self.unmatched.iter().any(|name| devices.contains_key(name)) {
             self.unmatched.retain(|name| !devices.contains_key(name));
-            self.drop_needless_shares();
+            self.drop_other_devices();
         }
     }
 
-    fn drop_needless_shares(&mut self) {
+    fn drop_other_devices(&mut self) {
         if self.knows_its_gpus() {
             self.devices.retain(|device, on_device| on_device.opened || self.held.contains(device));
         }
