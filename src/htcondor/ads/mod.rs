@@ -3,6 +3,7 @@
 mod contents;
 mod devices;
 mod jobs;
+mod machine;
 mod matching;
 mod pacing;
 mod publisher;

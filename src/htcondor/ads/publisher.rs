@@ -6,6 +6,7 @@
 use super::contents;
 use super::devices::DeviceAd;
 use super::jobs::{Figures, JobAd};
+use super::machine::MachineAd;
 use super::pacing::{Dates, Due, Waits};
 use super::status::StatusAd;
 use super::syntax::Ad;
@@ -53,7 +54,7 @@ pub struct Publisher {
     report: Option<Report>,
     devices: BTreeMap<DeviceId, DeviceAd>,
     blank_due: bool,
-    machine_due: bool,
+    machine: MachineAd,
     jobs: BTreeMap<JobKey, JobAd>,
     /// Whether the startd's copies of all job ads are no longer good.
     resend_jobs: bool,
@@ -72,7 +73,7 @@ impl Publisher {
             report: None,
             devices: BTreeMap::new(),
             blank_due: false,
-            machine_due: false,
+            machine: MachineAd::default(),
             jobs: BTreeMap::new(),
             resend_jobs: false,
             status: StatusAd::new(),
@@ -117,7 +118,10 @@ impl Publisher {
                 ad.due = Due::Urgent(now);
             }
         }
-        self.machine_due = !self.devices.is_empty();
+        if !self.devices.is_empty() {
+            self.machine.update(report, now, waits);
+            self.machine.due |= everything || new_generation;
+        }
         self.status.update(report, now, waits);
         self.status.due |= everything;
         self.report = Some(Report { jobs: Vec::new(), ..report.clone() });
@@ -204,7 +208,7 @@ impl Publisher {
         let status_first =
             self.settings.paced && self.report.as_ref()?.findings.status() != Status::Stopped;
         let status = self.status.due.then_some(Turn::Status);
-        let machine = self.machine_due.then_some(Turn::Machine);
+        let machine = self.machine.due.then_some(Turn::Machine);
         first
             .or_else(|| machine.clone().or(status.clone()).filter(|_| status_first))
             .or_else(|| {
@@ -233,12 +237,9 @@ impl Publisher {
                 contents::blank(&self.tags.blank(), self.settings.per_job)
             }
             Turn::Machine => {
-                self.machine_due = false;
-                contents::machine(
-                    &self.tags.machine(),
-                    report,
-                    Dates::new(clock, self.settings.interval, 3),
-                )
+                self.machine.take(report, now);
+                let dates = Dates::new(clock, waits.status + self.settings.interval, 1);
+                contents::machine(&self.tags.machine(), report, dates)
             }
             Turn::Job(key) => {
                 let job = self.jobs.get_mut(&key)?;

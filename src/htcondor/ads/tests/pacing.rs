@@ -12,7 +12,25 @@ fn a_device_that_waits_for_its_heartbeat_loses_no_seconds() {
     let seconds = blocks.iter().map(|block| block.get("UptimeGPUsSeconds").parse::<f64>().unwrap());
     assert_eq!(seconds.sum::<f64>(), 361.0 * 2.5);
     assert!(blocks.len() < 25, "{}", blocks.len());
-    assert_eq!(bench.blocks("machine", 0).len(), 361);
+}
+
+#[test]
+fn the_nodes_figures_are_sent_when_they_move_by_a_tenth_and_never_lapse() {
+    let mut bench = Bench::new(1, Route::File);
+    let steps = [Some(2.0), Some(2.1), Some(2.3), Some(0.01), Some(0.0), None, Some(0.0)];
+    bench.run(70, |report, now| report.usage = steps[now as usize / 10]);
+    let usages = |bench: &Bench| {
+        Vec::from_iter(bench.blocks("machine", 0).iter().map(|it| it.get("GPUsUsage").to_owned()))
+    };
+    assert_eq!(usages(&bench), ["2.000", "2.300", "0.010", "0.000", "undefined", "0.000"]);
+
+    bench.wait(3600);
+    let blocks = bench.blocks("machine", 70);
+    assert_eq!(blocks.len(), 30);
+    for pair in blocks.windows(2) {
+        let until: f64 = pair[0].get("Name").strip_prefix("time() <= ").unwrap().parse().unwrap();
+        assert!(bench.clock.unix_at(pair[1].at).seconds() < until);
+    }
 }
 
 #[test]
@@ -42,7 +60,7 @@ fn many_devices_go_out_in_short_bursts_of_whole_blocks() {
         assert!(burst.iter().all(|block| block.tag() == burst[0].tag()), "{burst:?}");
     }
     // The devices' first ads, which come before all others, take up the first interval.
-    assert_eq!(bench.blocks("machine", 10).len(), 59);
+    assert_eq!(bench.blocks("machine", 10).len(), 5);
 }
 
 #[test]
@@ -55,14 +73,14 @@ fn a_job_ad_is_one_block_even_with_the_longest_slot_name() {
 
 /// By ad, each job's record is also renewed at every tenth of its run.
 #[test]
-fn fifty_six_steady_jobs_cause_about_a_dozen_ads_a_minute_by_file_and_twenty_by_ad() {
-    for (route, most) in [(Route::File, 12), (Route::Ad, 21)] {
+fn fifty_six_steady_jobs_cause_about_six_ads_a_minute_by_file_and_fifteen_by_ad() {
+    for (route, most) in [(Route::File, 7), (Route::Ad, 16)] {
         let mut bench = Bench::new(56, route);
         bench.period = 10;
         bench.report.jobs = (0..56).map(|starter| job(starter, 0)).collect();
         bench.wait(600 + 7200);
         let a_minute = bench.blocks("", 600).len() / 120;
-        assert!((10..=most).contains(&a_minute), "{route:?}: {a_minute}");
+        assert!((5..=most).contains(&a_minute), "{route:?}: {a_minute}");
     }
 }
 
