@@ -63,7 +63,7 @@ fn read(file: &File) -> io::Result<String> {
         return Err(io::Error::other("it is too long for a slot's ad"));
     }
     // Offsets in the text must be offsets in the file, whatever encoding a user's name has.
-    bytes.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+    bytes.iter_mut().for_each(|byte| *byte = if byte.is_ascii() { *byte } else { b'?' });
     String::from_utf8(bytes).map_err(io::Error::other)
 }
 
