@@ -118,15 +118,6 @@ pub mod amd {
     /// A card suspends 5 s after it was last asked anything, so an empty one is left alone for this
     /// long.
     pub const LEAVE_ALONE: Duration = seconds(10);
-
-    /// The gap between the extra readings that check an activity counter.
-    pub const CLOSE_GAP: Duration = millis(9);
-}
-
-/// Comparing a card's energy counter with its power readings.
-pub mod energy {
-    /// A load is steady while all its samples are within this many points of each other.
-    pub const STEADY_PERCENT: f64 = 20.0;
 }
 
 /// From a device's figures to each job's.

@@ -90,8 +90,8 @@ fn what_no_output_shows_is_not_read_until_a_job_needs_it() {
     let node = Node::new("gpu 0; load 0 PID 0 100");
     node.run("-once").expect(0);
     let mut startd = Startd::new(&node);
-    startd.monitor("");
-    for _ in 0..5 {
+    startd.monitor("-heartbeat 1s");
+    for _ in 0..2 {
         startd.output.until_ad(|ad| ad.tag.starts_with("machine"));
     }
     assert_eq!(SENSOR_CALLS.map(|name| node.calls(name)), [0; 3]);

@@ -292,18 +292,21 @@ fn by_hand_every_block_comes_every_interval_and_under_a_startd_only_news() {
     node.set(&format!("load 0 {job} 0.5 100"));
     startd.monitor("-interval 100ms");
     let mut by_hand = node.ads("-interval 100ms");
-    let count = |monitor: &mut Monitor| {
+    let count = |monitor: &mut Monitor, times: usize, mib: &str| {
         monitor.until_ad(|ad| ad.is_for("slot1_1"));
         let mut tags = Vec::new();
-        for _ in 0..20 {
+        for _ in 0..times {
             monitor.until_ad(|ad| {
                 tags.push(ad.tag.clone());
-                ad.tag.starts_with("machine")
+                ad.tag.starts_with("machine") && ad.get("GPUsMemoryUsage") == mib
             });
         }
         [&uuid(1), "status", "job"].map(|kind| tags.iter().filter(|t| t.starts_with(kind)).count())
     };
-    let (all, news) = (count(&mut by_hand), count(&mut startd.output));
+    let all = count(&mut by_hand, 20, "100");
     assert!(all.iter().all(|&count| count >= 19), "{all:?}");
+    // This marks the end of the same time among the ads for the startd.
+    node.set(&format!("load 0 {job} 0.5 200"));
+    let news = count(&mut startd.output, 1, "200");
     assert!(news.iter().sum::<usize>() < 30, "{news:?}");
 }

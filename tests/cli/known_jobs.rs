@@ -100,7 +100,7 @@ fn a_job_without_a_folder_is_described_by_the_startd_and_gets_ads() {
 fn a_hung_condor_status_blocks_no_report_and_is_killed_and_named() {
     let node = Node::new("gpu 0");
     fs::write(node.path("hang"), "").unwrap();
-    let mut startd = watched(&node, "");
+    let mut startd = watched(&node, "-heartbeat 1s");
     let job = startd.job("slot1_1");
     wait_for("the query", || node.read("hung").ends_with('\n'));
     let hung: Vec<u32> = node.read("hung").split_whitespace().flat_map(str::parse).collect();
@@ -109,7 +109,7 @@ fn a_hung_condor_status_blocks_no_report_and_is_killed_and_named() {
     node.set(&format!("load 0 {job} 0.5 700"));
     let ads = &mut startd.output;
     ads.until_ad(|ad| ad.is_for("slot1_1") && ad.get("GPUsMemoryUsage") == "700");
-    for _ in 0..10 {
+    for _ in 0..2 {
         ads.until_ad(|ad| ad.tag.starts_with("machine") && ad.get("GPUsUsage") == "0.500");
     }
     assert!(hung.iter().all(|&pid| is_alive(pid)), "the reports waited for the query");

@@ -14,6 +14,8 @@ use std::time::Duration;
 /// Bursts of work can fall in step with the polls. So before an activity counter that disagrees with
 /// the busy percentage is given up, both are read this many more times.
 const CLOSE_READINGS: usize = 8;
+/// They are this far apart.
+pub const CLOSE_GAP: Duration = Duration::from_millis(9);
 /// Those readings are made at most this often for a card.
 const CLOSE_LOOK_EVERY: Duration = Duration::from_secs(5);
 

@@ -8,7 +8,6 @@ use super::sampler::Sampler;
 use super::topology::{self, Node, POWER_FILES};
 use crate::backend::{Cadence, Calls, pci};
 use crate::model::*;
-use crate::tuning::amd::CLOSE_GAP;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -116,7 +115,7 @@ impl Die {
         }
         let (look, mut meter) = (self.look(files, calls), std::mem::take(&mut self.meter));
         let mut rates = meter.rates(look, || {
-            std::thread::sleep(CLOSE_GAP);
+            std::thread::sleep(super::activity::CLOSE_GAP);
             self.look(files, calls)
         });
         self.meter = meter;

@@ -123,7 +123,7 @@ impl Account {
         self.gpu_count() > 0 && self.first_process.is_none() && !self.devices.iter().any(is_used)
     }
 
-    /// Its record for a device, which begins once the device has any bearing on the job.
+    /// Its totals on a device, which begin once the device has any bearing on the job.
     pub fn on_device(
         &mut self,
         device: &Device,
@@ -155,7 +155,7 @@ impl Account {
             let outside_work = device.observer.outside_work_at;
             let mut totals =
                 Totals::new(self.key, outside_work.map_or(self.key.started, |at| at + ALONE_AFTER));
-            // Any earlier use that could have been the job's would have begun this record, or
+            // Any earlier use that could have been the job's would have begun these totals, or
             // before the job was found would have passed for an outsider's.
             let had_outside_work = self.found_late && outside_work >= Some(self.key.started);
             if !had_outside_work || device.users().any(|it| it.job() == Some(self.key)) {

@@ -227,11 +227,11 @@ impl Accounts {
             let known = before.iter().position(|device| *device.id() == device_reading.ids[0]);
             let mut device = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| {
                 // If it has been here before, its open slices have gone with it.
-                let on_gpus = self
+                let jobs_here = self
                     .jobs
                     .values_mut()
                     .filter_map(|job| job.devices.get_mut(&device_reading.ids[0]));
-                on_gpus.for_each(|on_device| {
+                jobs_here.for_each(|on_device| {
                     *on_device = JobOnDevice::new(on_device.final_totals(), on_device.opened)
                 });
                 Device::new(device_reading.ids.clone(), last_read_at.map_or(since, |_| at))
@@ -351,9 +351,8 @@ impl Accounts {
         };
         let energy = by_age.map_or(ENERGY_EVERY, |(_, period)| *period);
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
-        let compute_and_bandwidth = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
-        let compute_and_bandwidth =
-            devices.iter().any(has_one_job).then_some(compute_and_bandwidth);
+        let period = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
+        let compute_and_bandwidth = devices.iter().any(has_one_job).then_some(period);
         SlowCalls { energy, weights, compute_and_bandwidth, ..SlowCalls::default() }
     }
 }

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// A process that only one look has found is short.
+/// A process that is gone this soon after it came was found by hardly more than one look, and
+/// so others like it can be missed.
 const SHORT_STAY: Duration = Duration::from_millis(2500);
 
 pub type Owners = BTreeMap<u32, Whose>;

@@ -119,7 +119,7 @@ impl Publisher {
             }
         }
         if !self.devices.is_empty() {
-            self.machine.update(report, now, waits);
+            self.machine.update(report, now);
             self.machine.due |= everything || new_generation;
         }
         self.status.update(report, now, waits);
@@ -237,7 +237,7 @@ impl Publisher {
                 contents::blank(&self.tags.blank(), self.settings.per_job)
             }
             Turn::Machine => {
-                self.machine.take(report, now);
+                self.machine.take(report, now, waits.status);
                 let dates = Dates::new(clock, waits.status + self.settings.interval, 1);
                 contents::machine(&self.tags.machine(), report, dates)
             }

@@ -1,7 +1,6 @@
 use super::*;
 use crate::model::{Fault, FaultKind};
 use crate::seeded;
-use crate::tuning::amd::CLOSE_GAP;
 use proptest::prelude::*;
 use std::time::Duration;
 

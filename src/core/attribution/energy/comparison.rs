@@ -4,8 +4,9 @@
 //! they can all miss the bursts, so only intervals of steady load are compared.
 
 use crate::model::DeviceReading;
-use crate::tuning::energy::STEADY_PERCENT;
 
+/// A load is steady while all its samples are within this many points of each other.
+const STEADY_PERCENT: f64 = 20.0;
 /// A counter that is off by this factor, either way, is remarked on. Power readings are good
 /// to 5%, and those counters that are known to disagree are off by 1.75 and more.
 const FACTOR_TO_REMARK_ON: f64 = 1.4;
