@@ -90,7 +90,7 @@ fn what_no_output_shows_is_not_read_until_a_job_needs_it() {
     let node = Node::new("gpu 0; load 0 PID 0 100");
     node.run("-once").expect(0);
     let mut startd = Startd::new(&node);
-    startd.monitor("-heartbeat 1s");
+    startd.monitor("");
     for _ in 0..2 {
         startd.output.until_ad(|ad| ad.tag.starts_with("machine"));
     }

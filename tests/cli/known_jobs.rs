@@ -100,7 +100,7 @@ fn a_job_without_a_folder_is_described_by_the_startd_and_gets_ads() {
 fn a_hung_condor_status_blocks_no_report_and_is_killed_and_named() {
     let node = Node::new("gpu 0");
     fs::write(node.path("hang"), "").unwrap();
-    let mut startd = watched(&node, "-heartbeat 1s");
+    let mut startd = watched(&node, "");
     let job = startd.job("slot1_1");
     wait_for("the query", || node.read("hung").ends_with('\n'));
     let hung: Vec<u32> = node.read("hung").split_whitespace().flat_map(str::parse).collect();

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// A figure has moved if it is off by more than this part. So any change to or from 0 counts.
 const STEP: f64 = 0.1;
+/// Figures that stand still are renewed after this many intervals. They lapse soon after that.
+pub const RENEW_AFTER_INTERVALS: u32 = 6;
 
 type Figures = [Option<f64>; 3];
 
@@ -16,23 +18,23 @@ fn figures(report: &Report) -> Figures {
 #[derive(Default)]
 pub struct MachineAd {
     pub due: bool,
-    /// The last ad's time, the wait by which it was dated, and its figures.
-    sent: Option<(BootTime, Duration, Figures)>,
+    sent: Option<(BootTime, Figures)>,
 }
 
 impl MachineAd {
-    pub fn update(&mut self, report: &Report, now: BootTime) {
+    pub fn update(&mut self, report: &Report, now: BootTime, interval: Duration) {
         let has_moved = |pair| match pair {
             (&Some(old), Some(new)) => f64::abs(new - old) > old * STEP,
             (&old, new) => old != new,
         };
-        self.due |= self.sent.as_ref().is_none_or(|(at, wait, sent)| {
-            has_waited(*at, now, *wait) || sent.iter().zip(figures(report)).any(has_moved)
+        self.due |= self.sent.as_ref().is_none_or(|(at, sent)| {
+            has_waited(*at, now, interval * RENEW_AFTER_INTERVALS)
+                || sent.iter().zip(figures(report)).any(has_moved)
         });
     }
 
-    /// Takes the ad as sent, to be renewed after `wait`.
-    pub fn take(&mut self, report: &Report, now: BootTime, wait: Duration) {
-        (self.sent, self.due) = (Some((now, wait, figures(report))), false);
+    /// Takes the ad as sent.
+    pub fn take(&mut self, report: &Report, now: BootTime) {
+        (self.sent, self.due) = (Some((now, figures(report))), false);
     }
 }

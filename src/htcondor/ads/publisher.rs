@@ -6,7 +6,7 @@
 use super::contents;
 use super::devices::DeviceAd;
 use super::jobs::{Figures, JobAd};
-use super::machine::MachineAd;
+use super::machine::{MachineAd, RENEW_AFTER_INTERVALS};
 use super::pacing::{Dates, Due, Waits};
 use super::status::StatusAd;
 use super::syntax::Ad;
@@ -119,7 +119,7 @@ impl Publisher {
             }
         }
         if !self.devices.is_empty() {
-            self.machine.update(report, now);
+            self.machine.update(report, now, self.settings.interval);
             self.machine.due |= everything || new_generation;
         }
         self.status.update(report, now, waits);
@@ -237,8 +237,8 @@ impl Publisher {
                 contents::blank(&self.tags.blank(), self.settings.per_job)
             }
             Turn::Machine => {
-                self.machine.take(report, now, waits.status);
-                let dates = Dates::new(clock, waits.status + self.settings.interval, 1);
+                self.machine.take(report, now);
+                let dates = Dates::new(clock, self.settings.interval, RENEW_AFTER_INTERVALS + 1);
                 contents::machine(&self.tags.machine(), report, dates)
             }
             Turn::Job(key) => {

@@ -26,7 +26,7 @@ fn the_nodes_figures_are_sent_when_they_move_by_a_tenth_and_never_lapse() {
 
     bench.wait(3600);
     let blocks = bench.blocks("machine", 70);
-    assert_eq!(blocks.len(), 30);
+    assert_eq!(blocks.len(), 60);
     for pair in blocks.windows(2) {
         let until: f64 = pair[0].get("Name").strip_prefix("time() <= ").unwrap().parse().unwrap();
         assert!(bench.clock.unix_at(pair[1].at).seconds() < until);
@@ -60,7 +60,7 @@ fn many_devices_go_out_in_short_bursts_of_whole_blocks() {
         assert!(burst.iter().all(|block| block.tag() == burst[0].tag()), "{burst:?}");
     }
     // The devices' first ads, which come before all others, take up the first interval.
-    assert_eq!(bench.blocks("machine", 10).len(), 5);
+    assert_eq!(bench.blocks("machine", 10).len(), 10);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn fifty_six_steady_jobs_cause_about_six_ads_a_minute_by_file_and_fifteen_by_ad(
     }
 }
 
-/// The bound is 6 machine ads, a status ad, and a routine ad every 5 s or slower.
+/// The bound is up to 6 machine ads, a status ad, and a routine ad every 5 s or slower.
 #[test]
 fn fifty_six_young_jobs_by_file_cause_at_most_two_dozen_ads_a_minute() {
     let (mut bench, mut rng) = (Bench::new(56, Route::File), fastrand::Rng::with_seed(1));
