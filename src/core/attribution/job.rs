@@ -216,17 +216,13 @@ impl Account {
         let fullest = on_gpus.iter().max_by_key(|it| it.totals.peak.high);
         let peak = fullest.map(|on_device| mib(on_device.totals.peak.high)).filter(|mib| *mib > 0);
         let held_gpus = self.held_in_order();
-        let unheld = self
-            .devices
-            .iter()
-            .filter(|(id, on_device)| on_device.opened && !self.held.contains(id));
         let average_on = |id: &DeviceId| self.devices.get(id)?.totals.measured.fraction();
 
         let mut report = JobReport {
             slot,
             job_id: self.info.as_ref().and_then(|info| info.id.clone()),
             owner: self.info.as_ref().and_then(|info| info.owner.clone()),
-            unheld_gpus: self.knows_its_gpus().then(|| unheld.map(|(id, _)| id.clone()).collect()),
+            unheld_gpus: self.knows_its_gpus().then(|| self.opened_unheld().cloned().collect()),
             per_device_usage: held_gpus
                 .as_ref()
                 .filter(|held| self.knows_its_gpus() && !held.is_empty() && average.is_some())
@@ -289,14 +285,16 @@ impl Account {
         Some(devices.filter(|device| seen.insert(*device)).cloned().collect())
     }
 
+    /// The devices that the job has been on without holding them.
+    fn opened_unheld(&self) -> impl Iterator<Item = &DeviceId> {
+        let opened = self.devices.iter().filter(|(_, it)| it.opened).map(|(id, _)| id);
+        opened.filter(|id| !self.held.contains(id))
+    }
+
     /// A name that matches no device may stand for one that has never been read, unless the job
     /// has been seen on enough others.
     fn has_found_all(&self) -> bool {
-        let others = self
-            .devices
-            .iter()
-            .filter(|(id, on_device)| on_device.opened && !self.held.contains(id));
-        self.unmatched.len() <= others.count()
+        self.unmatched.len() <= self.opened_unheld().count()
     }
 
     /// The devices that make up the job's figures, and whether no others should.
