@@ -99,8 +99,10 @@ fn it_passes_on_the_free_gpu_and_saves_a_recording() {
     assert!(outcome.stdout.bytes().all(|b| b == b'\n' || (b' '..=b'~').contains(&b)));
     assert_eq!(row(&outcome, "one, heavy", "GPU MiB added"), ["5120", "5120", "16", "pass"]);
     assert_eq!(row(&outcome, "two, one works", "process 2 MiB added")[..2], ["3072", "3072"]);
-    // It worked until the pause before this phase, and none of its neighbour's work is its own.
-    assert_eq!(row(&outcome, "two, one works", "process 1 usage")[..2], ["0.000", "0.000"]);
+    // It worked until the pause before this phase, and none of its neighbour's work is its own. It
+    // can get only the stand-in for the ring's missing sample, where that is half of a busy one.
+    let resting = row(&outcome, "two, one works", "process 1 usage");
+    assert!(resting[0] == "0.000" && numbers(resting[1])[0] < 0.035, "{resting:?}");
     for (name, value) in [
         ("Options of the monitor", "--backend nvml --gpm off"),
         ("Driver", "580.65.06"),
