@@ -33,6 +33,7 @@ pub fn run(arguments: &[OsString]) -> Result<Exit> {
         Mode::Once(format) => once::run(&cli, format),
         Mode::Switch(to) => switch::run(to),
         Mode::Report => report::run(&cli),
+        Mode::Pool => report::run_pool(&cli),
         Mode::Diagnose { json } => diagnose::run(&cli, json),
     }
 }

@@ -38,6 +38,7 @@ pub fn run(cli: &Cli, format: Format) -> Result<Exit> {
         Format::Table => {
             table::lines(&report, terminal::window().map(|window| window.columns)).join("\n") + "\n"
         }
+        Format::ClassAds if cli.long => ads::long(&report),
         Format::ClassAds => ads::once(&report),
     })?;
     Ok(match report.findings.status() {

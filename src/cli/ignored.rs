@@ -1,7 +1,7 @@
 //! Options that are accepted, but have no effect beside the others.
 
 use super::mode::{Format, Mode};
-use super::{BackendChoice, Cli, Switch};
+use super::{BackendChoice, Cli, OF_REPORT, Switch};
 
 /// One line for each such option on the command line.
 pub fn warnings(cli: &Cli, mode: Mode, under_startd: bool) -> Vec<String> {
@@ -25,7 +25,9 @@ fn when(option: &str, cli: &Cli, mode: Mode, under_startd: bool) -> Option<&'sta
     ];
     let feeds_startd = under_startd && mode == Mode::Stream(Format::ClassAds);
     match (mode, option) {
-        (Mode::Report, "report" | "since" | "json") => None,
+        (Mode::Pool, "pool" | "idle" | "json") | (Mode::Report, "report" | "json") => None,
+        (Mode::Pool, _) => Some("with -pool"),
+        (Mode::Report, _) if OF_REPORT.contains(&option) => None,
         (Mode::Report, _) => Some("with -report"),
         (Mode::Once(_), _) if FOR_STREAMS.contains(&option) => Some("with -once"),
         (Mode::Diagnose { .. }, _) if FOR_STREAMS.contains(&option) => Some("with -diagnose"),

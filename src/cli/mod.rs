@@ -2,15 +2,17 @@
 
 mod ignored;
 mod mode;
+mod values;
 
 pub use ignored::warnings;
 pub use mode::{Format, Mode};
+pub use values::{Month, Subject, When, time};
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, error::ErrorKind};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Options take one dash or two. A TIME is like 500ms, 10s or 5min, or bare seconds.
@@ -21,9 +23,18 @@ Exit status:
   2  a usage error
   3  -once: no GPU could be measured; -diagnose: a check failed;
      -report: no such job, or HTCondor's records cannot be read;
+     -pool: the collector does not answer, or has no GPU node;
      -switch: refused, or the monitor has not started
   4  -once: a GPU is faulty and the rest were measured; -diagnose: warnings only;
+     -report -csv: some jobs may be missing;
+     -pool: a node is in trouble, or with -idle a job is listed;
      -switch: the monitor runs, but its status is not ok";
+
+const ON_AN_ACCESS_POINT: &str = "On an access point";
+/// The options that make no sense there.
+const ON_A_NODE: [&str; 5] = ["once", "diagnose", "table", "prometheus", "simulate"];
+/// The options that need `-report`. One job takes only the last.
+const OF_REPORT: [&str; 7] = ["by", "since", "until", "month", "csv", "global", "name"];
 
 /// Usage errors, which clap reports, are 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +57,10 @@ pub struct Cli {
     /// Measure for about a second, print one report and exit
     #[arg(long)]
     pub once: bool,
+
+    /// With -once: print plain ads, one for each device, as condor_status -ads reads them
+    #[arg(long, requires = "once", conflicts_with_all = ["json", "table", "diagnose", "report", "pool"])]
+    pub long: bool,
 
     /// Print a table, redrawn in place on a terminal, where q quits
     #[arg(long, conflicts_with = "json")]
@@ -72,17 +87,49 @@ pub struct Cli {
     #[arg(long)]
     pub verbose: bool,
 
-    /// Show one job's use of its GPUs, or the GPU hours of many jobs
-    #[arg(help_heading = "On an access point", long, conflicts_with_all = ["once", "diagnose", "table", "prometheus", "simulate"])]
+    /// Show one job's use of its GPUs, that of each job of a sweep, or the GPU hours of many jobs
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, conflicts_with_all = ON_A_NODE)]
     pub report: bool,
 
-    /// With -report: a job such as 123.0, a cluster or a user [default: all users]
-    #[arg(help_heading = "On an access point", value_name = "JOB|USER", value_parser = subject)]
+    /// With -report: a job such as 123.0, a cluster, a DAG's id, a batch name or a user [default: all users]
+    #[arg(help_heading = ON_AN_ACCESS_POINT, value_name = "JOB|SWEEP|USER", value_parser = values::subject)]
     pub subject: Option<Subject>,
 
-    /// With -report: how far back to count, as a TIME or a date in UTC [default: 1week]
-    #[arg(help_heading = "On an access point", long, value_name = "TIME", requires = "report", value_parser = since, allow_hyphen_values = true)]
-    pub since: Option<Since>,
+    /// With -report: what to add the hours up by [default: user]
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_enum, ignore_case = true)]
+    pub by: Option<By>,
+
+    /// With -report: where the period begins, as a TIME ago or a date in UTC [default: 1week before its end]
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_name = "TIME", value_parser = values::when, allow_hyphen_values = true)]
+    pub since: Option<When>,
+
+    /// With -report: where it ends, in the same way [default: now]
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_name = "TIME", value_parser = values::when, allow_hyphen_values = true)]
+    pub until: Option<When>,
+
+    /// With -report: the period is this month in UTC, such as 2026-11
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, conflicts_with_all = ["since", "until"], value_parser = values::month)]
+    pub month: Option<Month>,
+
+    /// With -report: print the rows as CSV
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, conflicts_with = "json")]
+    pub csv: bool,
+
+    /// With -report: ask this schedd, and not the local one; can be repeated
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_name = "SCHEDD")]
+    pub name: Vec<String>,
+
+    /// With -report: ask every schedd that the collector lists
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, conflicts_with = "name")]
+    pub global: bool,
+
+    /// Show the pool's GPU nodes, sick GPUs and idle jobs, from the configured collector or this one
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_name = "COLLECTOR", conflicts_with = "report", conflicts_with_all = ON_A_NODE)]
+    pub pool: Option<Option<String>>,
+
+    /// With -pool: list only the jobs whose GPUs have been idle for this long
+    #[arg(help_heading = ON_AN_ACCESS_POINT, long, value_name = "TIME", value_parser = time("0s", "10years"), allow_hyphen_values = true)]
+    pub idle: Option<Duration>,
 
     /// Time between reports
     #[arg(help_heading = "What is measured, and how often", long, value_name = "TIME", default_value = "10s", value_parser = time("1ms", "1h"), allow_hyphen_values = true)]
@@ -207,73 +254,12 @@ pub enum BackendChoice {
     Amd,
 }
 
-#[derive(Clone, Debug)]
-pub enum Subject {
-    Job(u64, u64),
-    Cluster(u64),
-    User(String),
-}
-
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Job(cluster, process) => write!(f, "{cluster}.{process}"),
-            Self::Cluster(cluster) => write!(f, "{cluster}"),
-            Self::User(name) => f.write_str(name),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Since {
-    Ago(Duration),
-    /// As the time since 1970.
-    Date(Duration),
-}
-
-fn subject(text: &str) -> Result<Subject, &'static str> {
-    // HTCondor's ids have 31 bits.
-    let number = |text: &str| text.parse::<i32>().ok().and_then(|number| number.try_into().ok());
-    let id = match text.split_once('.') {
-        Some((cluster, process)) => {
-            number(cluster).zip(number(process)).map(|(c, p)| Subject::Job(c, p))
-        }
-        None => number(text).map(Subject::Cluster),
-    };
-    // A name goes into a ClassAd string, for which HTCondor has two rules of escaping.
-    let is_name = text.chars().any(|c| !c.is_ascii_digit() && c != '.')
-        && !text.chars().any(|c| c.is_control() || c == '"' || c == '\\');
-    id.or(is_name.then(|| Subject::User(text.to_owned())))
-        .ok_or("expected a job such as 123.0, a cluster such as 123, or a user's name")
-}
-
-fn since(text: &str) -> Result<Since, &'static str> {
-    let date = ["", ":00", " 00:00:00"]
-        .iter()
-        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
-    let date = date
-        .filter(|date| *date <= SystemTime::now())
-        .and_then(|date| date.duration_since(UNIX_EPOCH).ok());
-    date.map(Since::Date).or(time("1s", "10years")(text).ok().map(Since::Ago)).ok_or(
-        "expected a time such as 12h or 30days, up to 10years, or a past date such as 2026-01-31",
-    )
-}
-
-/// A parser for a time from `least` to `most`.
-pub fn time(
-    least: &'static str,
-    most: &'static str,
-) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    let parse = |text: &str| match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    move |text| {
-        let in_range = |time: &Duration| (parse(least)..=parse(most)).contains(&Some(*time));
-        parse(text)
-            .filter(in_range)
-            .ok_or_else(|| format!("expected a time from {least} to {most}"))
-    }
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum By {
+    User,
+    Group,
+    Project,
+    Model,
 }
 
 /// `arguments` begin with the program's name. Asking for help gives an error that holds it.
@@ -285,15 +271,33 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     });
     let given = given.filter_map(|option| option.get_long().map(str::to_owned)).collect();
     let cli = Cli { given, ..Cli::from_arg_matches(&matches)? };
-    let message = match &cli.subject {
+    match contradiction(&cli) {
+        Some(message) => Err(Cli::command().error(ErrorKind::ValueValidation, message)),
+        None => Ok(cli),
+    }
+}
+
+fn contradiction(cli: &Cli) -> Option<String> {
+    let of_report = OF_REPORT.into_iter().find(|name| cli.given.iter().any(|it| it == name));
+    let has_several_schedds = cli.global || cli.name.len() > 1;
+    Some(match (&cli.subject, of_report) {
         _ if cli.retry_min > cli.retry_max => "--retry-min is longer than --retry-max".to_owned(),
-        Some(subject) if !cli.report => format!("unexpected argument '{subject}' without --report"),
-        Some(Subject::Job(..)) if cli.since.is_some() => {
-            "--since does not apply to one job, whose runs are all shown".to_owned()
+        _ if cli.idle.is_some() && cli.pool.is_none() => "--idle needs --pool".to_owned(),
+        (Some(subject), _) if !cli.report => {
+            format!("unexpected argument '{subject}' without --report")
         }
-        _ => return Ok(cli),
-    };
-    Err(Cli::command().error(ErrorKind::ValueValidation, message))
+        (_, Some(option)) if !cli.report => format!("--{option} needs --report"),
+        (Some(id @ (Subject::Job(..) | Subject::Cluster(_))), _) if has_several_schedds => {
+            format!("each schedd has its own {id}: give one with --name")
+        }
+        (Some(Subject::Job(..)), Some(option)) if option != "name" => {
+            format!("--{option} does not apply to one job, whose runs are all shown")
+        }
+        _ if cli.since.zip(cli.until).is_some_and(|(since, until)| !since.is_before(until)) => {
+            "--since is not before --until".to_owned()
+        }
+        _ => return None,
+    })
 }
 
 /// The same for a configured or running monitor's arguments, which lack the name.

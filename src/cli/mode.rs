@@ -15,6 +15,7 @@ pub enum Mode {
     Once(Format),
     Diagnose { json: bool },
     Report,
+    Pool,
     Switch(SwitchTo),
 }
 
@@ -30,6 +31,7 @@ impl Mode {
         };
         match (cli.diagnose, cli.once) {
             _ if cli.report => Mode::Report,
+            _ if cli.pool.is_some() => Mode::Pool,
             (true, _) => Mode::Diagnose { json: cli.json },
             (_, true) => Mode::Once(format),
             _ => Mode::Stream(format),
@@ -48,9 +50,9 @@ impl Mode {
             Mode::Once(Format::ClassAds) => Some("with -once jobs get false figures: remove it"),
             Mode::Switch(_) => Some("-switch is for an admin to run: remove it"),
             // The startd would keep all such output in memory, waiting for the end of an ad.
-            _ => {
-                Some("the startd reads only ClassAds: remove -json, -table, -report and -diagnose")
-            }
+            _ => Some(
+                "the startd reads only ClassAds: remove -json, -table, -report, -pool and -diagnose",
+            ),
         }
     }
 

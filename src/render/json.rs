@@ -4,9 +4,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub fn line(value: &impl Serialize) -> String {
+    format!("{}\n", tidied(value))
+}
+
+/// Without what is unknown, and with numbers to six decimals.
+pub fn tidied(value: &impl Serialize) -> Value {
     let mut value = serde_json::to_value(value).unwrap_or_default();
     tidy(&mut value);
-    format!("{value}\n")
+    value
 }
 
 fn tidy(value: &mut Value) {

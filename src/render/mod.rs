@@ -1,5 +1,6 @@
 //! Reports as text for people and scripts.
 
+pub mod csv;
 pub mod json;
 pub mod prometheus;
 pub mod table;

@@ -28,6 +28,27 @@ pub fn cut(text: &str, width: usize) -> String {
     }
 }
 
+/// Rows whose columns are as wide as their text. `aligns` has a `<` or a `>` for each.
+pub fn columns<const N: usize>(aligns: &[u8; N], rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cell = |at: usize| match aligns[at] {
+            b'>' => format!("{:>1$}", row[at], widths[at]),
+            _ => format!("{:1$}", row[at], widths[at]),
+        };
+        let cells = (0..N).filter(|at| widths[*at] > 0).map(cell);
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Such as `1 GPU` or `0.25 GPUs`.
+pub fn count(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }

@@ -1,6 +1,6 @@
 //! What a job's owner might do differently. It rests only on a job's own figures for its run.
 
-use super::run::{Ending, Figures, Run};
+use super::run::{Ending, Figures, NO_WORK, Run};
 use crate::model::Usages;
 use crate::render::text::{length_of_time, percent};
 use serde::Serialize;
@@ -10,13 +10,11 @@ use std::time::Duration;
 const SHORTEST_RUN: Duration = Duration::from_secs(10);
 /// Until a running job is this old, its waiting is taken for its start.
 const START_TAKES_UP_TO: Duration = Duration::from_secs(600);
-/// A GPU with a lower average has done no work. Making a context alone can come near this.
-const NO_WORK: f64 = 0.005;
 /// A part of the timeline is idle below this, and a wait is long from this part of the run.
 const IDLE_PART: f64 = 0.015;
 const LONG_WAIT: f64 = 0.25;
 /// Usage is low below this part of what the job holds.
-const LOW_USAGE: f64 = 0.3;
+pub const LOW_USAGE: f64 = 0.3;
 /// Kernels are small if they fill less than this part of the GPU.
 const SMALL_KERNELS: f64 = 0.1;
 /// An allocation that fails is never counted, so memory need not be quite full to run out.
@@ -39,7 +37,7 @@ fn advice(kind: &'static str, text: String) -> Option<Advice> {
 
 /// It is about the last of `runs`, and never goes against what an earlier one needed.
 pub fn for_job(runs: &[Run]) -> Vec<Advice> {
-    let last = runs.last().filter(|run| !run.figures.is_cut_short);
+    let last = runs.last().filter(|run| !run.figures.is_cut_short && run.owed_count() > 0);
     let Some((run, figures)) = last.and_then(|run| Some((run, run.own_figures()?))) else {
         return Vec::new();
     };
@@ -56,20 +54,23 @@ pub fn for_job(runs: &[Run]) -> Vec<Advice> {
         all.extend(no_work(run, figures).filter(|_| !ever_worked || run.ending == Ending::Running));
         return all;
     }
-    // Every program needs a while to start.
-    let is_starting =
-        run.ending == Ending::Running && run.seconds < START_TAKES_UP_TO.as_secs_f64();
     let stray = other_gpu(figures);
     let timing =
         waiting(run, figures).or_else(|| low_usage(run, figures).filter(|_| stray.is_none()));
     let rest = [
         stray.or_else(|| idle_gpus(run, runs)),
-        timing.filter(|_| !is_starting),
+        timing.filter(|_| is_under_way(run)),
         small_kernels(run, figures),
         memory_request(run, runs),
     ];
     all.extend(rest.into_iter().flatten());
     all
+}
+
+/// Whether a run is long enough for its usage to say anything. Every program needs a while to start.
+pub fn is_under_way(run: &Run) -> bool {
+    let least = if run.ending == Ending::Running { START_TAKES_UP_TO } else { SHORTEST_RUN };
+    run.seconds >= least.as_secs_f64()
 }
 
 fn no_work(run: &Run, figures: &Figures) -> Option<Advice> {
@@ -105,8 +106,8 @@ fn idle_gpus(run: &Run, runs: &[Run]) -> Option<Advice> {
     };
     let at_least =
         |run: &Run| working(run).or(run.figures.average_usage.map(|it| it.ceil() as usize));
-    let (most, held) =
-        (runs.iter().filter_map(at_least).fold(working(run)?, usize::max), run.devices());
+    let most = runs.iter().filter_map(at_least).fold(working(run)?, usize::max);
+    let held = run.devices().min(run.owed_count() as usize);
     (1..held).contains(&most).then_some(())?;
     let text = match run.ending {
         Ending::Running => {
@@ -176,7 +177,7 @@ fn low_usage(run: &Run, figures: &Figures) -> Option<Advice> {
 }
 
 fn small_kernels(run: &Run, figures: &Figures) -> Option<Advice> {
-    let usage = figures.average_usage.filter(|usage| *usage >= LOW_USAGE * run.held_gpus)?;
+    let usage = figures.average_usage.filter(|usage| *usage >= LOW_USAGE * run.owed_gpus())?;
     let filled = Some(figures.compute_usage? / usage).filter(|part| *part < SMALL_KERNELS)?;
     let text = format!(
         "While the GPU was busy, about {} of it was at work. Larger batches, or a smaller GPU, \
@@ -205,29 +206,28 @@ fn memory_request(run: &Run, runs: &[Run]) -> Option<Advice> {
     // A running job's peak may be still to come.
     let peak = run.figures.memory_mib.filter(|peak| *peak > 0 && run.ending != Ending::Running)?;
     let peak = runs.iter().filter_map(|run| run.own_figures()?.memory_mib).fold(peak, u64::max);
-    let (gigabytes, share) = (gigabytes_for(peak), run.share());
-    let is_far_below = |mib: f64| (gigabytes << 10) as f64 <= WORTH_LOWERING_TO * mib;
-    let total = run.figures.memory_total_mib;
-    let text = match run.minimum_memory_mib {
-        Some(asked) if asked < peak => {
-            // It has fitted on this card, so the advice must not rule that out.
-            let enough =
-                (gigabytes << 10).min(total.map_or(u64::MAX, |total| peak.max(total / 100 * 95)));
-            format!(
-                "It used {peak} MiB but asked for only {asked}, so it may land on a GPU that is too \
-                small: gpus_minimum_memory = {enough}MB"
-            )
-        }
-        asked
-            if is_far_below(
-                asked.map(|mib| mib as f64).or(total.map(|mib| mib as f64 * share))?,
-            ) =>
-        {
-            format!("Its peak was {peak} MiB, so gpus_minimum_memory = {gigabytes}GB would do.")
-        }
-        _ => return None,
+    let enough = memory_to_ask_for(run, peak)?;
+    let text = match run.minimum_memory_mib.filter(|asked| *asked < peak) {
+        Some(asked) => format!(
+            "It used {peak} MiB but asked for only {asked}, so it may land on a GPU that is too \
+            small: gpus_minimum_memory = {enough}"
+        ),
+        None => format!("Its peak was {peak} MiB, so gpus_minimum_memory = {enough} would do."),
     };
     advice("memory-request", text)
+}
+
+/// A `gpus_minimum_memory` for this peak, if the run asked for too little, or had far more.
+pub fn memory_to_ask_for(run: &Run, peak: u64) -> Option<String> {
+    let (gigabytes, total) = (gigabytes_for(peak), run.figures.memory_total_mib);
+    if run.minimum_memory_mib.is_some_and(|asked| asked < peak) {
+        // It has fitted on this card, so the advice must not rule that out.
+        let most = total.map_or(u64::MAX, |total| peak.max(total / 100 * 95));
+        return Some(format!("{}MB", most.min(gigabytes << 10)));
+    }
+    let asked = run.minimum_memory_mib.map(|mib| mib as f64);
+    let had = asked.or(total.map(|mib| mib as f64 * run.share()))?;
+    ((gigabytes << 10) as f64 <= WORTH_LOWERING_TO * had).then(|| format!("{gigabytes}GB"))
 }
 
 fn gigabytes_for(mib: u64) -> u64 {
@@ -245,6 +245,8 @@ mod tests {
         Run {
             seconds: 3600.0,
             ending: Ending::Exited { exit_code: 0 },
+            gpu_count: per_device.len() as u32,
+            nodes: 1,
             held_gpus: per_device.len() as f64,
             knows_its_share: true,
             figures: Figures {
@@ -280,6 +282,11 @@ mod tests {
     fn warranted() -> Vec<(Run, &'static str, &'static str)> {
         vec![
             (run(&[0.0, 0.99, 0.0, 0.0]), "fewer-gpus", "Ask for 1, not 4: request_gpus = 1"),
+            (
+                changed(&[0.0, 0.99, 0.0, 0.0], |run| run.requested_gpus = Some(2)),
+                "fewer-gpus",
+                "Ask for 1, not 2",
+            ),
             (
                 changed(&[0.45], idle_in(0..12, Some(0.0))),
                 "late-start",
@@ -364,6 +371,9 @@ mod tests {
             vec![changed(&[0.9], |run| (run.minimum_memory_mib, _) = (Some(12_000), small(run)))],
             vec![changed(&[0.2], |run| run.knows_its_share = false)],
             vec![changed(&[0.1], |run| (run.ending, run.seconds) = (Ending::Running, 60.0))],
+            // GPUs that it did not ask for.
+            vec![changed(&[0.9, 0.0, 0.0, 0.0], |run| run.requested_gpus = Some(1))],
+            vec![changed(&[0.0], |run| run.requested_gpus = Some(0))],
             // What an earlier run needed still counts.
             vec![run(&[0.9, 0.9]), changed(&[0.9, 0.0], small)],
             vec![changed(&[0.9, 0.9], |run| run.figures.per_device_usage = None), run(&[0.9, 0.0])],

@@ -12,6 +12,8 @@ pub struct Job {
     pub status: &'static str,
     /// Why it is held, or last was.
     pub hold_reason: Option<String>,
+    #[serde(skip)]
+    pub may_be_a_dag: bool,
     /// The runs that HTCondor has a record of, oldest first.
     pub runs: Vec<Run>,
     /// The length of those that it has none of.

@@ -10,6 +10,9 @@ pub fn id_text((cluster, process): JobId) -> String {
     format!("{cluster}.{process}")
 }
 
+/// A GPU with a lower average has done no work. Making a context alone can come near this.
+pub const NO_WORK: f64 = 0.005;
+
 /// The serialized field names are the JSON output.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Run {
@@ -17,6 +20,13 @@ pub struct Run {
     pub job: JobId,
     #[serde(skip)]
     pub owner: String,
+    /// Its accounting group, its project, and its GPUs' model where its record has that.
+    #[serde(skip)]
+    pub group: Option<String>,
+    #[serde(skip)]
+    pub project: Option<String>,
+    #[serde(skip)]
+    pub model: Option<String>,
     /// From 1.
     pub number: u32,
     pub start: UnixTime,
@@ -28,7 +38,11 @@ pub struct Run {
     pub gpus: Vec<String>,
     /// How many GPUs its slot had. Shares of one GPU count as one each.
     pub gpu_count: u32,
-    /// How many whole GPUs those came to.
+    /// How many it asked for. A slot that an earlier job has left can have more.
+    pub requested_gpus: Option<u32>,
+    /// How many such slots it ran in. Only a parallel job has more than one.
+    pub nodes: u32,
+    /// How many whole GPUs they all came to.
     pub held_gpus: f64,
     /// If not, they are taken to be whole GPUs.
     #[serde(skip)]
@@ -37,12 +51,17 @@ pub struct Run {
     pub minimum_memory_mib: Option<u64>,
     #[serde(flatten)]
     pub figures: Figures,
-    /// All the job's runs before this one.
+    /// `None` for a job's first run.
     #[serde(skip)]
-    pub earlier: Stretch,
-    /// When the last of those began.
-    #[serde(skip)]
-    pub previous_start: Option<UnixTime>,
+    pub earlier: Option<Earlier>,
+}
+
+/// What a run's record says of all the job's runs before it.
+#[derive(Clone, Copy, Debug)]
+pub struct Earlier {
+    pub seconds: f64,
+    pub first_start: UnixTime,
+    pub last: Stretch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -80,20 +99,25 @@ pub struct Figures {
     /// The same, unless the job runs and they are merely old.
     #[serde(skip)]
     pub is_cut_short: bool,
-    /// When a running job's slot got them.
+    /// The age of the run to which they reach, where they say so.
+    #[serde(skip)]
+    pub reach: Option<f64>,
+    /// Only a running job has these three. The last is when its slot got the figures.
+    pub recent_usage: Option<f64>,
+    pub idle_seconds: Option<f64>,
     pub updated: Option<UnixTime>,
 }
 
-/// Some run time, and when it ended.
-#[derive(Clone, Copy, Debug, Default)]
+/// Some run time, and when it began.
+#[derive(Clone, Copy, Debug)]
 pub struct Stretch {
+    pub start: UnixTime,
     pub seconds: f64,
-    pub end: UnixTime,
 }
 
 impl Stretch {
-    pub fn seconds_after(self, instant: UnixTime) -> f64 {
-        (self.end.seconds() - instant.seconds()).clamp(0.0, self.seconds)
+    pub fn end(self) -> UnixTime {
+        UnixTime::from_seconds(self.start.seconds() + self.seconds)
     }
 }
 
@@ -104,8 +128,35 @@ impl Run {
     }
 
     pub fn stretch(&self) -> Stretch {
-        let end = UnixTime::from_seconds(self.start.seconds() + self.seconds);
-        Stretch { seconds: self.seconds, end }
+        Stretch { start: self.start, seconds: self.seconds }
+    }
+
+    /// The length of this run and all before it.
+    pub fn seconds_with_earlier(&self) -> f64 {
+        self.seconds + self.earlier.map_or(0.0, |earlier| earlier.seconds)
+    }
+
+    /// How many of its slot's GPUs its owner answers for: those that it asked for, or all that it
+    /// worked on if they are more. The rest are the pool's surplus.
+    pub fn owed_count(&self) -> u32 {
+        let Some(asked) = self.requested_gpus.filter(|asked| *asked < self.gpu_count) else {
+            return self.gpu_count;
+        };
+        let each = self.held_gpus / f64::from(self.gpu_count * self.nodes);
+        let worked_on = |own: &Figures| {
+            let by_sum = own.average_usage.map_or(0.0, |usage| ((usage - NO_WORK) / each).ceil());
+            let listed = own.per_device_usage.iter().flatten();
+            (listed.filter(|usage| **usage >= Some(NO_WORK)).count() as u32).max(by_sum as u32)
+        };
+        self.own_figures().map_or(0, worked_on).clamp(asked, self.gpu_count)
+    }
+
+    /// The same in whole GPUs, on all its nodes.
+    pub fn owed_gpus(&self) -> f64 {
+        match self.owed_count() {
+            count if count == self.gpu_count => self.held_gpus,
+            count => self.held_gpus * f64::from(count) / f64::from(self.gpu_count),
+        }
     }
 
     /// Its figures, if they are its own.
@@ -115,7 +166,7 @@ impl Run {
 
     /// The part of each of its GPUs that it held, up to 1.
     pub fn share(&self) -> f64 {
-        (self.held_gpus / self.devices() as f64).min(1.0)
+        (self.held_gpus / (self.devices() as f64 * f64::from(self.nodes))).min(1.0)
     }
 
     /// How many different GPUs it was on, each of which it could keep fully busy.

@@ -30,6 +30,26 @@ pub fn once(report: &Report) -> String {
     report.gpus.iter().flat_map(block).collect()
 }
 
+/// The ads of `-once -long`, for programs that read them as HTCondor's tools print them.
+pub fn long(report: &Report) -> String {
+    let ad = |gpu: &DeviceReport| {
+        Ad::new("", "")
+            .set("Id", string(&gpu.id))
+            .set("DeviceName", string(&gpu.name))
+            .set("GPUsState", string(gpu.state.name()))
+            .set_known("GPUsMonitorReason", gpu.reason.as_deref().map(string))
+            .set_known("GPUsUsage", real(gpu.usage, 3))
+            .set_known("GPUsComputeUsage", real(gpu.compute_usage, 3))
+            .set_known("GPUsBandwidthUsage", real(gpu.bandwidth_usage, 3))
+            .set_known("GPUsMemoryUsage", gpu.memory_mib)
+            .set_known("GPUsMemoryCapacityUsage", gpu.memory_total_mib)
+            .set_known("GPUsPowerWatts", real(gpu.power.power_watts, 0))
+            .set_known("GPUsMonitorSimulated", report.simulated.then_some(true))
+            .plain()
+    };
+    report.gpus.iter().map(ad).collect()
+}
+
 /// `busy` and `peak` cover the time since this device's last ad.
 pub fn device(
     gpu: &DeviceReport,
@@ -111,7 +131,8 @@ pub fn status(report: &Report, dates: Dates, update: bool) -> Ad {
             report.last_reading.map(UnixTime::whole_seconds),
         )
         .set("GPUsMonitorDriverFailed", report.driver_failed)
-        .set("GPUsMonitorSimulated", report.simulated);
+        .set("GPUsMonitorSimulated", report.simulated)
+        .set("GPUsMonitorVersion", string(env!("CARGO_PKG_VERSION")));
     let ad = gpu_lists(report).into_iter().fold(ad, |ad, (name, ids)| ad.set(name, ids));
     // The stamp follows the values, so that no slot has it before the last block of a long ad.
     let stamp = format!("{:.6}", dates.made.seconds());

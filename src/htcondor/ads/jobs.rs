@@ -26,6 +26,8 @@ const ENERGY_GAP: Duration = Duration::from_secs(30);
 const WORK_STEP: Duration = Duration::from_secs(1);
 /// A move in usage alone is worth an ad only after this many intervals.
 const USAGE_NEWS_INTERVALS: u32 = 12;
+/// That a job has become idle is news after this many seconds. Shorter pauses are too many to tell of.
+const IDLE_IS_NEWS_AFTER: f64 = 60.0;
 
 /// A job's figures as an ad would have them.
 #[derive(Clone)]
@@ -119,6 +121,7 @@ impl JobAd {
             == (Attribution::Job, Attribution::Device)
             || is.least_memory_mib() < was.least_memory_mib();
         let has_news = change.exceeds(FOR_THE_SLOT_SOON)
+            || (was.idle_seconds <= Some(0.0) && is.idle_seconds >= Some(IDLE_IS_NEWS_AFTER))
             || was.least_memory_mib() != is.least_memory_mib()
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
         if is_no_longer_idle || lost_its_own {

@@ -13,6 +13,6 @@ mod tags;
 #[cfg(test)]
 mod tests;
 
-pub use contents::{once, refusal};
+pub use contents::{long, once, refusal};
 pub use publisher::{Publisher, Settings};
 pub use tags::SavedTags;

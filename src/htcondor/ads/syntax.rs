@@ -42,6 +42,11 @@ impl Ad {
         &self.tag
     }
 
+    /// Its attributes and an empty line. This is never for the startd.
+    pub fn plain(&self) -> String {
+        self.lines.concat() + "\n"
+    }
+
     /// The ad as tagged blocks of at most `PIPE_BUF` bytes, nearly always one. The startd joins
     /// the blocks of one tag.
     pub fn blocks(&self) -> Vec<String> {

@@ -3,16 +3,17 @@
 use crate::htcondor::cover::Cover;
 use crate::htcondor::{Ad, items};
 use crate::model::{Attribution, UnixTime};
-use crate::report::run::{Ending, Figures, JobId, Run, Stretch, timeline_of_whole_run};
+use crate::report::run::{Earlier, Ending, Figures, JobId, Run, Stretch, timeline_of_whole_run};
 use crate::tuning::timeline::MOST_PARTS;
 use std::collections::BTreeSet;
 
 /// What a job's ad and its slot's both have.
-const SHARED: [&str; 13] = [
+const SHARED: [&str; 14] = [
     "GlobalJobId",
     "AssignedGPUs",
     "GPUsUsage",
     "GPUsAverageUsage",
+    "RecentGPUsUsage",
     "GPUsPerDeviceUsage",
     "GPUsTimelineUsage",
     "GPUsComputeUsage",
@@ -23,12 +24,18 @@ const SHARED: [&str; 13] = [
     "GPUsHeldUsage",
     "GPUsJobStartUsage",
 ];
-const OF_SLOT: [&str; 1] = ["GPUsJobUpdated"];
-const OF_JOB: [&str; 27] = [
+const OF_SLOT: [&str; 2] = ["GPUsJobUpdated", "GPUsIdleSeconds"];
+const OF_JOB: [&str; 34] = [
     "ClusterId",
     "ProcId",
     "Owner",
     "User",
+    "AcctGroup",
+    "AcctGroupUser",
+    "AccountingGroup",
+    "ProjectName",
+    "MachineAttrGPUs_DeviceName0",
+    "JobUniverse",
     "JobStatus",
     "NumShadowStarts",
     "JobCurrentStartDate",
@@ -51,6 +58,7 @@ const OF_JOB: [&str; 27] = [
     "StartdIpAddr",
     "GPUsProvisioned",
     "RequestGPUs",
+    "RequestCpus",
     "GPUsMinMemory",
 ];
 
@@ -59,6 +67,9 @@ const MOST_GPUS: f64 = 1024.0;
 const MOST_MIB: f64 = 1e8;
 const MOST: f64 = 1e11;
 const JOULES_PER_KWH: f64 = 3.6e6;
+const MOST_NODES: f64 = 1e5;
+/// That of DAGMan.
+const SCHEDULER_UNIVERSE: f64 = 7.0;
 
 pub fn job_attributes() -> Vec<&'static str> {
     [&OF_JOB[..], &Cover::NAMES, &SHARED].concat()
@@ -77,23 +88,30 @@ pub struct JobAd {
     /// Its latest run. `None` if it has had none with a GPU.
     pub run: Option<Run>,
     pub has_run: bool,
+    pub may_be_a_dag: bool,
     /// These find a running job's slot.
     pub global_id: Option<String>,
     pub startd_address: Option<String>,
 }
 
+/// A job's id, its owner and its status.
+pub fn basics(ad: &Ad) -> Option<(JobId, String, &'static str)> {
+    let id = (ad.number("ClusterId", MOST)? as u64, ad.number("ProcId", MOST)? as u64);
+    let owner = ad.text("Owner").or_else(|| ad.text("User")).unwrap_or_default();
+    let status = match ad.number("JobStatus", MOST).map(|status| status as u32) {
+        Some(1) => "idle",
+        Some(2 | 6 | 7) => "running",
+        Some(3) => "removed",
+        Some(4) => "completed",
+        Some(5) => "held",
+        _ => "unknown",
+    };
+    Some((id, owner, status))
+}
+
 impl JobAd {
     pub fn parse(ad: &Ad, now: UnixTime) -> Option<Self> {
-        let id = (ad.number("ClusterId", MOST)? as u64, ad.number("ProcId", MOST)? as u64);
-        let owner = ad.text("Owner").or_else(|| ad.text("User")).unwrap_or_default();
-        let status = match ad.number("JobStatus", MOST).map(|status| status as u32) {
-            Some(1) => "idle",
-            Some(2 | 6 | 7) => "running",
-            Some(3) => "removed",
-            Some(4) => "completed",
-            Some(5) => "held",
-            _ => "unknown",
-        };
+        let (id, owner, status) = basics(ad)?;
         Some(Self {
             run: run(ad, status, now).map(|run| Run { job: id, owner: owner.clone(), ..run }),
             id,
@@ -101,17 +119,23 @@ impl JobAd {
             status,
             hold_reason: ad.text("HoldReason").or_else(|| ad.text("LastHoldReason")),
             has_run: ad.number("JobCurrentStartDate", MOST).is_some(),
+            may_be_a_dag: ad.number("JobUniverse", MOST) == Some(SCHEDULER_UNIVERSE),
             global_id: ad.text("GlobalJobId"),
             startd_address: ad.text("StartdIpAddr").filter(|address| address.starts_with('<')),
         })
     }
 }
 
+/// Turns a taker of jobs into one of ads.
+pub fn jobs(now: UnixTime, mut take: impl FnMut(JobAd)) -> impl FnMut(&Ad) {
+    move |ad| JobAd::parse(ad, now).into_iter().for_each(&mut take)
+}
+
 /// The length of the run that began at `start`, and all the runs before it.
 ///
 /// The schedd adds to `RemoteWallClockTime` whenever a shadow ends. That is after the run's own
 /// record is written, and also in the middle of a run if the schedd is restarted.
-fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Stretch) {
+fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Option<Earlier>) {
     let time = |name| ad.number(name, MOST);
     let (total, last) =
         (time("RemoteWallClockTime").unwrap_or(0.0), time("LastRemoteWallClockTime"));
@@ -128,9 +152,33 @@ fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Stretch) {
             (seconds, total - seconds, None)
         }
     };
-    let earlier = last_start.map_or(0.0, |_| earlier.max(0.0));
-    let end = last_start.map_or(start, |at| start.min(at + last_took.unwrap_or(earlier)));
-    (seconds.max(0.0), Stretch { seconds: earlier, end: UnixTime::from_seconds(end) })
+    let earlier = last_start.map(|last_start| Earlier {
+        seconds: earlier.max(0.0),
+        first_start: UnixTime::from_seconds(time("JobStartDate").unwrap_or(last_start)),
+        last: Stretch {
+            start: UnixTime::from_seconds(last_start),
+            seconds: last_took.unwrap_or(earlier).min(start - last_start).max(0.0),
+        },
+    });
+    (seconds.max(0.0), earlier)
+}
+
+/// A submit file can also set `AccountingGroup` itself, to a group with or without a user.
+fn group(ad: &Ad) -> Option<String> {
+    ad.text("AcctGroup").or_else(|| {
+        let whole = ad
+            .text("AccountingGroup")
+            .filter(|it| Some(it) != ad.text("AcctGroupUser").as_ref())?;
+        Some(whole.rsplit_once('.').map_or(&*whole, |(group, _)| group).to_owned())
+    })
+}
+
+/// How many GPUs it asked for. Among its requests, none for GPUs means 0. An expression is unknown.
+fn requested(ad: &Ad) -> Option<u32> {
+    match ad.value("RequestGPUs") {
+        Some(_) => ad.number("RequestGPUs", MOST_GPUS).map(|gpus| gpus.ceil() as u32),
+        None => ad.value("RequestCpus").map(|_| 0),
+    }
 }
 
 /// How a run that is over has ended.
@@ -170,36 +218,39 @@ fn run(ad: &Ad, status: &str, now: UnixTime) -> Option<Run> {
     let (seconds, earlier) = lengths(ad, start, written.or(is_running.then_some(now.seconds())));
     let ending = if is_running { Ending::Running } else { ending(ad, status, start) };
     let slot = ad.text("RemoteHost").or_else(|| ad.text("LastRemoteHost"));
+    let nodes = ad.number("MaxHosts", MOST_NODES).map_or(1, |nodes| (nodes as u32).max(1));
     let mut run = Run {
+        group: group(ad),
+        project: ad.text("ProjectName"),
+        model: ad.text("MachineAttrGPUs_DeviceName0"),
         number,
         start: UnixTime::from_seconds(start),
         seconds,
         host: slot.and_then(|slot| Some(slot.rsplit('@').next()?.to_owned())),
         ending,
         gpu_count: gpus.ceil() as u32,
-        held_gpus: gpus,
+        requested_gpus: requested(ad),
+        nodes,
+        held_gpus: gpus * f64::from(nodes),
         minimum_memory_mib: mib(ad, "GPUsMinMemory").filter(|mib| *mib > 0),
         earlier,
-        previous_start: last_start.map(UnixTime::from_seconds),
         ..Run::default()
     };
-    // A job keeps an earlier run's figures until it gets new ones, which it may never do. The start
-    // that they name can be by the node's clock, so they are taken to be those of the nearer one.
-    let measured_start = usage(ad).0.map(|cover| cover.start).or(time("GPUsJobStartUsage"));
-    let is_of_earlier_run = match (last_start, measured_start) {
-        (Some(last_start), Some(measured)) => start - measured > measured - last_start,
-        (Some(_), None) => is_running,
-        (None, _) => false,
-    };
-    if !is_of_earlier_run {
+    if !is_of_earlier_run(&run, ad) {
         let length = if is_running { Some(seconds) } else { Cover::length_of_run(time) };
         take_figures(&mut run, ad, length);
     }
-    // A parallel job's figures are those of one of its nodes.
-    if time("MaxHosts") > Some(1.0) {
-        run.figures.attribution = run.figures.attribution.and(Some(Attribution::Device));
-    }
     Some(run)
+}
+
+/// A job keeps an earlier run's figures until it gets new ones, which it may never do. The start
+/// that they name can be by the node's clock, so they are taken to be those of the nearer one.
+fn is_of_earlier_run(run: &Run, ad: &Ad) -> bool {
+    let Some(last_start) = run.earlier.map(|it| it.last.start.seconds()) else { return false };
+    match usage(ad).0.map(|cover| cover.start).or(ad.number("GPUsJobStartUsage", MOST)) {
+        Some(measured) => run.start.seconds() - measured > measured - last_start,
+        None => run.ending == Ending::Running,
+    }
 }
 
 /// What `GPUsUsage` covers, and its number if that is the job's own. Records of earlier releases
@@ -215,14 +266,21 @@ fn mib(ad: &Ad, name: &str) -> Option<u64> {
     ad.number(name, MOST_MIB).map(|mib| mib.ceil() as u64)
 }
 
-/// The slots whose figures are fresh, and those of the job that they run now. During a shutdown
-/// a slot keeps the monitor's last figures, while the queue goes on getting new ones.
-pub const HAS_FIGURES: &str = "GPUsJobFiguresCurrent && GPUsMonitorStatus =!= \"stopped\"";
+/// The slots whose figures, however old, are those of the job that they run now.
+pub const HAS_FIGURES: &str = "GPUsJobUpdated > JobStart";
 
-/// Gives a running job the figures of its slot, which must be one of those.
+/// Gives a running job the figures of such a slot, unless its own reach further. They do during a
+/// shutdown, when a slot keeps the monitor's last ones. The collector can also still have the slot of
+/// the job's last run.
 pub fn take_from_slot(run: &mut Run, slot: &Ad) {
-    take_figures(run, slot, Some(run.seconds));
-    run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
+    let mut with_slots = run.clone();
+    take_figures(&mut with_slots, slot, Some(run.seconds));
+    let Figures { reach, .. } = with_slots.figures;
+    if reach >= run.figures.reach && !is_of_earlier_run(run, slot) {
+        *run = with_slots;
+        run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
+        run.figures.idle_seconds = slot.number("GPUsIdleSeconds", MOST);
+    }
 }
 
 /// `length` is that of the run, as `GPUsUsage` reckons it.
@@ -233,6 +291,7 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
     // A little is allowed for rounding.
     let most = f64::from(run.gpu_count) * 1.01;
     let held = ad.number("GPUsHeldUsage", most).filter(|held| *held > 0.0);
+    let held = held.map(|held| held * f64::from(run.nodes));
     (run.held_gpus, run.knows_its_share) = (held.unwrap_or(run.held_gpus), held.is_some());
 
     let (cover, own) = usage(ad);
@@ -259,7 +318,9 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         cover.filter(|cover| length.is_none_or(|length| !cover.is_enough_for(length)))
     };
     run.figures = Figures {
-        attribution: own.map(|_| Attribution::Job).or(has_any.then_some(Attribution::Device)),
+        // A parallel job's figures are those of one of its nodes.
+        attribution: (own.filter(|_| run.nodes == 1).map(|_| Attribution::Job))
+            .or((has_any || own.is_some()).then_some(Attribution::Device)),
         average_usage: average.or(own),
         per_device_usage: ad.numbers("GPUsPerDeviceUsage", 1.0, run.gpu_count as usize),
         timeline_usage: timeline.and_then(|parts| timeline_of_whole_run(&parts, covered)),
@@ -270,6 +331,9 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         energy_kwh: joules.map(|joules| joules / JOULES_PER_KWH),
         measured_seconds: too_little_for(length).map(|cover| cover.measured().min(run.seconds)),
         is_cut_short: too_little_for(length_so_far).is_some(),
+        reach: cover.map(|cover| cover.until),
+        recent_usage: ad.number("RecentGPUsUsage", most).filter(|_| run.ending == Ending::Running),
+        idle_seconds: None,
         updated: None,
     };
 }

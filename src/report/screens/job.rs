@@ -1,6 +1,7 @@
 //! The screen of `-report` for one job.
 
-use crate::model::{Attribution, Usages, one_line};
+use super::words::{PREVENT_SURPLUS, advice_lines, ending, paragraph};
+use crate::model::{Attribution, UnixTime, Usages, one_line};
 use crate::render::text::*;
 use crate::report::job::Job;
 use crate::report::run::{Ending, Run};
@@ -13,7 +14,7 @@ const SHORT_BAR: usize = 16;
 const TIMELINE_ROWS: usize = 3;
 const TIMELINE_WIDTH: usize = 48;
 
-pub fn lines(job: &Job) -> Vec<String> {
+pub fn lines(job: &Job, now: UnixTime) -> Vec<String> {
     let mut lines =
         vec![format!("Job {} of {}: {}", job.job_id, cut(&one_line(&job.owner), 32), job.status)];
     if let Some(reason) = &job.hold_reason {
@@ -21,47 +22,67 @@ pub fn lines(job: &Job) -> Vec<String> {
         lines.extend(wrap(&format!("{label}: {}", one_line(reason)), "  ", WIDTH));
     }
     if let Some(run) = job.runs.last() {
-        lines.extend(run_lines(run));
+        lines.extend(run_lines(run, now));
     }
     if job.runs.len() > 1 || job.unrecorded_seconds.is_some() {
         lines.push(String::new());
         lines.extend(all_runs(job));
     }
-    lines.extend((!job.advice.is_empty() || !job.notes.is_empty()).then(String::new));
-    for advice in &job.advice {
-        // A line for the submit file must not be broken.
-        let mut text = wrap(&advice.text.replace(" = ", "\0=\0"), "  ", WIDTH);
-        text[0].replace_range(..1, "*");
-        lines.extend(text.iter().map(|line| line.replace('\0', " ")));
-    }
-    lines.extend(job.notes.iter().flat_map(|note| wrap(&one_line(note), "", WIDTH)));
+    let notes =
+        Vec::from_iter(job.runs.last().and_then(surplus).into_iter().chain(job.notes.clone()));
+    lines.extend((!job.advice.is_empty() || !notes.is_empty()).then(String::new));
+    lines.extend(job.advice.iter().flat_map(advice_lines));
+    lines.extend(notes.iter().flat_map(|note| paragraph(note, "")));
     lines.iter().map(|line| cut(one_line(line).trim_end(), WIDTH)).collect()
 }
 
-fn ending(ending: Ending) -> String {
-    match ending {
-        Ending::Running => "running".to_owned(),
-        Ending::Exited { exit_code } => format!("exit code {exit_code}"),
-        Ending::Killed { signal } => format!("signal {}", or_dash(signal)),
-        Ending::Evicted => "evicted".to_owned(),
-        Ending::Held => "held".to_owned(),
-        Ending::Removed => "removed".to_owned(),
-        Ending::Unknown => "ended".to_owned(),
-    }
+fn surplus(run: &Run) -> Option<String> {
+    let asked = run.requested_gpus.filter(|asked| *asked < run.gpu_count)?;
+    let whose = match run.gpu_count - run.owed_count() {
+        0 => "It worked on all of them, so they count as its own.".to_owned(),
+        spare => format!("The pool answers for {spare} of them, and not the job."),
+    };
+    Some(format!(
+        "It asked for {} and was given {}. {whose} {PREVENT_SURPLUS}",
+        count(asked, "GPU"),
+        run.gpu_count
+    ))
+}
+
+/// What a running job has done lately.
+fn present(run: &Run, now: UnixTime) -> Vec<String> {
+    let figures = &run.figures;
+    let recent = figures.recent_usage.map(|usage| {
+        format!(
+            "{:LABEL$}{}  in its last minutes",
+            "Recently",
+            bar(usage / run.devices() as f64, BAR)
+        )
+    });
+    let idle = figures.idle_seconds.filter(|idle| *idle > 0.0).zip(figures.updated);
+    let idle = idle.map(|(idle, updated)| {
+        let age = (now.seconds() - updated.seconds()).max(0.0);
+        let [since, age] = [idle + age, age].map(length_of_time);
+        format!("{:LABEL$}since {since} ago, and still so {age} ago", "Idle")
+    });
+    recent.into_iter().chain(idle).collect()
 }
 
 fn host(run: &Run, width: usize) -> String {
     cut(&one_line(run.host.as_deref().unwrap_or("?")), width)
 }
 
-fn run_lines(run: &Run) -> Vec<String> {
+fn run_lines(run: &Run, now: UnixTime) -> Vec<String> {
     let (figures, devices) = (&run.figures, run.devices() as f64);
     let (time, ending) = (length_of_time(run.seconds), ending(run.ending));
     let title = format!("Run {}: {time} from {} UTC, {ending}, on ", run.number, date(run.start));
     let host = host(run, WIDTH.saturating_sub(title.len()));
     let mut lines = vec![title + &host, String::new()];
     let held = (run.held_gpus * 100.0).round() / 100.0;
-    let held = format!("{held} GPU{}", if held == 1.0 { "" } else { "s" });
+    let held = match run.nodes {
+        1 => count(held, "GPU"),
+        nodes => format!("{} on {nodes} nodes", count(held, "GPU")),
+    };
     match figures.attribution {
         None if run.ending == Ending::Running => {
             lines.push(format!(
@@ -72,6 +93,9 @@ fn run_lines(run: &Run) -> Vec<String> {
         None => {
             lines.push(format!("It held {held}, but there are no figures for this run."));
             return lines;
+        }
+        Some(_) if run.nodes > 1 => {
+            lines.push(format!("DEVICE FIGURES of one node only. The job had {held}."));
         }
         Some(Attribution::Device) => {
             let mark =
@@ -92,10 +116,12 @@ fn run_lines(run: &Run) -> Vec<String> {
     let usage = figures.average_usage.unwrap_or_default();
     let share = Some(run.share()).filter(|share| *share < 1.0);
     let used = match share {
+        _ if run.nodes > 1 => format!("used {usage:.2} on that node"),
         Some(_) => format!("{} of its share of {held}", percent(Some(usage / run.held_gpus))),
         None => format!("used {usage:.2}, held {held}"),
     };
     lines.push(line("Busy", of_all(figures.average_usage), &used));
+    lines.extend(present(run, now));
     lines.extend(figures.per_device_usage.iter().flat_map(|usages| device_bars(run, usages)));
     lines.push(line("Compute", of_all(figures.compute_usage), "of the multiprocessors"));
     lines.push(line("Bandwidth", of_all(figures.bandwidth_usage), "of the memory bandwidth"));

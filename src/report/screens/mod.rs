@@ -1,4 +1,7 @@
-//! The two screens of `-report`.
+//! The screens of `-report` and `-pool`.
 
 pub mod job;
+pub mod pool;
 pub mod summary;
+pub mod sweep;
+mod words;

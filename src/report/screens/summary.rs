@@ -1,29 +1,46 @@
 //! The screen of `-report` for many jobs.
 
+use super::words::{PREVENT_SURPLUS, note_lines};
+use crate::cli::By;
 use crate::model::one_line;
-use crate::render::text::{WIDTH, amount, cut, date, wrap};
-use crate::report::summary::{Hours, Summary};
+use crate::render::text::{WIDTH, amount, cut, date};
+use crate::report::hours::Hours;
+use crate::report::summary::{Summary, key_name};
+use crate::report::survey::Survey;
 
 const NAME: usize = 25;
 
-pub fn lines(summary: &Summary) -> Vec<String> {
-    let Summary { total, users, worst_jobs, .. } = summary;
+pub fn lines(survey: &Survey) -> Vec<String> {
+    let Summary { period, by, total, rows, worst_jobs } = &survey.summary;
     let mut lines =
-        vec![format!("GPU hours from {} to {} UTC", date(summary.since), date(summary.until))];
-    let mut notes = Vec::new();
-    if users.is_empty() {
-        lines.push("No job held a GPU.".to_owned());
+        vec![format!("GPU hours from {} to {} UTC", date(period.since), date(period.until))];
+    if rows.is_empty() {
+        let found = if survey.gaps.is_empty() { "" } else { " that was found" };
+        lines.push(format!("No job{found} held a GPU."));
     } else {
-        lines.extend([String::new(), heading("USER")]);
-        lines.extend(users.iter().map(|user| row(&user.owner, &user.hours)));
-        lines.extend((users.len() > 1).then(|| row("(all users)", total)));
+        let (name, none) = (key_name(*by), if *by == By::Model { "(unknown)" } else { "(none)" });
+        lines.extend([String::new(), heading(&name.to_uppercase())]);
+        lines.extend(
+            rows.iter().flat_map(|(key, hours)| row(key.as_deref().unwrap_or(none), hours)),
+        );
+        lines.extend(
+            (rows.len() > 1).then(|| row(&format!("(all {name}s)"), total)).into_iter().flatten(),
+        );
     }
     if !worst_jobs.is_empty() {
         lines.extend([String::new(), heading("WORST JOBS")]);
-        lines.extend(worst_jobs.iter().map(|job| {
-            row(&format!("{} {}", job.job_id.as_deref().unwrap_or_default(), job.owner), &job.hours)
+        lines.extend(worst_jobs.iter().flat_map(|job| {
+            let schedd = job.schedd.as_ref().filter(|_| survey.schedds.len() > 1);
+            let schedd = schedd.map(|name| format!(" on {name}")).unwrap_or_default();
+            row(&format!("{} {}{schedd}", job.job_id, job.owner), &job.hours)
         }));
     }
+    lines.extend(note_lines(survey, notes_on(total)));
+    lines
+}
+
+fn notes_on(total: &Hours) -> Vec<String> {
+    let mut notes = Vec::new();
     let hours = |hours: f64| {
         format!("{} of the {} GPU hours", amount(Some(hours)), amount(Some(total.gpu_hours_held)))
     };
@@ -44,17 +61,24 @@ pub fn lines(summary: &Summary) -> Vec<String> {
             "{hours} count as whole GPUs, as their nodes did not tell of any shares."
         ));
     }
-    notes.extend(summary.notes.iter().cloned());
-    lines.extend((!notes.is_empty()).then(String::new));
-    lines.extend(notes.iter().flat_map(|note| wrap(&one_line(note), "", WIDTH)));
-    lines
+    notes.extend(surplus(total));
+    notes
+}
+
+pub fn surplus(total: &Hours) -> Option<String> {
+    let hours = amount(Some(Some(total.gpu_hours_surplus).filter(|hours| *hours > 0.0)?));
+    Some(format!(
+        "Another {hours} GPU hours are the pool's surplus: jobs were given GPUs that they had not \
+        asked for. {PREVENT_SURPLUS}"
+    ))
 }
 
 fn heading(name: &str) -> String {
     cells(name, ["RUNS", "HELD", "USED", "WASTED", "NO FIGURES", "kWh"].map(String::from))
 }
 
-fn row(name: &str, hours: &Hours) -> String {
+/// A long name has a line to itself, since many differ only at their end.
+fn row(name: &str, hours: &Hours) -> Vec<String> {
     let figures = [
         hours.runs.to_string(),
         amount(Some(hours.gpu_hours_held)),
@@ -63,11 +87,13 @@ fn row(name: &str, hours: &Hours) -> String {
         amount(Some(hours.gpu_hours_without_figures)),
         amount(hours.energy_kwh),
     ];
-    cells(name, figures)
+    match one_line(name) {
+        name if name.len() > NAME => vec![cut(&name, WIDTH), cells("", figures)],
+        name => vec![cells(&name, figures)],
+    }
 }
 
 fn cells(name: &str, [runs, held, used, wasted, unknown, kwh]: [String; 6]) -> String {
-    let name = cut(&one_line(name), NAME);
     cut(
         &format!("{name:NAME$} {runs:>7} {held:>8} {used:>8} {wasted:>8} {unknown:>10} {kwh:>8}"),
         WIDTH,

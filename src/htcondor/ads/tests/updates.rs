@@ -222,6 +222,15 @@ fn an_ad_that_waited_its_turn_has_the_latest_figures() {
 }
 
 #[test]
+fn a_slot_hears_once_that_its_job_has_been_idle_for_a_minute() {
+    let mut bench = one_job(Route::File);
+    bench.run(30, |_, _| {});
+    bench.run(200, |report, now| report.jobs[0].idle_seconds = Some(f64::from(now - 30)));
+    let idle = Vec::from_iter(bench.blocks("job", 30).iter().map(|ad| ad.get("GPUsIdleSeconds")));
+    assert_eq!(idle, ["60"]);
+}
+
+#[test]
 fn a_job_that_is_no_longer_idle_has_its_ad_at_once() {
     for route in [Route::File, Route::Ad] {
         let mut bench = one_job(route);

@@ -10,18 +10,23 @@ use std::process::Stdio;
 ///
 /// A schedd allows no newline in a value, so in this format no text of a user's can pass for
 /// another value, or hide one.
-pub fn each(
-    tool: &str,
-    arguments: &[&str],
-    names: &[&str],
-    mut take: impl FnMut(&Ad),
-) -> Result<()> {
+pub fn each(tool: &str, arguments: &[&str], names: &[&str], take: impl FnMut(&Ad)) -> Result<()> {
+    read(tool, &[arguments, &["-long", "-attributes", &names.join(",")]].concat(), take)
+}
+
+/// The same for the collector's slots, with each attribute evaluated.
+pub fn each_slot(arguments: &[&str], names: &[&str], take: impl FnMut(&Ad)) -> Result<()> {
+    read("condor_status", &[arguments, &["-af:lngV"], names].concat(), take)
+}
+
+/// Runs a tool whose `arguments` have it print ads.
+pub fn read(tool: &str, arguments: &[&str], mut take: impl FnMut(&Ad)) -> Result<()> {
     let mut command = crate::os::tool_command(tool, None);
-    command.args(arguments).args(["-long", "-attributes", &names.join(",")]);
+    command.args(arguments);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
-            anyhow!(error).context(format!("-report needs HTCondor's {tool} on the PATH"))
+            anyhow!(error).context(format!("this needs HTCondor's {tool} on the PATH"))
         }
         _ => anyhow!(error).context(format!("cannot run {tool}")),
     })?;
@@ -33,16 +38,20 @@ pub fn each(
         let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
         one_line(text.trim().split("\n\n").next().unwrap_or_default())
     });
-    // An empty line ends an ad.
-    let mut ad = String::new();
-    for line in BufReader::new(stdout).split(b'\n').chain([Ok(Vec::new())]) {
-        let line = line.with_context(|| format!("cannot read from {tool}"))?;
-        let line = line.strip_suffix(b"\r").unwrap_or(&line);
-        if !line.is_empty() {
-            ad.extend([&String::from_utf8_lossy(line), "\n"]);
-        } else if !ad.is_empty() {
-            take(&Ad::parse(&ad));
+    let (mut stdout, mut ad) = (BufReader::new(stdout), Vec::new());
+    loop {
+        let before = ad.len();
+        stdout.read_until(b'\n', &mut ad).with_context(|| format!("cannot read from {tool}"))?;
+        let is_over = ad.len() == before;
+        // An empty line ends an ad.
+        if ad[before..].trim_ascii().is_empty() {
+            if before > 0 {
+                take(&Ad::parse(&String::from_utf8_lossy(&ad)));
+            }
             ad.clear();
+        }
+        if is_over {
+            break;
         }
     }
     let (status, complaint) = (child.wait()?, complaint.join().unwrap_or_default());

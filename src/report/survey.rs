@@ -1,0 +1,160 @@
+//! `-report` for many jobs: finds out what its subject is, and adds up the runs of each schedd.
+
+use super::advice::Advice;
+use super::history::{self, Coverage, Schedd, Scope};
+use super::hours::Period;
+use super::models::Models;
+use super::summary::{Summary, Tally};
+use super::sweep::{Row, Sweep};
+use crate::cli::{By, Cli, Month, When};
+use crate::model::UnixTime;
+use crate::render::text::date;
+use anyhow::Result;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+const DEFAULT_PERIOD: Duration = Duration::from_secs(7 * 86_400);
+const KEEP_MODELS: &str = "The collector does not know the GPUs of some runs. To have each record \
+    name its model, set SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) GPUs_DeviceName on \
+    the access point.";
+
+pub struct Survey {
+    pub summary: Summary,
+    /// The schedds that were asked, unless that was only the local one.
+    pub schedds: Vec<String>,
+    pub sweep: Option<SweepResult>,
+    /// Why some jobs may be missing.
+    pub gaps: Vec<String>,
+    pub notes: Vec<String>,
+    /// Why there is nothing to show, if HTCondor has no job of the subject at all.
+    pub unknown_subject: Option<String>,
+}
+
+pub struct SweepResult {
+    pub title: String,
+    pub rows: Vec<Row>,
+    pub advice: Option<Advice>,
+}
+
+pub struct Surveyor<'a> {
+    cli: &'a Cli,
+    now: UnixTime,
+    schedds: Vec<String>,
+    /// Those that have failed are not asked again.
+    failed: BTreeSet<String>,
+    gaps: Vec<String>,
+}
+
+/// The period of the options. Without a beginning among them it has `since`, or else a week.
+fn period(cli: &Cli, now: UnixTime, since: Option<UnixTime>) -> Period {
+    let instant = |when: When| {
+        UnixTime::from_seconds(when.date(Duration::from_secs_f64(now.seconds())).as_secs_f64())
+    };
+    let [first, last] = match cli.month {
+        Some(Month(first, next)) => [first, next].map(|it| Some(When::Date(it))),
+        None => [cli.since, cli.until],
+    };
+    let past = last.map(instant).filter(|until| *until < now);
+    let until = past.unwrap_or(now);
+    let a_week_before = UnixTime::from_seconds(until.seconds() - DEFAULT_PERIOD.as_secs_f64());
+    let since = first.map(instant).or(since.filter(|it| *it <= until)).unwrap_or(a_week_before);
+    Period { since, until, is_open: past.is_none() }
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(cli: &'a Cli, now: UnixTime) -> Result<Self> {
+        let names = if cli.global { history::all_schedds()? } else { cli.name.clone() };
+        let schedds = BTreeSet::from_iter(names).into_iter().collect();
+        Ok(Self { cli, now, schedds, failed: BTreeSet::new(), gaps: Vec::new() })
+    }
+
+    pub fn everybody(mut self) -> Result<Survey> {
+        self.add_up(Scope::Everybody, None)
+    }
+
+    pub fn cluster(mut self, id: u64) -> Result<Survey> {
+        let unknown = format!("cluster {id} is not in the queue or the history");
+        self.sweep(Scope::Cluster(id), format!("Cluster {id}"), unknown)
+    }
+
+    /// A user goes first, so that nobody's batch can pass for that user's hours.
+    pub fn user_or_batch(mut self, name: &str) -> Result<Survey> {
+        let mut survey = self.add_up(Scope::User(name), None)?;
+        let mut is_user = !survey.summary.rows.is_empty();
+        self.each_schedd(|schedd| {
+            is_user = is_user || Scope::User(name).is_known(schedd)?;
+            Ok(())
+        })?;
+        if !is_user {
+            let unknown = format!("the queue and the history have no user or batch called {name}");
+            return self.sweep(Scope::Batch(name), format!("Batch {name}"), unknown);
+        }
+        if survey.summary.rows.is_empty() {
+            survey.notes.insert(0, format!("Only the jobs of {name} were looked for."));
+        }
+        Ok(survey)
+    }
+
+    /// One schedd's fault is a gap, unless no other is left.
+    fn each_schedd(&mut self, mut ask: impl FnMut(Schedd) -> Result<()>) -> Result<()> {
+        if self.schedds.is_empty() {
+            return ask(Schedd(None));
+        }
+        for name in &self.schedds {
+            if !self.failed.contains(name)
+                && let Err(error) = ask(Schedd(Some(name)))
+            {
+                self.failed.insert(name.clone());
+                self.gaps.push(format!("Jobs of the schedd {name} are left out: {error:#}"));
+            }
+        }
+        anyhow::ensure!(self.failed.len() < self.schedds.len(), "{}", self.gaps.join(" "));
+        Ok(())
+    }
+
+    fn sweep(&mut self, scope: Scope, title: String, unknown: String) -> Result<Survey> {
+        let mut sweep = Sweep::default();
+        self.each_schedd(|schedd| scope.each_member(schedd, |it| sweep.add_member(schedd.0, it)))?;
+        let mut survey = self.add_up(scope, Some(&mut sweep))?;
+        survey.unknown_subject = sweep.is_empty().then_some(unknown);
+        let (rows, advice) = sweep.finish();
+        survey.sweep = self.cli.by.is_none().then_some(SweepResult { title, rows, advice });
+        Ok(survey)
+    }
+
+    fn add_up(&mut self, scope: Scope, mut sweep: Option<&mut Sweep>) -> Result<Survey> {
+        let (by, now) = (self.cli.by.unwrap_or(By::User), self.now);
+        // A sweep counts from its beginning, however long ago that is.
+        let period =
+            period(self.cli, now, sweep.as_ref().map(|it| it.first_submitted.unwrap_or_default()));
+        let is_whole = sweep.as_ref().is_some_and(|it| it.is_a_whole_cluster());
+        let (mut tally, mut gaps, mut notes) = (Tally::new(period, by), Vec::new(), Vec::new());
+        let models = (by == By::Model).then(Models::of_pool).transpose().unwrap_or_else(|error| {
+            gaps.push(format!("The GPUs' models are not known: {error:#}"));
+            None
+        });
+        self.each_schedd(|schedd| {
+            tally.turn_to(schedd.0);
+            let coverage =
+                history::each_run((schedd, scope), period.since, now, |mut run, is_last| {
+                    run.model = run.model.take().or_else(|| models.as_ref()?.of(&run));
+                    sweep.iter_mut().for_each(|sweep| sweep.add_run(schedd.0, &run, &period));
+                    tally.add(run, is_last);
+                })?;
+            let Coverage { queue_fault, late_begin, notes: more } = coverage;
+            let late = late_begin.filter(|_| !is_whole);
+            let late =
+                late.map(|begin| format!("HTCondor's records begin only at {} UTC.", date(begin)));
+            let named =
+                |text: String| schedd.0.map_or(text.clone(), |name| format!("{name}: {text}"));
+            gaps.extend(queue_fault.into_iter().chain(late).map(named));
+            notes.extend(more.into_iter().map(named));
+            Ok(())
+        })?;
+        let summary = tally.finish();
+        let lacks_models = models.is_some() && summary.rows.iter().any(|(key, _)| key.is_none());
+        notes.extend(lacks_models.then(|| KEEP_MODELS.to_owned()));
+        let (schedds, gaps) = (self.schedds.clone(), [self.gaps.clone(), gaps].concat());
+        Ok(Survey { summary, schedds, sweep: None, gaps, notes, unknown_subject: None })
+    }
+}
