@@ -191,10 +191,10 @@ impl Core {
             }
             Event::WorkerGone(worker) => self.supervisors.of_worker(worker).reaped(worker),
             Event::ChangeNoticed => self.schedule.note_change(now),
-            Event::Job(event) => self.accounts.job_event(event),
+            Event::Job(event) => self.accounts.job_event(event, &self.settings),
             Event::Named(ids) => {
                 self.accounts.other_ids = ids;
-                self.accounts.match_held_gpus();
+                self.accounts.match_held_gpus(&self.settings);
             }
             Event::Paused(paused) if paused == self.supervisors.are_paused() => {}
             Event::Paused(paused) => {
@@ -323,7 +323,7 @@ impl Core {
     }
 
     fn poll(&mut self, now: BootTime, poll: Poll) {
-        self.accounts.match_held_gpus();
+        self.accounts.match_held_gpus(&self.settings);
         let allows_rest = self.allows_rest();
         let plan = |card: Option<&DeviceId>| {
             let wanted = poll != Poll::Quick || self.accounts.awaits_first_work(now, Some(card?));

@@ -1,7 +1,7 @@
 //! One job on one device.
 
 use super::device::Device;
-use super::split::{self, Split};
+use super::split::Split;
 use super::standing::Standing;
 use super::totals::{Step, Totals, has_company};
 use super::window::Window;
@@ -29,11 +29,12 @@ impl JobOnDevice {
         Self { closed: totals.clone(), totals, opened, ..Self::default() }
     }
 
-    /// Takes a reading that ends `at`, with the splits of the device's open slices.
+    /// Takes a reading that ends `at`, with the splits of the device's open slices. The first `due`
+    /// slices are about to be closed.
     pub fn read(
         &mut self,
         job: &Standing,
-        (device, splits): (&Device, &[Split]),
+        (device, splits, due): (&Device, &[Split], usize),
         at: BootTime,
         recent: Duration,
     ) {
@@ -49,7 +50,7 @@ impl JobOnDevice {
             let company_comes = last_company >= Some(place);
             Step { slices: &slices[..=index], split, has_company, company_comes }
         });
-        let (mut steps, due) = (steps.peekable(), split::due(window, splits));
+        let mut steps = steps.peekable();
         while let Some(step) = steps.next_if(|step| step.slices.len() <= due) {
             self.closed.add(job, step, recent);
         }

@@ -139,7 +139,7 @@ impl Accounts {
         });
     }
 
-    pub fn job_event(&mut self, event: JobEvent) {
+    pub fn job_event(&mut self, event: JobEvent, settings: &Settings) {
         match event {
             JobEvent::Started { job, slot } if !self.jobs.contains_key(&job) => {
                 let account = self.open_account(job, slot);
@@ -147,7 +147,7 @@ impl Accounts {
             }
             JobEvent::Described(job, info) => {
                 self.jobs.entry(job).and_modify(|account| account.describe(info));
-                self.match_held_gpus();
+                self.match_held_gpus(settings);
             }
             JobEvent::ProgramStarted(job, at) => {
                 self.jobs.entry(job).and_modify(|account| account.program_started = Some(at));
@@ -190,7 +190,7 @@ impl Accounts {
     }
 
     /// Joins the names in the jobs' slots to the devices that are known by now.
-    pub fn match_held_gpus(&mut self) {
+    pub fn match_held_gpus(&mut self, settings: &Settings) {
         if !self.jobs.values().any(Account::has_unmatched_names) {
             return;
         }
@@ -201,6 +201,19 @@ impl Accounts {
             by_name.extend(names.into_iter().map(|name| (name, device.id().clone())));
         }
         self.jobs.values_mut().for_each(|account| account.match_names(&by_name));
+        // A job's sums are unknown while one of its devices has no totals. One that has figures
+        // already must not lose them until the next reading, as it may end before that.
+        for device in self.cards.values_mut().flat_map(|card| &mut card.devices) {
+            let lacks_totals = |job: &Account| {
+                job.first_process.is_some()
+                    && job.uses(device.id())
+                    && !job.devices.contains_key(device.id())
+            };
+            if self.jobs.values().any(lacks_totals) {
+                let (splits, closed) = (split::open_slices(&device.window), device.window.closed);
+                bill_jobs(&mut self.jobs, device, (&splits, closed), settings);
+            }
+        }
     }
 
     /// `since` is when the monitor began to answer for the GPUs.
@@ -241,7 +254,8 @@ impl Accounts {
             let passed = device.read(device_reading, owners, holders, &runs);
             elapsed = elapsed.max(passed);
             let splits = split::open_slices(&device.window);
-            bill_jobs(&mut self.jobs, &mut device, &splits, settings);
+            let due = split::due(&device.window, &splits);
+            bill_jobs(&mut self.jobs, &mut device, (&splits, due), settings);
             weigh_energy(&mut card.energy, &device, &splits, passed);
             device.observer.finish(&mut device.window, &splits);
             card.devices.push(device);
@@ -365,7 +379,7 @@ fn holders(jobs: &BTreeMap<JobKey, Account>, device: &Device) -> Vec<JobKey> {
 fn bill_jobs(
     jobs: &mut BTreeMap<JobKey, Account>,
     device: &mut Device,
-    splits: &[Split],
+    (splits, due): (&[Split], usize),
     settings: &Settings,
 ) {
     let Some(at) = device.window.slices.last().map(|slice| slice.at) else { return };
@@ -384,7 +398,7 @@ fn bill_jobs(
         else {
             continue;
         };
-        on_device.read(&standing, (device, splits), at, settings.recent);
+        on_device.read(&standing, (device, splits, due), at, settings.recent);
         let is_alone = on_device.is_alone(at);
         if on_device.opened {
             account.first_process.get_or_insert(at);

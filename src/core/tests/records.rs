@@ -216,6 +216,20 @@ fn a_job_that_is_described_late_or_never_is_measured_from_its_start() {
 }
 
 #[test]
+fn a_job_keeps_its_figures_in_the_moment_that_it_is_found_to_hold_more_gpus() {
+    let mut node = Node::warm(4);
+    node.start_undescribed_job(1, node.now);
+    node.work(15.3, &[(1, 90, 500)]);
+    node.describe(1, &[0, 1, 2, 3]);
+    for _ in 0..100 {
+        node.run(0.05);
+        let job = &node.report().jobs[0];
+        assert_own(job, 0.9, 500);
+        assert!(job.run.is_whole && job.gpus.len() == 4, "{job:?}");
+    }
+}
+
+#[test]
 fn an_idle_job_that_is_found_late_reads_zero_unless_its_gpu_had_unseen_work_meanwhile() {
     for (percent, usage) in [(0, Some(0.0)), (50, None)] {
         let mut node = Node::warm(1);
