@@ -36,7 +36,8 @@ pub fn read(tool: &str, arguments: &[&str], mut take: impl FnMut(&Ad)) -> Result
         let _ = stderr.read_to_end(&mut bytes);
         // The first paragraph has the cause, and the rest is general advice.
         let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
-        one_line(text.trim().split("\n\n").next().unwrap_or_default())
+        let cause = text.trim().split("\n\n").next().unwrap_or_default();
+        one_line(cause.split("\nExtra Info:").next().unwrap_or_default())
     });
     let (mut stdout, mut ad) = (BufReader::new(stdout), Vec::new());
     loop {

@@ -19,7 +19,6 @@ use crate::model::{Clock, UnixTime, one_line};
 use crate::os::{self, complain, terminal};
 use crate::render::json;
 use anyhow::{Result, bail};
-use history::Schedd;
 use survey::{Survey, Surveyor};
 
 /// What to print, and how to exit.
@@ -59,14 +58,11 @@ fn report(cli: &Cli, now: UnixTime) -> Outcome {
         None => surveyor.everybody(),
         Some(Subject::Name(name)) => surveyor.user_or_batch(name),
         Some(Subject::Cluster(id)) => surveyor.cluster(*id),
-        Some(Subject::Job(cluster, process)) => {
-            let schedd = Schedd(cli.name.first().map(String::as_str));
-            match history::job(schedd, (*cluster, *process), now)? {
-                job if cli.json => return Ok((json::line(&job), Exit::Success)),
-                job if job.may_be_a_dag => surveyor.cluster(*cluster),
-                job => return Ok((screen(screens::job::lines(&job, now)), Exit::Success)),
-            }
-        }
+        Some(Subject::Job(cluster, process)) => match surveyor.job((*cluster, *process))? {
+            job if cli.json => return Ok((json::line(&job), Exit::Success)),
+            job if job.may_be_a_dag => surveyor.cluster(*cluster),
+            job => return Ok((screen(screens::job::lines(&job, now)), Exit::Success)),
+        },
     };
     show(cli, &survey?)
 }

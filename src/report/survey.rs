@@ -3,7 +3,9 @@
 use super::advice::Advice;
 use super::history::{self, Coverage, Schedd, Scope};
 use super::hours::Period;
+use super::job::Job;
 use super::models::Models;
+use super::run::JobId;
 use super::summary::{Summary, Tally};
 use super::sweep::{Row, Sweep};
 use crate::cli::{By, Cli, Month, When};
@@ -39,9 +41,9 @@ pub struct SweepResult {
 pub struct Surveyor<'a> {
     cli: &'a Cli,
     now: UnixTime,
-    schedds: Vec<String>,
+    schedds: Vec<Schedd>,
     /// Those that have failed are not asked again.
-    failed: BTreeSet<String>,
+    failed: BTreeSet<Schedd>,
     gaps: Vec<String>,
 }
 
@@ -63,9 +65,17 @@ fn period(cli: &Cli, now: UnixTime, since: Option<UnixTime>) -> Period {
 
 impl<'a> Surveyor<'a> {
     pub fn new(cli: &'a Cli, now: UnixTime) -> Result<Self> {
-        let names = if cli.global { history::all_schedds()? } else { cli.name.clone() };
-        let schedds = BTreeSet::from_iter(names).into_iter().collect();
+        let schedds = match &cli.name[..] {
+            _ if cli.global => Schedd::all()?,
+            [] => vec![Schedd::default()],
+            names => Schedd::named(names),
+        };
         Ok(Self { cli, now, schedds, failed: BTreeSet::new(), gaps: Vec::new() })
+    }
+
+    /// For one job, the options allow only one schedd.
+    pub fn job(&self, id: JobId) -> Result<Job> {
+        history::job(&self.schedds[0], id, self.now)
     }
 
     pub fn everybody(mut self) -> Result<Survey> {
@@ -96,15 +106,13 @@ impl<'a> Surveyor<'a> {
     }
 
     /// One schedd's fault is a gap, unless no other is left.
-    fn each_schedd(&mut self, mut ask: impl FnMut(Schedd) -> Result<()>) -> Result<()> {
-        if self.schedds.is_empty() {
-            return ask(Schedd(None));
-        }
-        for name in &self.schedds {
-            if !self.failed.contains(name)
-                && let Err(error) = ask(Schedd(Some(name)))
+    fn each_schedd(&mut self, mut ask: impl FnMut(&Schedd) -> Result<()>) -> Result<()> {
+        for schedd in &self.schedds {
+            if !self.failed.contains(schedd)
+                && let Err(error) = ask(schedd)
             {
-                self.failed.insert(name.clone());
+                let Some(name) = &schedd.name else { return Err(error) };
+                self.failed.insert(schedd.clone());
                 self.gaps.push(format!("Jobs of the schedd {name} are left out: {error:#}"));
             }
         }
@@ -114,7 +122,9 @@ impl<'a> Surveyor<'a> {
 
     fn sweep(&mut self, scope: Scope, title: String, unknown: String) -> Result<Survey> {
         let mut sweep = Sweep::default();
-        self.each_schedd(|schedd| scope.each_member(schedd, |it| sweep.add_member(schedd.0, it)))?;
+        self.each_schedd(|schedd| {
+            scope.each_member(schedd, |it| sweep.add_member(schedd.name.as_deref(), it))
+        })?;
         let mut survey = self.add_up(scope, Some(&mut sweep))?;
         survey.unknown_subject = sweep.is_empty().then_some(unknown);
         let (rows, advice) = sweep.finish();
@@ -134,19 +144,22 @@ impl<'a> Surveyor<'a> {
             None
         });
         self.each_schedd(|schedd| {
-            tally.turn_to(schedd.0);
+            tally.turn_to(schedd.name.as_deref());
             let coverage =
                 history::each_run((schedd, scope), period.since, now, |mut run, is_last| {
                     run.model = run.model.take().or_else(|| models.as_ref()?.of(&run));
-                    sweep.iter_mut().for_each(|sweep| sweep.add_run(schedd.0, &run, &period));
+                    sweep
+                        .iter_mut()
+                        .for_each(|sweep| sweep.add_run(schedd.name.as_deref(), &run, &period));
                     tally.add(run, is_last);
                 })?;
             let Coverage { queue_fault, late_begin, notes: more } = coverage;
             let late = late_begin.filter(|_| !is_whole);
             let late =
                 late.map(|begin| format!("HTCondor's records begin only at {} UTC.", date(begin)));
-            let named =
-                |text: String| schedd.0.map_or(text.clone(), |name| format!("{name}: {text}"));
+            let named = |text: String| {
+                schedd.name.as_deref().map_or(text.clone(), |name| format!("{name}: {text}"))
+            };
             gaps.extend(queue_fault.into_iter().chain(late).map(named));
             notes.extend(more.into_iter().map(named));
             Ok(())
@@ -154,7 +167,10 @@ impl<'a> Surveyor<'a> {
         let summary = tally.finish();
         let lacks_models = models.is_some() && summary.rows.iter().any(|(key, _)| key.is_none());
         notes.extend(lacks_models.then(|| KEEP_MODELS.to_owned()));
-        let (schedds, gaps) = (self.schedds.clone(), [self.gaps.clone(), gaps].concat());
+        let (schedds, gaps) = (
+            self.schedds.iter().flat_map(|it| it.name.clone()).collect(),
+            [self.gaps.clone(), gaps].concat(),
+        );
         Ok(Survey { summary, schedds, sweep: None, gaps, notes, unknown_subject: None })
     }
 }

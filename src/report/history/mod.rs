@@ -8,5 +8,5 @@ mod scope;
 
 pub use one_job::job;
 pub use runs::{Coverage, each_run};
-pub use schedd::{Schedd, all_schedds};
+pub use schedd::Schedd;
 pub use scope::{Member, Scope};

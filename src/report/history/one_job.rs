@@ -29,7 +29,7 @@ fn take_from_own_slot(run: &mut Run, ad: &JobAd) {
     }
 }
 
-pub fn job(schedd: Schedd, id: JobId, now: UnixTime) -> Result<Job> {
+pub fn job(schedd: &Schedd, id: JobId, now: UnixTime) -> Result<Job> {
     let (name, mut found) = (id_text(id), None);
     let mut notes = Vec::from_iter(schedd.queue(
         &[&name],

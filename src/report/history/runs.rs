@@ -51,7 +51,7 @@ impl Recent {
 /// Passes on every run that ended after `since`, and some others. Each job's come newest first, and
 /// with whether it is certain that no earlier one follows.
 pub fn each_run(
-    (schedd, scope): (Schedd, Scope),
+    (schedd, scope): (&Schedd, Scope),
     since: UnixTime,
     now: UnixTime,
     mut take: impl FnMut(Run, bool),

@@ -43,7 +43,7 @@ impl Scope<'_> {
     }
 
     /// Whether the queue or a history has any such job.
-    pub fn is_known(self, schedd: Schedd) -> Result<bool> {
+    pub fn is_known(self, schedd: &Schedd) -> Result<bool> {
         let (constraint, mut is_known) = (self.constraint(), false);
         let one = ["-constraint", &constraint, "-limit", "1"];
         schedd.queue(&one, &["ClusterId"], |_| is_known = true)?;
@@ -56,7 +56,7 @@ impl Scope<'_> {
     }
 
     /// A job that ends meanwhile comes twice, the second time as it has ended.
-    pub fn each_member(self, schedd: Schedd, mut take: impl FnMut(Member)) -> Result<()> {
+    pub fn each_member(self, schedd: &Schedd, mut take: impl FnMut(Member)) -> Result<()> {
         let names = [
             "ClusterId",
             "ProcId",

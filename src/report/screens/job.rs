@@ -28,10 +28,11 @@ pub fn lines(job: &Job, now: UnixTime) -> Vec<String> {
         lines.push(String::new());
         lines.extend(all_runs(job));
     }
+    lines.extend((!job.advice.is_empty()).then(String::new));
+    lines.extend(job.advice.iter().flat_map(advice_lines));
     let notes =
         Vec::from_iter(job.runs.last().and_then(surplus).into_iter().chain(job.notes.clone()));
-    lines.extend((!job.advice.is_empty() || !notes.is_empty()).then(String::new));
-    lines.extend(job.advice.iter().flat_map(advice_lines));
+    lines.extend((!notes.is_empty()).then(String::new));
     lines.extend(notes.iter().flat_map(|note| paragraph(note, "")));
     lines.iter().map(|line| cut(one_line(line).trim_end(), WIDTH)).collect()
 }

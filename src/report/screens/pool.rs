@@ -11,7 +11,7 @@ pub fn lines(pool: &Pool) -> Vec<String> {
         or_dash(pool.nodes.iter().filter_map(figure).reduce(|a, b| a + b))
     };
     let summary = format!(
-        "{}, {} in trouble. Of {} GPUs, {} held ({} idle), {} sick, {} offline.",
+        "{}, {} in trouble. GPUs: {}, held {}, idle {}, sick {}, offline {}.",
         count(pool.nodes.len(), "GPU node"),
         pool.nodes.iter().filter(|node| node.in_trouble).count(),
         sum(|node| Some(node.gpus)),
