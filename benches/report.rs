@@ -1,4 +1,5 @@
-//! What `-report` adds to `condor_history`'s own time: `cargo bench --bench report`. Needs root.
+//! What `-report` adds to `condor_history`'s own time, and how long `-pool` takes in a large pool:
+//! `cargo bench --bench report`. Needs root.
 
 #[path = "../tests/support/fake.rs"]
 mod fake;
@@ -7,7 +8,7 @@ mod fake_amd;
 #[path = "../tests/support/pool.rs"]
 mod pool;
 
-use pool::{Monitor, Pool, User};
+use pool::{Monitor, PATIENCE, Pool, User};
 use std::time::Instant;
 
 /// Stands in for `condor_history`, and notes the highest memory of the program that runs it.
@@ -42,6 +43,39 @@ fn history(runs: u64) -> String {
     (0..runs).map(record).collect()
 }
 
+/// 200 nodes with copies of this slot's ad, in 128 slots that each hold a share of one of 8 GPUs.
+fn fleet(slot: &str) -> String {
+    let now = fake::now() as u64;
+    let ad = |index: u64| {
+        let (node, number) = (index / 128, 1 + index % 128);
+        format!(
+            "{slot}\nName = \"slot{number}@node{node}\"\nMachine = \"node{node}\"\nSlotID = {number}\n\
+             PartitionableSlot = false\nRequirements = false\nActivity = \"Busy\"\n\
+             DetectedGPUs = 8\nAssignedGPUs = \"CUDA{}\"\nJobId = \"{index}.0\"\nJobStart = 1\n\
+             GPUsJobUpdated = {now}\nGPUsIdleSeconds = {}\nGPUsMonitorStatus = \"ok\"\n\n",
+            number % 8,
+            600 * u64::from(index.is_multiple_of(100)),
+        )
+    };
+    (0..200 * 128).map(ad).collect()
+}
+
+fn time_pool(pool: &Pool) {
+    pool.write("/pool/fleet", &fleet(&pool.slot("slot1").long()));
+    pool.sh(User::Root, "condor_advertise -multiple UPDATE_STARTD_AD /pool/fleet");
+    let slots = || pool.query("condor_status").get("SlotID").lines().count();
+    pool.wait_until("all the slots", PATIENCE, || slots() > 200 * 128);
+    let began = Instant::now();
+    let output = pool.run(User::Submitter, "condor_gpu_monitor -pool -json").stdout;
+    let seconds = began.elapsed().as_secs_f64();
+    let found: serde_json::Value = serde_json::from_slice(&output).expect("JSON");
+    assert_eq!(
+        ["nodes", "idle_jobs"].map(|it| found[it].as_array().map(Vec::len)),
+        [Some(201), Some(256)]
+    );
+    println!("\n-pool, for 200 nodes of 128 slots: {seconds:.1} s");
+}
+
 fn main() {
     // `cargo test --all-targets` runs benchmarks too, without this flag.
     if !std::env::args().any(|argument| argument == "--bench") {
@@ -68,4 +102,5 @@ fn main() {
             pool.read("/pool/marks/memory").trim()
         );
     }
+    time_pool(&pool);
 }

@@ -201,6 +201,11 @@ fn a_parallel_job(delivery: Delivery) {
     assert_eq!(record.get("GPUsUsage"), "undefined");
     let total = &report_json(&pool, "")["total"];
     assert_eq!(total["gpu_hours_without_figures"], total["gpu_hours_held"]);
+    let seconds = record.number("RemoteWallClockTime").unwrap();
+    assert_near(total["gpu_hours_held"].as_f64().map(|it| it * 3600.0), 2.0 * seconds, 4.0);
+    let screen = report(&pool, &format!("{}.0", job.0));
+    assert_says(&screen, "DEVICE FIGURES of one node only. The job had 2 GPUs on 2 nodes.");
+    assert!(!screen.contains('*'), "{screen}");
 }
 
 /// Has the schedd and its shadows live this many seconds ahead of the node.

@@ -68,12 +68,19 @@ fn a_week_of_odd_records(version: Version) {
     let owner = report_json(&pool, "106.0")["owner"].as_str().unwrap().to_owned();
     assert!(owner.starts_with("jos\u{e9}") && owner.contains("\" and a name"), "{owner}");
     assert_says(&report(&pool, "106.0"), "Job 106.0 of jos?");
-    assert_says(&report(&pool, "alicia"), "No job held a GPU. Only the jobs of alicia");
+    assert_says(&report(&pool, "old"), "No job held a GPU. Only the jobs of old");
+    for (subject, words) in
+        [("alicia", "no user or batch called alicia"), ("99", "cluster 99 is not in")]
+    {
+        assert_says(&complaint(&pool, &format!("condor_gpu_monitor -report {subject}")), words);
+        assert_says(report_json(&pool, subject)["notes"][0].as_str().unwrap(), words);
+    }
     assert_says(&report(&pool, "104.0"), "It held 2 GPUs, but there are no figures for this run.");
 
     let cpu_job = pool.submit("true", "request_gpus = 0");
     pool.wait_finished(cpu_job, PATIENCE);
     assert_says(&report(&pool, &format!("{}.0", cpu_job.0)), "It held no GPU.");
+    assert_says(&report(&pool, &cpu_job.0.to_string()), "no job of it held a GPU");
     let waiting = pool.submit("true", "hold = true");
     assert_says(
         &report(&pool, &format!("{}.0", waiting.0)),

@@ -128,6 +128,16 @@ fn a_job_that_leaves_some_gpus_idle_is_held_only_if_that_has_a_limit() {
 }
 
 #[test]
+fn a_job_is_not_held_for_idle_gpus_that_it_did_not_ask_for() {
+    let pool = idle_policy(ours(&gpus(2)).config("GPU_PARTLY_IDLE_LIMIT = 15"), 0);
+    pool.wait_running(pool.submit(&until("go"), "request_gpus = 2\n+AllowIdleGPUs = true"));
+    let heir = pool.submit("gpu 0 0.5 100; hold 35", "");
+    pool.write("/pool/marks/go", "");
+    assert_completes(&pool, heir);
+    assert_eq!(pool.history(heir).get("size(GPUsPerDeviceUsage)"), "2");
+}
+
+#[test]
 fn a_job_over_its_memory_share_is_held_and_its_neighbour_and_successor_are_not() {
     let pool = ours("gpu 0").config("GPU_DISCOVERY_EXTRA = -divide 2");
     let pool = pool.config_file("policies/95-hold-gpu-memory.conf").start();

@@ -55,7 +55,7 @@ fn a_job_that_uses_one_of_four_gpus_and_only_late(delivery: Delivery) {
     assert_near(total["energy_kwh"].as_f64(), joules / 3.6e6, 1e-6);
 }
 
-fn waste_lines(pool: &Pool, tool: &str) -> Vec<String> {
+pub fn waste_lines(pool: &Pool, tool: &str) -> Vec<String> {
     let format = concat!(env!("CARGO_MANIFEST_DIR"), "/condor-config/gpu-waste.cpf");
     pool.copy_in(format, "/pool/gpu-waste.cpf");
     let command =

@@ -1,10 +1,9 @@
 //! The queue and the histories of one schedd.
 
-use crate::htcondor::Ad;
+use crate::htcondor::{Ad, Client, Question};
 use crate::model::UnixTime;
 use crate::report::listing;
 use anyhow::{Result, ensure};
-use std::collections::BTreeSet;
 
 pub const NO_EPOCHS: &str =
     "To keep the figures of every run, set JOB_EPOCH_HISTORY on the access point.";
@@ -18,34 +17,37 @@ const SCAN_ALL: [&str; 2] = ["-scanlimit", "2000000000"];
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Schedd {
     pub name: Option<String>,
-    /// As the collector has it. The tools find a name without an `@` only if DNS knows it.
-    address: Option<String>,
+    is_remote: bool,
 }
 
 impl Schedd {
     pub fn all() -> Result<Vec<Self>> {
-        let mut all = BTreeSet::new();
-        listing::each("condor_status", &["-schedd"], &["Name", "MyAddress"], |ad| {
-            let address = ad.text("MyAddress").filter(|address| address.starts_with('<'));
-            all.extend(ad.text("Name").map(|name| Self { name: Some(name), address }));
+        let mut names = Vec::new();
+        listing::each("condor_status", &["-schedd"], &["Name"], |ad| {
+            names.extend(ad.text("Name"))
         })?;
-        ensure!(!all.is_empty(), "the collector lists no schedd");
-        Ok(all.into_iter().collect())
+        ensure!(!names.is_empty(), "the collector lists no schedd");
+        Ok(Self::named(&names))
     }
 
-    /// Each of these once. A name that the collector does not list as it is, is left to the tools.
+    /// Each of these once. The tools find no schedd by a host name without a domain, so the one of
+    /// this host is then asked as the local one. By its address, `-epochs` would give the job history.
     pub fn named(names: &[String]) -> Vec<Self> {
-        let listed = Self::all().unwrap_or_default();
-        let find = |name: &String| {
-            let is_it =
-                |it: &&Self| it.name.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
-            listed
-                .iter()
-                .find(is_it)
-                .cloned()
-                .unwrap_or(Self { name: Some(name.clone()), address: None })
+        let is_this_host = |name: &String| {
+            let host = || Client::default().wait_for(Question::Setting("FULL_HOSTNAME"));
+            !name.contains(['.', '@']) && host().is_ok_and(|host| host == *name)
         };
-        names.iter().map(find).collect::<BTreeSet<_>>().into_iter().collect()
+        let mut names = names.to_vec();
+        names.sort_by_key(|name| name.to_lowercase());
+        names.dedup_by_key(|name| name.to_lowercase());
+        names
+            .into_iter()
+            .map(|name| Self { is_remote: !is_this_host(&name), name: Some(name) })
+            .collect()
+    }
+
+    fn remote_name(&self) -> Option<&str> {
+        self.name.as_deref().filter(|_| self.is_remote)
     }
 
     /// The local histories are worth reading even if their schedd is down. This then returns a note.
@@ -56,12 +58,9 @@ impl Schedd {
         take: impl FnMut(&Ad),
     ) -> Result<Option<String>> {
         let mut arguments = [&["-allusers"], arguments].concat();
-        let by_address = self.address.as_deref().map(|address| ["-address", address]);
-        arguments.extend(
-            by_address.or(self.name.as_deref().map(|name| ["-name", name])).into_iter().flatten(),
-        );
+        arguments.extend(self.remote_name().into_iter().flat_map(|name| ["-name", name]));
         match listing::each("condor_q", &arguments, names, take) {
-            Err(error) if self.name.is_some() || error.is::<std::io::Error>() => Err(error),
+            Err(error) if self.is_remote || error.is::<std::io::Error>() => Err(error),
             Err(error) => Ok(Some(format!("The jobs in the queue are left out: {error:#}"))),
             Ok(()) => Ok(None),
         }
@@ -75,7 +74,7 @@ impl Schedd {
         take: impl FnMut(&Ad),
     ) -> Result<bool> {
         let mut arguments = arguments.to_vec();
-        let name = self.address.as_deref().or(self.name.as_deref());
+        let name = self.remote_name();
         arguments.extend(name.into_iter().flat_map(|name| [["-name", name], SCAN_ALL]).flatten());
         match listing::each("condor_history", &arguments, names, take) {
             Err(error) if IS_OFF.iter().any(|it| error.to_string().contains(it)) => Ok(false),

@@ -62,7 +62,7 @@ fn diagnose_warns_of_wddm_and_gives_no_fix_that_is_for_linux() {
 fn report_reads_the_tools_lines_though_they_end_as_on_windows() {
     let node = Windows::new("");
     let report = |arguments: &str| node.start(&format!("-report {arguments}")).finish();
-    assert_has(&report("").expect(3).stderr, "needs HTCondor's condor_history on the PATH");
+    assert_has(&report("").expect(3).stderr, "needs HTCondor's condor_q on the PATH");
 
     install_tools(&node, "on-path");
     let end = now() as u64 - 60;
