@@ -179,6 +179,9 @@ impl Run {
 
 /// A timeline of the first `covered` part of a run, as one of the whole run.
 pub fn timeline_of_whole_run(parts: &Usages, covered: f64) -> Option<Usages> {
+    if covered == 1.0 {
+        return Some(parts.clone());
+    }
     let count = parts.len() as f64;
     let part = |index: usize| {
         // Where it begins and ends, counted in the old parts.
