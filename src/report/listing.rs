@@ -59,6 +59,6 @@ pub fn read(tool: &str, arguments: &[&str], mut take: impl FnMut(&Ad)) -> Result
     match (status.success(), complaint.is_empty()) {
         (true, _) => Ok(()),
         (false, true) => bail!("{tool} failed with {status}"),
-        (false, false) => bail!("{tool} says: {complaint}"),
+        (false, false) => bail!("{tool} says: {}.", complaint.trim_end_matches('.')),
     }
 }

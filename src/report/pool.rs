@@ -119,6 +119,11 @@ fn ids(slot: &Ad, name: &str) -> Vec<String> {
     items(&slot.text(name).unwrap_or_default()).map(str::to_owned).collect()
 }
 
+/// With any other status, what the monitor last said may no longer hold.
+fn is_reading(status: Option<&str>) -> bool {
+    [Status::Ok, Status::Degraded].iter().any(|it| status == Some(it.name()))
+}
+
 impl NodeAd {
     fn parse(slot: &Ad) -> Self {
         let lists = [
@@ -183,6 +188,7 @@ impl Pool {
         // The last job's figures can linger in a slot.
         let updated = number("GPUsJobUpdated").filter(|at| Some(*at) > number("JobStart"));
         let idle = number("GPUsIdleSeconds").zip(updated);
+        let idle = idle.filter(|_| is_reading(slot.text("GPUsMonitorStatus").as_deref()));
         // Neither a suspension nor a sick GPU is the job's doing.
         let is_excused = activity == "Suspended"
             || ids(slot, "GPUsMonitorUnhealthy").iter().any(|id| gpus.contains(id));
@@ -217,13 +223,16 @@ impl Pool {
     fn add_node(&mut self, name: String, slots: Slots) {
         let Slots { newest, mut ids, holders, held_without_ids } = slots;
         let (_, ad) = newest.unwrap_or_default();
-        // The list of offline GPUs can have several forms of one id.
-        let has_ids = !ids.is_empty();
-        ids.extend(ad.offline.iter().filter(|_| !has_ids).cloned());
-        let offline = ids.intersection(&ad.offline).count();
+        let (has_ids, offline) = (!ids.is_empty(), ad.offline.len());
+        ids.extend(ad.offline.iter().cloned());
         let gpus = if has_ids { ids.len() } else { ad.online + offline };
 
-        let sick = ad.sick.iter().enumerate().filter(|(_, (id, _))| ids.contains(id));
+        // Where GPUs are only counted, the monitor's own id stands for one.
+        let is_short_uuid =
+            |id: &String| DeviceId::try_from(id.clone()).is_ok_and(|it| it.short() == id);
+        let is_named =
+            |id: &String| if ids.is_empty() { is_short_uuid(id) } else { ids.contains(id) };
+        let sick = ad.sick.iter().enumerate().filter(|(_, (id, _))| is_named(id));
         let sick = Vec::from_iter(sick.map(|(index, (id, state))| SickGpu {
             node: name.clone(),
             id: id.clone(),
@@ -236,20 +245,19 @@ impl Pool {
         let others = others.map(|(id, why)| id.map_or(why.to_owned(), |id| format!("{id}: {why}")));
         let other_reason = Some(Vec::from_iter(others).join("; ")).filter(|it| !it.is_empty());
 
-        let has_status = |status: Status| ad.status.as_deref() == Some(status.name());
-        let is_read = has_status(Status::Ok) || has_status(Status::Degraded);
+        let status = ad.status.as_deref();
         let idle = holders.values().filter(|jobs| jobs.iter().all(|it| *it == Some(true))).count();
         let knows_all_jobs =
             held_without_ids == 0 && holders.values().flatten().all(Option::is_some);
         self.nodes.push(Node {
             name,
-            in_trouble: !has_status(Status::Ok)
+            in_trouble: status != Some(Status::Ok.name())
                 || !sick.is_empty()
                 || (offline > 0 && offline == gpus),
             gpus,
             held: holders.len() + held_without_ids,
             idle: (idle > 0 || knows_all_jobs).then_some(idle),
-            sick: (!sick.is_empty() || is_read).then_some(sick.len()),
+            sick: (!sick.is_empty() || is_reading(status)).then_some(sick.len()),
             offline,
             other_reason,
             monitor_version: ad.version,

@@ -61,6 +61,7 @@ pub struct Run {
 pub struct Earlier {
     pub seconds: f64,
     pub first_start: UnixTime,
+    /// It has no length if that is unknown.
     pub last: Stretch,
 }
 
@@ -137,18 +138,16 @@ impl Run {
     }
 
     /// How many of its slot's GPUs its owner answers for: those that it asked for, or all that it
-    /// worked on if they are more. The rest are the pool's surplus.
+    /// may have worked on if they are more. The rest are the pool's surplus.
     pub fn owed_count(&self) -> u32 {
         let Some(asked) = self.requested_gpus.filter(|asked| *asked < self.gpu_count) else {
             return self.gpu_count;
         };
-        let each = self.held_gpus / f64::from(self.gpu_count * self.nodes);
-        let worked_on = |own: &Figures| {
-            let by_sum = own.average_usage.map_or(0.0, |usage| ((usage - NO_WORK) / each).ceil());
-            let listed = own.per_device_usage.iter().flatten();
-            (listed.filter(|usage| **usage >= Some(NO_WORK)).count() as u32).max(by_sum as u32)
-        };
-        self.own_figures().map_or(0, worked_on).clamp(asked, self.gpu_count)
+        let each = self.held_gpus / f64::from(self.gpu_count) / f64::from(self.nodes);
+        let by_sum = self.figures.average_usage.map_or(0.0, |it| ((it - NO_WORK) / each).ceil());
+        let listed = self.figures.per_device_usage.iter().flatten();
+        let by_list = listed.filter(|usage| **usage >= Some(NO_WORK)).count() as u32;
+        by_list.max(by_sum as u32).clamp(asked, self.gpu_count)
     }
 
     /// The same in whole GPUs, on all its nodes.

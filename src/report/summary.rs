@@ -68,6 +68,8 @@ pub struct Tally {
     period: Period,
     by: By,
     rows: BTreeMap<Option<String>, Hours>,
+    /// HTCondor ignores the case of a group's name, so each keeps the spelling that came first.
+    groups: BTreeMap<String, String>,
     worst: Vec<WorstJob>,
     /// The schedd whose runs are being added, and its jobs whose earlier runs are still to come.
     schedd: Option<String>,
@@ -76,8 +78,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(period: Period, by: By) -> Self {
-        let (rows, worst, schedd, open) = Default::default();
-        Self { period, by, rows, worst, schedd, open }
+        let (rows, groups, worst, schedd, open) = Default::default();
+        Self { period, by, rows, groups, worst, schedd, open }
     }
 
     /// Each schedd has its own ids, so this closes the jobs of the last one.
@@ -97,7 +99,10 @@ impl Tally {
         }
         let key = match self.by {
             By::User => Some(run.owner.clone()),
-            By::Group => run.group.clone(),
+            By::Group => run
+                .group
+                .clone()
+                .map(|name| self.groups.entry(name.to_lowercase()).or_insert(name).clone()),
             By::Project => run.project.clone(),
             By::Model => run.model.clone(),
         };
@@ -106,9 +111,9 @@ impl Tally {
         }
         // Nothing tells where an earlier run was.
         let (key, gpus) = (key.filter(|_| self.by != By::Model), run.owed_gpus());
-        let Run { job: id, owner, earlier, number, .. } = run;
+        let Run { job: id, owner, earlier, number, start, .. } = run;
         let job = OpenJob { owner, hours, key, earlier, number, gpus };
-        match earlier.is_some_and(|it| it.last.end() >= self.period.since) && !is_last_recorded {
+        match earlier.is_some() && start >= self.period.since && !is_last_recorded {
             true => _ = self.open.insert(id, job),
             false => self.close(id, job),
         }
@@ -129,12 +134,12 @@ impl Tally {
         let Some(earlier) = job.earlier.filter(is_unrecorded) else { return };
         let (recorded, runs) =
             before.map_or((0.0, 0), |run| (run.seconds_with_earlier(), run.number));
-        let lost = earlier.seconds - recorded;
+        let lost = (earlier.seconds - recorded).max(0.0);
         let last = Stretch { seconds: earlier.last.seconds.min(lost), ..earlier.last };
         let start = UnixTime::from_seconds(earlier.first_start.seconds() + recorded);
         let others = Stretch { start, seconds: lost - last.seconds };
         for (stretch, runs) in [(last, 1), (others, job.number.saturating_sub(runs + 2))] {
-            if stretch.seconds > 0.0 && self.period.touches(stretch) {
+            if lost > 0.0 && (runs > 0 || stretch.seconds > 0.0) && self.period.touches(stretch) {
                 let hours = Hours::unknown(stretch, runs, job.gpus, &self.period);
                 self.count(job.key.clone(), &hours, &mut job.hours);
             }

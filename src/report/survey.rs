@@ -1,7 +1,7 @@
 //! `-report` for many jobs: finds out what its subject is, and adds up the runs of each schedd.
 
 use super::advice::Advice;
-use super::history::{self, Coverage, Schedd, Scope};
+use super::history::{self, Coverage, Member, Schedd, Scope};
 use super::hours::Period;
 use super::job::Job;
 use super::models::Models;
@@ -47,6 +47,26 @@ pub struct Surveyor<'a> {
     gaps: Vec<String>,
 }
 
+/// What the queue and the job history have of a sweep.
+#[derive(Default)]
+struct Found {
+    jobs: usize,
+    first_submitted: Option<UnixTime>,
+    /// How many it should be, unless it is a DAG.
+    cluster_size: Option<usize>,
+}
+
+impl Found {
+    fn add(&mut self, member: &Member) {
+        if member.submitted.is_some_and(|at| self.first_submitted.is_none_or(|first| at < first)) {
+            self.first_submitted = member.submitted;
+        }
+        let is_alike = self.jobs == 0 || self.cluster_size == member.cluster_size;
+        self.cluster_size = member.cluster_size.filter(|_| is_alike);
+        self.jobs += 1;
+    }
+}
+
 /// The period of the options. Without a beginning among them it has `since`, or else a week.
 fn period(cli: &Cli, now: UnixTime, since: Option<UnixTime>) -> Period {
     let instant = |when: When| {
@@ -70,7 +90,8 @@ impl<'a> Surveyor<'a> {
             [] => vec![Schedd::default()],
             names => Schedd::named(names),
         };
-        Ok(Self { cli, now, schedds, failed: BTreeSet::new(), gaps: Vec::new() })
+        let gaps = Vec::from_iter(cli.global.then(Schedd::local_fault).flatten());
+        Ok(Self { cli, now, schedds, failed: BTreeSet::new(), gaps })
     }
 
     /// For one job, the options allow only one schedd.
@@ -79,7 +100,7 @@ impl<'a> Surveyor<'a> {
     }
 
     pub fn everybody(mut self) -> Result<Survey> {
-        self.add_up(Scope::Everybody, None)
+        self.hours(Scope::Everybody)
     }
 
     pub fn cluster(mut self, id: u64) -> Result<Survey> {
@@ -89,7 +110,7 @@ impl<'a> Surveyor<'a> {
 
     /// A user goes first, so that nobody's batch can pass for that user's hours.
     pub fn user_or_batch(mut self, name: &str) -> Result<Survey> {
-        let mut survey = self.add_up(Scope::User(name), None)?;
+        let mut survey = self.hours(Scope::User(name))?;
         let mut is_user = !survey.summary.rows.is_empty();
         self.each_schedd(|schedd| {
             is_user = is_user || Scope::User(name).is_known(schedd)?;
@@ -113,7 +134,8 @@ impl<'a> Surveyor<'a> {
             {
                 let Some(name) = &schedd.name else { return Err(error) };
                 self.failed.insert(schedd.clone());
-                self.gaps.push(format!("Jobs of the schedd {name} are left out: {error:#}"));
+                self.gaps
+                    .push(format!("Some or all jobs of the schedd {name} are missing: {error:#}"));
             }
         }
         anyhow::ensure!(self.failed.len() < self.schedds.len(), "{}", self.gaps.join(" "));
@@ -121,23 +143,53 @@ impl<'a> Surveyor<'a> {
     }
 
     fn sweep(&mut self, scope: Scope, title: String, unknown: String) -> Result<Survey> {
-        let mut sweep = Sweep::default();
+        let (mut sweep, mut found) = (self.cli.by.is_none().then(Sweep::default), Found::default());
         self.each_schedd(|schedd| {
-            scope.each_member(schedd, |it| sweep.add_member(schedd.name.as_deref(), it))
+            scope.each_member(schedd, |member| {
+                found.add(&member);
+                if let Some(sweep) = &mut sweep {
+                    sweep.add_member(schedd.name.as_deref(), member);
+                }
+            })
         })?;
-        let mut survey = self.add_up(scope, Some(&mut sweep))?;
-        survey.unknown_subject = sweep.is_empty().then_some(unknown);
-        let (rows, advice) = sweep.finish();
-        survey.sweep = self.cli.by.is_none().then_some(SweepResult { title, rows, advice });
+        // It counts from its beginning. A batch's older clusters may be left only in the epochs.
+        let (first, is_cluster) =
+            (found.first_submitted.unwrap_or_default(), matches!(scope, Scope::Cluster(_)));
+        let period =
+            period(self.cli, self.now, Some(if is_cluster { first } else { UnixTime::default() }));
+        let is_whole = is_cluster && found.cluster_size == Some(found.jobs);
+        let mut survey =
+            self.add_up(scope, period, if is_whole { self.now } else { first }, sweep.as_mut())?;
+        let absent = found.cluster_size.map_or(0, |size| size.saturating_sub(found.jobs));
+        if absent > 0 {
+            survey.notes.push(format!("{absent} more of its jobs are not in the queue yet, or no longer in the job history."));
+        }
+        if self.cli.since.or(self.cli.until).is_some() || self.cli.month.is_some() {
+            let [since, until] = [period.since, period.until].map(date);
+            survey
+                .notes
+                .push(format!("Only the hours from {since} to {until} UTC were looked for."));
+        }
+        survey.unknown_subject =
+            (found.jobs == 0 && survey.summary.rows.is_empty()).then_some(unknown);
+        survey.sweep =
+            sweep.map(Sweep::finish).map(|(rows, advice)| SweepResult { title, rows, advice });
         Ok(survey)
     }
 
-    fn add_up(&mut self, scope: Scope, mut sweep: Option<&mut Sweep>) -> Result<Survey> {
+    fn hours(&mut self, scope: Scope) -> Result<Survey> {
+        self.add_up(scope, period(self.cli, self.now, None), UnixTime::default(), None)
+    }
+
+    /// Records from before `needed_from` are not missed.
+    fn add_up(
+        &mut self,
+        scope: Scope,
+        period: Period,
+        needed_from: UnixTime,
+        mut sweep: Option<&mut Sweep>,
+    ) -> Result<Survey> {
         let (by, now) = (self.cli.by.unwrap_or(By::User), self.now);
-        // A sweep counts from its beginning, however long ago that is.
-        let period =
-            period(self.cli, now, sweep.as_ref().map(|it| it.first_submitted.unwrap_or_default()));
-        let is_whole = sweep.as_ref().is_some_and(|it| it.is_a_whole_cluster());
         let (mut tally, mut gaps, mut notes) = (Tally::new(period, by), Vec::new(), Vec::new());
         let models = (by == By::Model).then(Models::of_pool).transpose().unwrap_or_else(|error| {
             gaps.push(format!("The GPUs' models are not known: {error:#}"));
@@ -154,7 +206,7 @@ impl<'a> Surveyor<'a> {
                     tally.add(run, is_last);
                 })?;
             let Coverage { queue_fault, late_begin, notes: more } = coverage;
-            let late = late_begin.filter(|_| !is_whole);
+            let late = late_begin.filter(|begin| *begin > needed_from);
             let late =
                 late.map(|begin| format!("HTCondor's records begin only at {} UTC.", date(begin)));
             let named = |text: String| {

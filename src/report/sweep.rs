@@ -4,7 +4,7 @@ use super::advice::{self, Advice, LOW_USAGE};
 use super::history::Member;
 use super::hours::{Hours, Period};
 use super::run::{Ending, JobId, Run, id_text};
-use crate::model::{UnixTime, sum_known};
+use crate::model::sum_known;
 use crate::render::text::percent;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -30,9 +30,9 @@ pub struct Row {
     /// The GPU hours that `busy` is a part of.
     #[serde(skip)]
     measured_hours: f64,
-    /// Whether one of its runs may have had a higher peak.
+    /// Any other run may have had a higher one.
     #[serde(skip)]
-    lacks_a_peak: bool,
+    runs_with_peak: u32,
     /// Whether its last run is long enough to say how busy it is, and the kind of advice on that run.
     #[serde(skip)]
     is_under_way: bool,
@@ -60,7 +60,7 @@ impl Row {
 
     fn never_opened_a_gpu(&self) -> bool {
         let is_starting = self.ending == Some(Ending::Running) && !self.is_under_way;
-        self.memory_mib == Some(0) && !self.lacks_a_peak && !is_starting
+        self.memory_mib == Some(0) && self.runs_with_peak >= self.runs && !is_starting
     }
 }
 
@@ -69,9 +69,6 @@ pub struct Sweep {
     jobs: BTreeMap<(Option<String>, JobId), Row>,
     /// The run with the highest peak.
     fullest: Option<Run>,
-    pub first_submitted: Option<UnixTime>,
-    /// How many jobs the cluster of the last member has.
-    cluster_size: Option<usize>,
 }
 
 impl Sweep {
@@ -86,10 +83,6 @@ impl Sweep {
     }
 
     pub fn add_member(&mut self, schedd: Option<&str>, member: Member) {
-        if member.submitted.is_some_and(|at| self.first_submitted.is_none_or(|first| at < first)) {
-            self.first_submitted = member.submitted;
-        }
-        self.cluster_size = member.cluster_size;
         let row = self.row(schedd, member.id, &member.owner);
         (row.status, row.dag_node) = (Some(member.status), member.dag_node);
         row.awaits_a_gpu = member.awaits_a_gpu;
@@ -97,7 +90,7 @@ impl Sweep {
 
     /// Each job's runs must come newest first.
     pub fn add_run(&mut self, schedd: Option<&str>, run: &Run, period: &Period) {
-        if !period.touches(run.stretch()) {
+        if !period.touches(run.stretch()) || run.owed_count() == 0 {
             return;
         }
         let peak = run.own_figures().and_then(|figures| figures.memory_mib);
@@ -112,6 +105,7 @@ impl Sweep {
                 (Ending::Evicted, Some("removed")) => Ending::Removed,
                 (ending, _) => ending,
             });
+            (row.runs, row.seconds) = (run.number, run.seconds_with_earlier());
             row.is_under_way = advice::is_under_way(run) && !run.figures.is_cut_short;
             row.advice =
                 advice::for_job(std::slice::from_ref(run)).iter().map(|it| it.kind).collect();
@@ -121,20 +115,8 @@ impl Sweep {
             sum_known([row.busy.map(|busy| busy * row.measured_hours), hours.gpu_hours_used]);
         row.measured_hours += hours.gpu_hours_held - hours.gpu_hours_without_figures;
         row.busy = used.filter(|_| row.measured_hours > 0.0).map(|used| used / row.measured_hours);
-        (row.runs, row.seconds) = (row.runs + 1, row.seconds + run.seconds);
         row.memory_mib = row.memory_mib.max(peak);
-        row.lacks_a_peak |= peak.is_none() || run.figures.is_cut_short;
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty()
-    }
-
-    /// Whether it is one cluster, of which every job has been found.
-    pub fn is_a_whole_cluster(&self) -> bool {
-        let mut clusters = self.jobs.keys().map(|(_, (cluster, _))| cluster);
-        let first = clusters.next();
-        self.cluster_size == Some(self.jobs.len()) && clusters.all(|it| Some(it) == first)
+        row.runs_with_peak += u32::from(peak.is_some() && !run.figures.is_cut_short);
     }
 
     /// The jobs that have held a GPU or wait for one, the least busy first.
@@ -180,10 +162,11 @@ fn findings(rows: &[Row]) -> Option<String> {
 fn memory_for_all(rows: &[Row], fullest: &Run) -> Option<String> {
     let peak = fullest.figures.memory_mib.filter(|peak| *peak > 0)?;
     let enough = advice::memory_to_ask_for(fullest, peak)?;
-    let is_done =
-        |row: &&Row| row.ending == Some(Ending::Exited { exit_code: 0 }) && !row.lacks_a_peak;
+    let is_done = |row: &&Row| {
+        row.ending == Some(Ending::Exited { exit_code: 0 }) && row.runs_with_peak >= row.runs
+    };
+    rows.iter().filter(is_done).find(|row| row.memory_mib > Some(0))?;
     let whom = match rows.iter().filter(is_done).count() {
-        0 => return None,
         done if done == rows.len() => "all".to_owned(),
         done => format!("the {done} that completed with figures"),
     };
@@ -193,7 +176,7 @@ fn memory_for_all(rows: &[Row], fullest: &Run) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Attribution;
+    use crate::model::{Attribution, UnixTime};
     use crate::report::run::Figures;
 
     const DONE: Ending = Ending::Exited { exit_code: 0 };
@@ -212,6 +195,7 @@ mod tests {
             };
             let (job, seconds, gpu_count, nodes, held_gpus) = ((7, process), 3600.0, 1, 1, 1.0);
             let run = Run {
+                number: 1,
                 job,
                 seconds,
                 ending,

@@ -59,13 +59,14 @@ fn a_month_on_two_schedds(version: Version) {
     pool.wait_until("both schedds", PATIENCE, || {
         pool.query("condor_status -schedd").get("Name").lines().count() == 2
     });
+    assert_says(&bill(&pool, "-month 2025-11", 4).1, "records begin only at");
     let here = format!("RemoteHost = \"slot1_1@localhost\"\nAssignedGPUs = \"{}\"", short_id(0));
     let first = [
         epoch(1, [-100, -90], ""),
         epoch(
             2,
             [-10, 30],
-            &format!("AcctGroup = \"physics.cms\"\nProjectName = \"=1+1,\\\"x\"\n{here}"),
+            &format!("AcctGroup = \"Physics.CMS\"\nProjectName = \"=1+1,\\\"x\"\n{here}"),
         ),
         epoch(
             3,
@@ -129,10 +130,15 @@ fn a_month_on_two_schedds(version: Version) {
     pool.sh(User::Root, "pkill -STOP -x condor_master; pkill -KILL -f '^condor_schedd.*SECOND'");
     let (rows, complaint) = bill(&pool, "-global -month 2025-11", 4);
     assert_eq!(sum(&rows, "gpu_hours_held"), 42.0);
-    assert_says(&complaint, "Jobs of the schedd second@localhost are left out");
-    assert_says(&report(&pool, "-global -month 2025-11"), "INCOMPLETE: Jobs of the schedd second");
+    assert_says(&complaint, "jobs of the schedd second@localhost are missing");
+    assert_says(
+        &report(&pool, "-global -month 2025-11"),
+        "INCOMPLETE: Some or all jobs of the schedd second",
+    );
     assert_eq!(report_json(&pool, "-global -month 2025-11")["complete"], false);
     assert!(bill(&pool, "-name second@localhost", 3).0.is_empty());
+    pool.sh(User::Root, "pkill -KILL -x condor_schedd");
+    assert_says(&bill(&pool, "-global -month 2025-11", 4).1, "This host's schedd does not answer");
 }
 
 #[test]

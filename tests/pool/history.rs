@@ -80,7 +80,7 @@ fn a_week_of_odd_records(version: Version) {
     let cpu_job = pool.submit("true", "request_gpus = 0");
     pool.wait_finished(cpu_job, PATIENCE);
     assert_says(&report(&pool, &format!("{}.0", cpu_job.0)), "It held no GPU.");
-    assert_says(&report(&pool, &cpu_job.0.to_string()), "no job of it held a GPU");
+    assert_says(&report(&pool, &cpu_job.0.to_string()), "no job was found that held a GPU");
     let waiting = pool.submit("true", "hold = true");
     assert_says(
         &report(&pool, &format!("{}.0", waiting.0)),

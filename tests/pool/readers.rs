@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 #[test]
 fn condor_status_and_python_read_every_ad_of_once_long() {
     for version in [Version::V25, Version::V23_9] {
-        let world = gpus(8) + "gpu 1 name=hostile\nload 2 1 0.5 700\nfault 7 * error:15";
+        let world = gpus(8) + "gpu 1 name=hostile\nload 2 1 0.5 700\ngpu 7 recovery=1";
         let pool =
             Pool::builder().version(version).monitor(Monitor::None).world(&world).without_daemons();
         pool.run(User::Submitter, "condor_gpu_monitor -once -long >/pool/jobs/ads");
@@ -20,8 +20,9 @@ fn condor_status_and_python_read_every_ad_of_once_long() {
         );
         let script = r#"import classad2; print(*(ad["Id"] for ad in classad2.parseAds(open("/pool/jobs/ads").read())))"#;
         let by_python = pool.sh(User::Submitter, &format!("python3 -c '{script}'"));
-        assert_eq!(by_python, Vec::from_iter((0..7).map(short_id)).join(" "));
-        assert_eq!(pool.query("condor_status -ads /pool/jobs/ads").get("Id").lines().count(), 7);
+        assert_eq!(by_python, Vec::from_iter((0..8).map(short_id)).join(" "));
+        let states = pool.query("condor_status -ads /pool/jobs/ads").get("GPUsState");
+        assert_eq!(states, "ok\n".repeat(7) + "needs-reset");
     }
 }
 

@@ -170,6 +170,8 @@ fn every_run_of_a_restarted_job_is_shown_and_counted_once() {
         report_json(&pool, &format!("{}.0", removed.0))["runs"][0].take(),
     ];
     assert_eq!(endings.map(|mut run| run["ending"].take()), ["exited", "removed"]);
+    let sweep = report_json(&pool, &removed.0.to_string());
+    assert_eq!(sweep["jobs"][0]["ending"], "removed");
 
     // The first run's line must not count the time that has passed since.
     let lines = waste_lines(&pool, &format!("condor_history -epochs {id}"));

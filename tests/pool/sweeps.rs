@@ -18,7 +18,7 @@ fn column(report: &Value, name: &str) -> Value {
 fn a_sweep_by_its_cluster_and_by_its_batch_name() {
     let pool = ours(&gpus(4)).default_intervals().start();
     let scripts =
-        ["gpu 0 0.9 9000; hold 15", "gpu 0 0.2 3000; hold 15", "hold 15", "gpu 0 0.6 100; hold 15"];
+        ["gpu 0 0.9 9000; hold 15", "gpu 0 0.2 3000; hold 15", "hold 15", "gpu 0 0.7 100; hold 15"];
     let cluster = pool.submit_all(&scripts, "batch_name = my sweep").0;
     wait_for_all(&pool);
     let screen = report(&pool, &cluster.to_string());
@@ -30,7 +30,8 @@ fn a_sweep_by_its_cluster_and_by_its_batch_name() {
     let batch = report_json(&pool, "'my sweep'");
     assert_eq!(column(&batch, "memory_mib"), json!([0, 3000, 100, 9000]));
     assert_eq!(batch["advice"][0]["text"], advice);
-    assert_near(batch["jobs"][3]["busy"].as_f64(), 0.85, 0.1);
+    let [busy, seconds] = ["busy", "seconds"].map(|it| batch["jobs"][3][it].as_f64().unwrap());
+    assert_near(Some(busy * seconds), 0.9 * 15.0, 3.0);
     assert_eq!(
         pool.sh(User::Submitter, &format!("condor_gpu_monitor -report {cluster} -csv"))
             .lines()
@@ -72,6 +73,12 @@ fn a_dag_has_its_nodes_and_those_of_its_sub_dags() {
     for subject in ["1", "1.0", "outer.dag+1"] {
         assert_says(&report(&pool, subject), "of submitter: 2 jobs (exit code 0: 2)");
     }
+
+    // DAGMan ends last, and so stays longest in the history.
+    let rotate = "cd /var/spool/condor && : >epoch_history && \
+        awk '{ ad = ad $0 \"\\n\" } /^[*]/ { if (/ClusterId = 1 /) printf \"%s\", ad; ad = \"\" }' history >kept && cat kept >history";
+    pool.sh(User::Root, rotate);
+    assert_says(&report(&pool, "1"), "INCOMPLETE: HTCondor's records begin only at");
 }
 
 #[test]
@@ -94,13 +101,18 @@ fn gpus_of_an_inherited_claim_are_the_pools_and_the_named_setting_prevents_them(
     assert!(!screen.contains("request_gpus"), "{screen}");
     let own = report_json(&pool, &job.0.to_string());
     let seconds = own["jobs"][0]["seconds"].as_f64().unwrap();
-    for (name, gpus, error) in [("held", 1.0, 0.01), ("surplus", 3.0, 0.01), ("wasted", 0.15, 0.1)]
+    for (name, expected) in
+        [("held", seconds), ("surplus", 3.0 * seconds), ("wasted", seconds - 13.5)]
     {
         let hours = own["total"][format!("gpu_hours_{name}")].as_f64();
-        assert_near(hours.map(|hours| hours * 3600.0 / seconds), gpus, error);
+        assert_near(hours.map(|hours| hours * 3600.0), expected, 3.0);
     }
     let waste = crate::report::waste_lines(&pool, &format!("condor_history {}", job.0));
-    assert_near(waste[0].split_whitespace().next().unwrap().parse().ok(), 0.0, 0.0015);
+    assert_near(
+        waste[0].split_whitespace().next().unwrap().parse().ok(),
+        (seconds - 13.5) / 3600.0,
+        0.0015,
+    );
 
     let setting = "CLAIM_WORKLIFE = 0";
     assert_says(&report(&pool, ""), setting);

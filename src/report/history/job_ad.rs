@@ -25,7 +25,7 @@ const SHARED: [&str; 14] = [
     "GPUsJobStartUsage",
 ];
 const OF_SLOT: [&str; 2] = ["GPUsJobUpdated", "GPUsIdleSeconds"];
-const OF_JOB: [&str; 34] = [
+const OF_JOB: [&str; 35] = [
     "ClusterId",
     "ProcId",
     "Owner",
@@ -47,6 +47,7 @@ const OF_JOB: [&str; 34] = [
     "LastRemoteWallClockTime",
     "EpochWriteDate",
     "LastVacateTime",
+    "VacateReasonCode",
     "HoldReason",
     "LastHoldReason",
     "MaxHosts",
@@ -68,8 +69,7 @@ const MOST_MIB: f64 = 1e8;
 const MOST: f64 = 1e11;
 const JOULES_PER_KWH: f64 = 3.6e6;
 const MOST_NODES: f64 = 1e5;
-/// That of DAGMan.
-const SCHEDULER_UNIVERSE: f64 = 7.0;
+const PARALLEL_UNIVERSE: f64 = 11.0;
 
 pub fn job_attributes() -> Vec<&'static str> {
     [&OF_JOB[..], &Cover::NAMES, &SHARED].concat()
@@ -77,6 +77,14 @@ pub fn job_attributes() -> Vec<&'static str> {
 
 pub fn slot_attributes() -> Vec<&'static str> {
     [&OF_SLOT[..], &SHARED].concat()
+}
+
+/// Where an ad is from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Queue { now: UnixTime },
+    History,
+    Epochs,
 }
 
 /// A job in the queue or the history, or one run's record.
@@ -109,17 +117,22 @@ pub fn basics(ad: &Ad) -> Option<(JobId, String, &'static str)> {
     Some((id, owner, status))
 }
 
+/// DAGMan runs in the scheduler universe.
+pub fn may_be_a_dag(ad: &Ad) -> bool {
+    ad.value("JobUniverse") == Some("7")
+}
+
 impl JobAd {
-    pub fn parse(ad: &Ad, now: UnixTime) -> Option<Self> {
+    pub fn parse(ad: &Ad, source: Source) -> Option<Self> {
         let (id, owner, status) = basics(ad)?;
         Some(Self {
-            run: run(ad, status, now).map(|run| Run { job: id, owner: owner.clone(), ..run }),
+            run: run(ad, status, source).map(|run| Run { job: id, owner: owner.clone(), ..run }),
             id,
             owner,
             status,
             hold_reason: ad.text("HoldReason").or_else(|| ad.text("LastHoldReason")),
             has_run: ad.number("JobCurrentStartDate", MOST).is_some(),
-            may_be_a_dag: ad.number("JobUniverse", MOST) == Some(SCHEDULER_UNIVERSE),
+            may_be_a_dag: may_be_a_dag(ad),
             global_id: ad.text("GlobalJobId"),
             startd_address: ad.text("StartdIpAddr").filter(|address| address.starts_with('<')),
         })
@@ -127,8 +140,8 @@ impl JobAd {
 }
 
 /// Turns a taker of jobs into one of ads.
-pub fn jobs(now: UnixTime, mut take: impl FnMut(JobAd)) -> impl FnMut(&Ad) {
-    move |ad| JobAd::parse(ad, now).into_iter().for_each(&mut take)
+pub fn jobs(source: Source, mut take: impl FnMut(JobAd)) -> impl FnMut(&Ad) {
+    move |ad| JobAd::parse(ad, source).into_iter().for_each(&mut take)
 }
 
 /// The length of the run that began at `start`, and all the runs before it.
@@ -152,25 +165,30 @@ fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Option<Earl
             (seconds, total - seconds, None)
         }
     };
-    let earlier = last_start.map(|last_start| Earlier {
-        seconds: earlier.max(0.0),
-        first_start: UnixTime::from_seconds(time("JobStartDate").unwrap_or(last_start)),
-        last: Stretch {
+    let earlier = last_start.map(|last_start| {
+        let (seconds, first_start) = (earlier.max(0.0), time("JobStartDate").unwrap_or(last_start));
+        let last_took = last_took.or((first_start == last_start).then_some(seconds));
+        let last = Stretch {
             start: UnixTime::from_seconds(last_start),
-            seconds: last_took.unwrap_or(earlier).min(start - last_start).max(0.0),
-        },
+            seconds: last_took.map_or(0.0, |it| it.min(start - last_start).max(0.0)),
+        };
+        Earlier { seconds, first_start: UnixTime::from_seconds(first_start), last }
     });
     (seconds.max(0.0), earlier)
 }
 
-/// A submit file can also set `AccountingGroup` itself, to a group with or without a user.
+/// HTCondor goes by `AccountingGroup`. That is a group, a user, or both with a dot between, and
+/// a submit file or a site can set it without the other two.
 fn group(ad: &Ad) -> Option<String> {
-    ad.text("AcctGroup").or_else(|| {
-        let whole = ad
-            .text("AccountingGroup")
-            .filter(|it| Some(it) != ad.text("AcctGroupUser").as_ref())?;
-        Some(whole.rsplit_once('.').map_or(&*whole, |(group, _)| group).to_owned())
-    })
+    let Some(whole) = ad.text("AccountingGroup") else { return ad.text("AcctGroup") };
+    let (group, user) = (ad.text("AcctGroup"), ad.text("AcctGroupUser"));
+    let group = match user.as_deref().and_then(|user| whole.strip_suffix(user)) {
+        Some("") => return None,
+        Some(rest) if rest.ends_with('.') => &rest[..rest.len() - 1],
+        _ if group.as_ref() == Some(&whole) => &whole,
+        _ => whole.rsplit_once('.').map_or(&*whole, |(group, _)| group),
+    };
+    Some(group.to_owned())
 }
 
 /// How many GPUs it asked for. Among its requests, none for GPUs means 0. An expression is unknown.
@@ -182,10 +200,12 @@ fn requested(ad: &Ad) -> Option<u32> {
 }
 
 /// How a run that is over has ended.
-fn ending(ad: &Ad, status: &str, start: f64) -> Ending {
+fn ending(ad: &Ad, status: &str, start: f64, source: Source) -> Ending {
     let number = |name| ad.number(name, MOST);
     let is_first = number("JobLastStartDate").is_none();
-    let was_vacated = number("LastVacateTime").is_some_and(|at| at > start || is_first);
+    // A later run's own record can still have the date of an earlier one, but not its reason.
+    let was_vacated = number("LastVacateTime").is_some_and(|at| at > start || is_first)
+        || (source == Source::Epochs && number("VacateReasonCode").is_some());
     match (status, number("ExitCode")) {
         ("removed", _) if was_vacated => Ending::Removed,
         ("held", _) if was_vacated => Ending::Held,
@@ -199,8 +219,10 @@ fn ending(ad: &Ad, status: &str, start: f64) -> Ending {
     }
 }
 
-fn run(ad: &Ad, status: &str, now: UnixTime) -> Option<Run> {
-    let time = |name| ad.number(name, MOST);
+fn run(ad: &Ad, status: &str, source: Source) -> Option<Run> {
+    // Anywhere else, that date is the owner's invention.
+    let is_real = |name| name != "EpochWriteDate" || source == Source::Epochs;
+    let time = |name| ad.number(name, MOST).filter(|_| is_real(name));
     // A request that is an expression counts as one GPU until the slot's number has come.
     let asked = ad.value("RequestGPUs").map(|_| ad.number("RequestGPUs", MOST_GPUS).unwrap_or(1.0));
     let gpus = ad.number("GPUsProvisioned", MOST_GPUS).or(asked);
@@ -212,16 +234,25 @@ fn run(ad: &Ad, status: &str, now: UnixTime) -> Option<Run> {
         Some(_) if last_start == time("JobStartDate") => 2,
         Some(_) => time("NumShadowStarts").unwrap_or(0.0).max(2.0) as u32,
     };
-    // A run's own record always says that the job is running.
-    let written = time("EpochWriteDate");
-    let is_running = status == "running" && written.is_none();
-    let (seconds, earlier) = lengths(ad, start, written.or(is_running.then_some(now.seconds())));
-    let ending = if is_running { Ending::Running } else { ending(ad, status, start) };
+    // A job that is held or removed keeps its GPUs for as long as it has a shadow.
+    let is_on_a_node =
+        status == "running" || (status != "completed" && time("ShadowBday").is_some());
+    let until = match source {
+        Source::Queue { now } => is_on_a_node.then_some(now.seconds()),
+        _ => time("EpochWriteDate"),
+    };
+    let is_running = until.is_some() && source != Source::Epochs;
+    let (seconds, earlier) = lengths(ad, start, until);
+    let ending = if is_running { Ending::Running } else { ending(ad, status, start, source) };
     let slot = ad.text("RemoteHost").or_else(|| ad.text("LastRemoteHost"));
-    let nodes = ad.number("MaxHosts", MOST_NODES).map_or(1, |nodes| (nodes as u32).max(1));
+    let is_parallel = time("JobUniverse") == Some(PARALLEL_UNIVERSE);
+    let nodes = ad
+        .number("MaxHosts", MOST_NODES)
+        .filter(|_| is_parallel)
+        .map_or(1, |nodes| (nodes as u32).max(1));
     let mut run = Run {
         group: group(ad),
-        project: ad.text("ProjectName"),
+        project: ad.text("ProjectName").filter(|name| !name.is_empty()),
         model: ad.text("MachineAttrGPUs_DeviceName0"),
         number,
         start: UnixTime::from_seconds(start),
@@ -273,13 +304,20 @@ pub const HAS_FIGURES: &str = "GPUsJobUpdated > JobStart";
 /// shutdown, when a slot keeps the monitor's last ones. The collector can also still have the slot of
 /// the job's last run.
 pub fn take_from_slot(run: &mut Run, slot: &Ad) {
+    if is_of_earlier_run(run, slot) {
+        return;
+    }
     let mut with_slots = run.clone();
     take_figures(&mut with_slots, slot, Some(run.seconds));
-    let Figures { reach, .. } = with_slots.figures;
-    if reach >= run.figures.reach && !is_of_earlier_run(run, slot) {
+    let is_newer = with_slots.figures.reach >= run.figures.reach;
+    if is_newer {
         *run = with_slots;
+    }
+    // Only a slot has the idle time.
+    let idle = slot.number("GPUsIdleSeconds", MOST);
+    if is_newer || idle > Some(0.0) {
+        run.figures.idle_seconds = idle;
         run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
-        run.figures.idle_seconds = slot.number("GPUsIdleSeconds", MOST);
     }
 }
 
@@ -287,7 +325,10 @@ pub fn take_from_slot(run: &mut Run, slot: &Ad) {
 fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
     let (assigned, mut seen) = (ad.text("AssignedGPUs").unwrap_or_default(), BTreeSet::new());
     run.gpus = items(&assigned).filter(|id| seen.insert(*id)).map(str::to_owned).collect();
-    run.gpu_count = run.gpu_count.max(items(&assigned).count() as u32);
+    let count = (items(&assigned).count() as f64).min(MOST_GPUS);
+    if count > f64::from(run.gpu_count) {
+        (run.gpu_count, run.held_gpus) = (count as u32, count * f64::from(run.nodes));
+    }
     // A little is allowed for rounding.
     let most = f64::from(run.gpu_count) * 1.01;
     let held = ad.number("GPUsHeldUsage", most).filter(|held| *held > 0.0);
@@ -337,3 +378,6 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         updated: None,
     };
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,8 @@
 //! One job with all its runs.
 
-use super::job_ad::{HAS_FIGURES, JobAd, job_attributes, jobs, slot_attributes, take_from_slot};
+use super::job_ad::{
+    HAS_FIGURES, JobAd, Source, job_attributes, jobs, slot_attributes, take_from_slot,
+};
 use super::schedd::{NO_EPOCHS, Schedd};
 use crate::htcondor::{Ad, Client, Question};
 use crate::model::{UnixTime, one_line};
@@ -34,13 +36,13 @@ pub fn job(schedd: &Schedd, id: JobId, now: UnixTime) -> Result<Job> {
     let mut notes = Vec::from_iter(schedd.queue(
         &[&name],
         &job_attributes(),
-        jobs(now, |ad| found = Some(ad)),
+        jobs(Source::Queue { now }, |ad| found = Some(ad)),
     )?);
     let has_history = found.is_some()
         || schedd.history(
             &[&name, "-limit", "1"],
             &job_attributes(),
-            jobs(now, |ad| found = Some(ad)),
+            jobs(Source::History, |ad| found = Some(ad)),
         )?;
 
     let mut runs = BTreeMap::new();
@@ -48,7 +50,7 @@ pub fn job(schedd: &Schedd, id: JobId, now: UnixTime) -> Result<Job> {
     let has_epochs = schedd.history(
         &["-epochs", &name],
         &job_attributes(),
-        jobs(now, |mut ad| {
+        jobs(Source::Epochs, |mut ad| {
             // A schedd that has lost its queue gives out the same ids again.
             if found.as_ref().is_none_or(|job: &JobAd| job.global_id == ad.global_id) {
                 runs.extend(ad.run.take().map(|run| (run.key(), run)));

@@ -3,7 +3,7 @@
 //! The epoch history has a record of every run. Where it is off, or does not reach back far enough,
 //! the job history and the queue still have each job's last run, and the length of the others.
 
-use super::job_ad::{HAS_FIGURES, job_attributes, jobs, slot_attributes, take_from_slot};
+use super::job_ad::{HAS_FIGURES, Source, job_attributes, jobs, slot_attributes, take_from_slot};
 use super::schedd::{NO_EPOCHS, Schedd};
 use super::scope::Scope;
 use crate::model::UnixTime;
@@ -24,7 +24,7 @@ const READ_BEFORE: i64 = 600;
 pub struct Coverage {
     /// Why the jobs in the queue are left out.
     pub queue_fault: Option<String>,
-    /// When the records begin, if that is within the period.
+    /// When the records begin, if that is after the period does. If there are none, it is now.
     pub late_begin: Option<UnixTime>,
     /// Why some hours have no figures.
     pub notes: Vec<String>,
@@ -60,13 +60,13 @@ pub fn each_run(
     let mut coverage = Coverage::default();
 
     // The queue comes first, so that a run that ends meanwhile is seen twice and not missed.
-    let (mut running, mut waiting) = (BTreeMap::new(), Vec::new());
+    let (mut running, mut waiting) = (BTreeMap::new(), BTreeMap::new());
     let has_run = format!("{constraint} && JobCurrentStartDate > 0");
-    let sort = jobs(now, |ad| match ad.run {
+    let sort = jobs(Source::Queue { now }, |ad| match ad.run {
         Some(run) if run.ending == Ending::Running => {
             _ = running.insert((ad.global_id, ad.id), run)
         }
-        run => waiting.extend(run),
+        run => waiting.extend(run.map(|run| (run.job, run))),
     });
     coverage.queue_fault = schedd.queue(&["-constraint", &has_run], &names, sort)?;
     let counted: BTreeSet<(JobId, i64)> = running.values().map(|run| run.key()).collect();
@@ -76,35 +76,37 @@ pub fn each_run(
     running.into_values().for_each(|run| take(run, false));
 
     let (has_epochs, epochs_begin) = schedd.oldest(&["-epochs"], "EpochWriteDate")?;
-    let mut recent = Recent::default();
+    let (mut recent, queued) = (Recent::default(), BTreeSet::from_iter(waiting.keys().copied()));
     if epochs_begin.is_some() {
         let is_too_old = format!("EpochWriteDate < {}", since.whole_seconds() - READ_BEFORE);
-        let take_if_new = jobs(now, |ad| {
+        let take_if_new = jobs(Source::Epochs, |ad| {
             let run = ad.run.filter(|run| !counted.contains(&run.key()) && recent.is_new(run));
-            run.into_iter().for_each(|run| take(run, false));
+            let Some(run) = run else { return };
+            // The queue has a waiting job's last run even if that has left no record.
+            let unrecorded = waiting.remove(&run.job).filter(|last| last.start > run.start);
+            unrecorded.into_iter().chain([run]).for_each(|run| take(run, false));
         });
         let arguments = ["-epochs", "-constraint", &constraint, "-since", &is_too_old];
         schedd.history(&arguments, &names, take_if_new)?;
     }
+    waiting.into_values().for_each(|run| take(run, true));
     if epochs_begin.is_some_and(|begin| begin <= since) {
         return Ok(coverage);
     }
 
     // The oldest records were read last, so those on the border are among the recent ones.
-    let queued: BTreeSet<JobId> = waiting.iter().map(|run| run.job).collect();
     let mut take_if_older = |run: Run| {
         let is_older = epochs_begin.is_none_or(|begin| run.stretch().end() <= begin);
         if is_older && !counted.contains(&run.key()) && !recent.keys.contains(&run.key()) {
             take(run, true);
         }
     };
-    waiting.into_iter().for_each(&mut take_if_older);
     let mut constraint =
         format!("{constraint} && EnteredCurrentStatus >= {}", since.whole_seconds() - READ_BEFORE);
     constraint.extend(
         epochs_begin.map(|begin| format!(" && JobCurrentStartDate <= {}", begin.whole_seconds())),
     );
-    let take_if_left = jobs(now, |ad| {
+    let take_if_left = jobs(Source::History, |ad| {
         ad.run.filter(|run| !queued.contains(&run.job)).into_iter().for_each(&mut take_if_older);
     });
     schedd.history(&["-constraint", &constraint], &names, take_if_left)?;
@@ -119,7 +121,8 @@ pub fn each_run(
         (true, _) => {}
     }
     let begins = [epochs_begin, history_begins].into_iter().flatten();
-    coverage.late_begin = begins.reduce(|a, b| if a < b { a } else { b }).filter(|it| *it > since);
+    coverage.late_begin =
+        Some(begins.fold(now, |a, b| if a < b { a } else { b })).filter(|it| *it > since);
     Ok(coverage)
 }
 

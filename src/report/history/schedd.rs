@@ -1,6 +1,6 @@
 //! The queue and the histories of one schedd.
 
-use crate::htcondor::{Ad, Client, Question};
+use crate::htcondor::{Ad, Client, Question, items};
 use crate::model::UnixTime;
 use crate::report::listing;
 use anyhow::{Result, ensure};
@@ -44,6 +44,14 @@ impl Schedd {
             .into_iter()
             .map(|name| Self { is_remote: !is_this_host(&name), name: Some(name) })
             .collect()
+    }
+
+    /// The collector forgets a schedd that has shut down. For this host's, that can be noticed.
+    pub fn local_fault() -> Option<String> {
+        let daemons = Client::default().wait_for(Question::Setting("DAEMON_LIST")).ok()?;
+        items(&daemons).find(|name| name.eq_ignore_ascii_case("SCHEDD"))?;
+        let fault = Self::default().queue(&["-limit", "1"], &["ClusterId"], |_| {}).ok()?;
+        fault.map(|_| "This host's schedd does not answer, so its jobs may be missing.".to_owned())
     }
 
     fn remote_name(&self) -> Option<&str> {

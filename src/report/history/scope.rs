@@ -1,6 +1,6 @@
 //! Whose jobs to look for, and which of them HTCondor knows.
 
-use super::job_ad::basics;
+use super::job_ad::{basics, may_be_a_dag};
 use super::schedd::Schedd;
 use crate::htcondor::Ad;
 use crate::model::UnixTime;
@@ -26,7 +26,7 @@ pub struct Member {
     pub submitted: Option<UnixTime>,
     /// Whether it has asked for a GPU, and has not run.
     pub awaits_a_gpu: bool,
-    /// How many jobs were submitted with it.
+    /// How many jobs were submitted with it. A DAG's number of nodes is unknown.
     pub cluster_size: Option<usize>,
 }
 
@@ -68,6 +68,7 @@ impl Scope<'_> {
             "RequestGPUs",
             "JobCurrentStartDate",
             "TotalSubmitProcs",
+            "JobUniverse",
         ];
         let mut take = |ad: &Ad| member(ad).into_iter().for_each(&mut take);
         let arguments = ["-constraint", &self.constraint()];
@@ -86,6 +87,9 @@ fn member(ad: &Ad) -> Option<Member> {
         submitted: ad.number("QDate", f64::MAX).map(UnixTime::from_seconds),
         awaits_a_gpu: ad.value("RequestGPUs").is_some_and(|gpus| gpus != "0")
             && ad.value("JobCurrentStartDate").is_none(),
-        cluster_size: ad.number("TotalSubmitProcs", f64::MAX).map(|size| size as usize),
+        cluster_size: ad
+            .number("TotalSubmitProcs", f64::MAX)
+            .filter(|_| !may_be_a_dag(ad))
+            .map(|size| size as usize),
     })
 }

@@ -48,6 +48,7 @@ fn a_job_is_not_idle_by_its_forerunners_figure_or_through_no_fault_of_its_own() 
     for (more, idle) in [
         ("JobStart = 700", json!(null)),
         ("GPUsIdleSeconds = undefined", json!(null)),
+        ("GPUsMonitorStatus = \"stale\"", json!(null)),
         ("Activity = \"Suspended\"", json!(0)),
         ("GPUsMonitorUnhealthy = \"GPU-aaaaaaaa\"", json!(0)),
     ] {
@@ -68,10 +69,18 @@ fn what_no_monitor_has_said_is_unknown() {
 }
 
 #[test]
+fn a_sick_gpu_counts_where_no_slot_has_its_id() {
+    let lost = format!("GPUsMonitorLost = \"{A},{A}-0000,CUDA0\"; {OURS}");
+    assert_eq!(counts(&[format!("TotalGPUs = 2; {lost}")]), json!([2, 0, 0, 1, 0, true]));
+    let listed = format!("AssignedGPUs = \"{B}\"; OfflineGPUs = \"{A}\"; {lost}");
+    assert_eq!(counts(&[listed]), json!([2, 0, 0, 1, 1, true]));
+}
+
+#[test]
 fn offline_gpus_are_trouble_only_if_they_are_sick_or_all_there_are() {
     let node =
         |offline| format!("DetectedGPUs = \"{A}, {B}\"; OfflineGPUs = \"{offline}\"; {OURS}");
-    assert_eq!(counts(&[node(format!("{A},CUDA0"))]), json!([2, 0, 0, 0, 1, false]));
+    assert_eq!(counts(&[node(A.to_owned())]), json!([2, 0, 0, 0, 1, false]));
     assert_eq!(counts(&[node(format!("{A},{B}"))]), json!([2, 0, 0, 0, 2, true]));
 }
 

@@ -40,7 +40,7 @@ pub fn lines(job: &Job, now: UnixTime) -> Vec<String> {
 fn surplus(run: &Run) -> Option<String> {
     let asked = run.requested_gpus.filter(|asked| *asked < run.gpu_count)?;
     let whose = match run.gpu_count - run.owed_count() {
-        0 => "It worked on all of them, so they count as its own.".to_owned(),
+        0 => "All of them worked, so they count as its own.".to_owned(),
         spare => format!("The pool answers for {spare} of them, and not the job."),
     };
     Some(format!(

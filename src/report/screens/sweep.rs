@@ -16,7 +16,8 @@ const FEWEST_ROWS: usize = 3;
 pub fn lines(survey: &Survey, sweep: &SweepResult, height: Option<usize>) -> Vec<String> {
     let (SweepResult { title, rows, advice }, total) = (sweep, &survey.summary.total);
     if rows.is_empty() {
-        let head = paragraph(&format!("{title}: no job of it held a GPU, or waits for one."), "");
+        let head =
+            paragraph(&format!("{title}: no job was found that held a GPU, or waits for one."), "");
         return [head, note_lines(survey, Vec::new())].concat();
     }
     let owners = BTreeSet::from_iter(rows.iter().map(|row| &row.owner));

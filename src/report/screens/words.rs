@@ -6,8 +6,8 @@ use crate::report::advice::Advice;
 use crate::report::run::Ending;
 use crate::report::survey::Survey;
 
-pub const PREVENT_SURPLUS: &str = "A job can inherit the larger slot of its owner's last one. \
-    An admin prevents that with CLAIM_WORKLIFE = 0 on the GPU nodes.";
+pub const PREVENT_SURPLUS: &str = "A job can inherit its owner's larger slot. Except on static \
+    slots, an admin prevents that with CLAIM_WORKLIFE = 0 on the GPU nodes.";
 
 pub fn ending(ending: Ending) -> String {
     match ending {

@@ -107,6 +107,7 @@ fn gpus_that_a_job_neither_asked_for_nor_worked_on_are_the_pools() {
         (1, Some([0.5, 0.5, 0.0, 0.0]), 2.0, Some(1.0)),
         (0, Some([0.0; 4]), 0.0, Some(0.0)),
         (2, None, 2.0, None),
+        (0, None, 1.0, None),
         (4, Some([0.5, 0.0, 0.0, 0.0]), 4.0, Some(3.5)),
     ] {
         let mut all = runs(1, 4.0, &[(1.0, usages.map(|it| it.iter().sum()))]);
@@ -180,7 +181,7 @@ proptest! {
         prop_assert_eq!(total.runs, count);
     }
 
-    /// With lost records, timelines, surplus and figures that are cut short. The cuts fall on whole
+    /// With lost records, unknown lengths, timelines, surplus and figures that are cut short. The cuts fall on whole
     /// hours, as the runs' ends do.
     #[test]
     fn adjoining_periods_add_up(
@@ -194,6 +195,9 @@ proptest! {
             run.figures.timeline_usage = Some(timeline.clone());
             run.figures.measured_seconds = (*quirk == 1).then_some(run.seconds / 3.0);
             run.requested_gpus = (*quirk == 2).then_some(1);
+            if *quirk == 3 && !was_lost {
+                run.earlier.iter_mut().for_each(|earlier| earlier.last.seconds = 0.0);
+            }
             was_lost = *quirk == 0 && !was_lost && (run.number as usize) < plan.len();
             all.extend((!was_lost).then_some(run));
         }
