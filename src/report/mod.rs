@@ -6,6 +6,7 @@ mod history;
 mod hours;
 mod job;
 mod listing;
+mod members;
 mod models;
 mod pool;
 mod run;

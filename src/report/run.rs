@@ -27,6 +27,8 @@ pub struct Run {
     pub project: Option<String>,
     #[serde(skip)]
     pub model: Option<String>,
+    #[serde(skip)]
+    pub submitted: UnixTime,
     /// From 1.
     pub number: u32,
     pub start: UnixTime,
@@ -143,6 +145,10 @@ impl Run {
         let Some(asked) = self.requested_gpus.filter(|asked| *asked < self.gpu_count) else {
             return self.gpu_count;
         };
+        // The work on a divided GPU may all be the neighbours'.
+        if self.own_figures().is_none() && self.share() < 1.0 {
+            return asked;
+        }
         let each = self.held_gpus / f64::from(self.gpu_count) / f64::from(self.nodes);
         let by_sum = self.figures.average_usage.map_or(0.0, |it| ((it - NO_WORK) / each).ceil());
         let listed = self.figures.per_device_usage.iter().flatten();

@@ -1,9 +1,10 @@
 //! `-report` for many jobs: finds out what its subject is, and adds up the runs of each schedd.
 
 use super::advice::Advice;
-use super::history::{self, Coverage, Member, Schedd, Scope};
+use super::history::{self, Coverage, Schedd, Scope};
 use super::hours::Period;
 use super::job::Job;
+use super::members::Members;
 use super::models::Models;
 use super::run::JobId;
 use super::summary::{Summary, Tally};
@@ -45,26 +46,6 @@ pub struct Surveyor<'a> {
     /// Those that have failed are not asked again.
     failed: BTreeSet<Schedd>,
     gaps: Vec<String>,
-}
-
-/// What the queue and the job history have of a sweep.
-#[derive(Default)]
-struct Found {
-    jobs: usize,
-    first_submitted: Option<UnixTime>,
-    /// How many it should be, unless it is a DAG.
-    cluster_size: Option<usize>,
-}
-
-impl Found {
-    fn add(&mut self, member: &Member) {
-        if member.submitted.is_some_and(|at| self.first_submitted.is_none_or(|first| at < first)) {
-            self.first_submitted = member.submitted;
-        }
-        let is_alike = self.jobs == 0 || self.cluster_size == member.cluster_size;
-        self.cluster_size = member.cluster_size.filter(|_| is_alike);
-        self.jobs += 1;
-    }
 }
 
 /// The period of the options. Without a beginning among them it has `since`, or else a week.
@@ -143,26 +124,21 @@ impl<'a> Surveyor<'a> {
     }
 
     fn sweep(&mut self, scope: Scope, title: String, unknown: String) -> Result<Survey> {
-        let (mut sweep, mut found) = (self.cli.by.is_none().then(Sweep::default), Found::default());
+        let mut members = Members::new(self.cli.by.is_none());
         self.each_schedd(|schedd| {
-            scope.each_member(schedd, |member| {
-                found.add(&member);
-                if let Some(sweep) = &mut sweep {
-                    sweep.add_member(schedd.name.as_deref(), member);
-                }
-            })
+            scope.each_member(schedd, |member| members.add(schedd.name.as_deref(), member))
         })?;
         // It counts from its beginning. A batch's older clusters may be left only in the epochs.
-        let (first, is_cluster) =
-            (found.first_submitted.unwrap_or_default(), matches!(scope, Scope::Cluster(_)));
-        let period =
-            period(self.cli, self.now, Some(if is_cluster { first } else { UnixTime::default() }));
-        let is_whole = is_cluster && found.cluster_size == Some(found.jobs);
-        let mut survey =
-            self.add_up(scope, period, if is_whole { self.now } else { first }, sweep.as_mut())?;
-        let absent = found.cluster_size.map_or(0, |size| size.saturating_sub(found.jobs));
+        let known = members.first_submitted.filter(|_| matches!(scope, Scope::Cluster(_)));
+        let to_read = period(self.cli, self.now, Some(known.unwrap_or_default()));
+        let mut survey = self.add_up(scope, to_read, Some(&mut members))?;
+        let period = period(self.cli, self.now, members.first_submitted);
+        survey.summary.period = period;
+        let absent = members.absent();
         if absent > 0 {
-            survey.notes.push(format!("{absent} more of its jobs are not in the queue yet, or no longer in the job history."));
+            survey.notes.push(format!(
+                "The queue and the job history lack {absent} of its jobs, as too new or too old."
+            ));
         }
         if self.cli.since.or(self.cli.until).is_some() || self.cli.month.is_some() {
             let [since, until] = [period.since, period.until].map(date);
@@ -170,24 +146,21 @@ impl<'a> Surveyor<'a> {
                 .notes
                 .push(format!("Only the hours from {since} to {until} UTC were looked for."));
         }
-        survey.unknown_subject =
-            (found.jobs == 0 && survey.summary.rows.is_empty()).then_some(unknown);
-        survey.sweep =
-            sweep.map(Sweep::finish).map(|(rows, advice)| SweepResult { title, rows, advice });
+        survey.unknown_subject = members.first_submitted.is_none().then_some(unknown);
+        let finished = members.sweep.map(Sweep::finish);
+        survey.sweep = finished.map(|(rows, advice)| SweepResult { title, rows, advice });
         Ok(survey)
     }
 
     fn hours(&mut self, scope: Scope) -> Result<Survey> {
-        self.add_up(scope, period(self.cli, self.now, None), UnixTime::default(), None)
+        self.add_up(scope, period(self.cli, self.now, None), None)
     }
 
-    /// Records from before `needed_from` are not missed.
     fn add_up(
         &mut self,
         scope: Scope,
         period: Period,
-        needed_from: UnixTime,
-        mut sweep: Option<&mut Sweep>,
+        mut members: Option<&mut Members>,
     ) -> Result<Survey> {
         let (by, now) = (self.cli.by.unwrap_or(By::User), self.now);
         let (mut tally, mut gaps, mut notes) = (Tally::new(period, by), Vec::new(), Vec::new());
@@ -200,13 +173,14 @@ impl<'a> Surveyor<'a> {
             let coverage =
                 history::each_run((schedd, scope), period.since, now, |mut run, is_last| {
                     run.model = run.model.take().or_else(|| models.as_ref()?.of(&run));
-                    sweep
-                        .iter_mut()
-                        .for_each(|sweep| sweep.add_run(schedd.name.as_deref(), &run, &period));
+                    if let Some(members) = &mut members {
+                        members.add_run(schedd.name.as_deref(), &run, &period);
+                    }
                     tally.add(run, is_last);
                 })?;
             let Coverage { queue_fault, late_begin, notes: more } = coverage;
-            let late = late_begin.filter(|begin| *begin > needed_from);
+            let late = late_begin
+                .filter(|begin| members.as_ref().is_none_or(|it| it.may_lack_some(*begin)));
             let late =
                 late.map(|begin| format!("HTCondor's records begin only at {} UTC.", date(begin)));
             let named = |text: String| {

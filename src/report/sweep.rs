@@ -59,8 +59,7 @@ impl Row {
     ];
 
     fn never_opened_a_gpu(&self) -> bool {
-        let is_starting = self.ending == Some(Ending::Running) && !self.is_under_way;
-        self.memory_mib == Some(0) && self.runs_with_peak >= self.runs && !is_starting
+        self.memory_mib == Some(0) && self.runs_with_peak >= self.runs && self.is_under_way
     }
 }
 
@@ -181,8 +180,12 @@ mod tests {
 
     const DONE: Ending = Ending::Exited { exit_code: 0 };
 
-    /// Each job has one run of an hour on a GPU of 80 GiB, with this usage and peak of its own.
     fn sweep(jobs: &[(Ending, Option<(f64, u64)>)]) -> (Vec<String>, String) {
+        sweep_of(3600.0, jobs)
+    }
+
+    /// Each job has one run of that length on a GPU of 80 GiB, with this usage and peak of its own.
+    fn sweep_of(seconds: f64, jobs: &[(Ending, Option<(f64, u64)>)]) -> (Vec<String>, String) {
         let [since, until] = [0.0, 1e6].map(UnixTime::from_seconds);
         let mut sweep = Sweep::default();
         for (process, &(ending, own)) in (0..).zip(jobs) {
@@ -193,7 +196,7 @@ mod tests {
                 memory_total_mib: Some(81_920),
                 ..Figures::default()
             };
-            let (job, seconds, gpu_count, nodes, held_gpus) = ((7, process), 3600.0, 1, 1, 1.0);
+            let (job, gpu_count, nodes, held_gpus) = ((7, process), 1, 1, 1.0);
             let run = Run {
                 number: 1,
                 job,
@@ -242,5 +245,6 @@ mod tests {
         let failed = (Ending::Exited { exit_code: 1 }, Some((0.9, 81_000)));
         assert_eq!(sweep(&[good, failed]).1, "1 of 2 failed with GPU memory nearly full.");
         assert_eq!(sweep(&[(DONE, Some((0.9, 70_000)))]).1, "");
+        assert_eq!(sweep_of(2.0, &[(DONE, Some((0.0, 0)))]).1, "");
     }
 }

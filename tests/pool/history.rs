@@ -115,3 +115,67 @@ fn a_week_of_odd_records_on_25() {
 fn a_week_of_odd_records_on_23_9() {
     a_week_of_odd_records(Version::V23_9);
 }
+
+#[test]
+fn a_batch_of_which_some_records_are_gone() {
+    let pool = Pool::builder().monitor(Monitor::None).world("gpu 0").start();
+    let ago = |hours: f64| (now() - 3600.0 * hours) as u64;
+    let of = |batch: &str, submitted: u64, size: u32| {
+        format!("JobBatchName = \"{batch}\"\nQDate = {submitted}\nTotalSubmitProcs = {size}")
+    };
+    let (old, new) = (ago(50.0), ago(30.0));
+    let records = [
+        epoch(101, "alice", [20.0, 19.0], &of("older", old, 3)),
+        epoch(102, "alice", [18.0, 17.0], &of("older", ago(18.5), 1)),
+        epoch(103, "alice", [16.0, 15.0], &of("whole", new, 1)),
+        epoch(104, "alice", [14.0, 13.0], &of("part", new, 3)),
+        epoch(105, "alice", [12.0, 11.0], &(of("spare", new, 1) + "\nRequestGPUs = 0")),
+    ];
+    pool.write(EPOCHS, &records.concat());
+    let ended = |record: &String| {
+        let dated = record.replace("EpochWriteDate", "EnteredCurrentStatus");
+        dated.replace("JobStatus = 2", "JobStatus = 4").replace("*** EPOCH", "*** Offset = 0")
+    };
+    pool.write("/var/spool/condor/history", &String::from_iter(records[1..].iter().map(ended)));
+
+    for (batch, is_complete, since, rows) in [
+        ("older", false, old, 2),
+        ("whole", true, new, 1),
+        ("part", false, new, 1),
+        ("spare", true, new, 0),
+    ] {
+        let found = report_json(&pool, batch);
+        assert_eq!(
+            json!([
+                found["complete"],
+                found["since"].as_f64(),
+                found["jobs"].as_array().map(Vec::len)
+            ]),
+            json!([is_complete, since as f64, rows]),
+            "{batch}"
+        );
+    }
+    assert_says(&report(&pool, "part"), "lack 2 of its jobs");
+    assert_says(&report(&pool, "whole -since 1h"), "Only the hours from");
+}
+
+#[test]
+fn a_waiting_jobs_last_run_counts_though_it_has_left_no_record() {
+    let pool = Pool::builder().monitor(Monitor::None).world("gpu 0").start();
+    let job = pool.submit("true", "hold = true\nrequest_gpus = 2").0;
+    pool.write(EPOCHS, &epoch(job, "submitter", [9.0, 6.0], ""));
+    let first = pool.sh(User::Submitter, "condor_history -epochs -af JobCurrentStartDate");
+    let first: u64 = first.trim().parse().unwrap();
+    pool.sh(
+        User::Submitter,
+        &format!(
+            "condor_qedit {job} JobStartDate={first} JobLastStartDate={first} JobCurrentStartDate={} \
+             RemoteWallClockTime=14400 LastRemoteWallClockTime=3600",
+            first + 5 * 3600
+        ),
+    );
+    let found = report_json(&pool, &format!("{job} -since 1day"));
+    let row = &found["jobs"][0];
+    assert_eq!(json!([row["runs"], row["seconds"].as_f64()]), json!([2, 14400.0]));
+    assert_near(found["total"]["gpu_hours_held"].as_f64(), 8.0, 0.001);
+}

@@ -23,7 +23,7 @@ fn a_job_that_uses_one_of_four_gpus_and_only_late(delivery: Delivery) {
         (&json!("running"), &json!("running"))
     );
     assert_eq!(pool.queued(job).get("GPUsMemoryUsage"), "undefined", "the queue lags");
-    assert_says(&report(&pool, &id), "The figures are from its slot");
+    assert_says(&report(&pool, &id), "The figures are at most");
 
     let record = pool.wait_finished(job, PATIENCE);
     let usage = record.number("GPUsUsage");
@@ -246,7 +246,15 @@ fn a_job_that_outlives_its_monitor(delivery: Delivery) {
     wait_for_slot(&pool, "slot1_1", r#"GPUsMonitorStatus == "stopped""#);
     // By file a successor goes on measuring. By ad the rest of the run is unknown.
     pool.sh(User::Root, "sleep 35");
-    assert!(run()["updated"].is_null() && run()["attribution"] == "job", "{}", run());
+    let running = run();
+    assert_eq!(running["attribution"], "job");
+    match delivery {
+        Delivery::File => assert!(running["updated"].is_null(), "{running}"),
+        Delivery::Ad => {
+            let age = crate::fake::now() - running["updated"].as_f64().unwrap();
+            assert!(age >= 35.0 && running["measured_seconds"].is_number(), "{running}");
+        }
+    }
     pool.write("/pool/marks/end", "");
     pool.wait_finished(job, PATIENCE);
     assert_eq!(run()["measured_seconds"].is_null(), delivery == Delivery::File, "{}", run());

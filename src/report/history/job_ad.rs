@@ -25,7 +25,7 @@ const SHARED: [&str; 14] = [
     "GPUsJobStartUsage",
 ];
 const OF_SLOT: [&str; 2] = ["GPUsJobUpdated", "GPUsIdleSeconds"];
-const OF_JOB: [&str; 35] = [
+const OF_JOB: [&str; 37] = [
     "ClusterId",
     "ProcId",
     "Owner",
@@ -37,6 +37,8 @@ const OF_JOB: [&str; 35] = [
     "MachineAttrGPUs_DeviceName0",
     "JobUniverse",
     "JobStatus",
+    "EnteredCurrentStatus",
+    "QDate",
     "NumShadowStarts",
     "JobCurrentStartDate",
     "JobLastStartDate",
@@ -161,13 +163,18 @@ fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Option<Earl
         None => {
             let ends = [time("CompletionDate"), time("LastVacateTime")].into_iter().flatten();
             let seconds = ends.map(|end| end - start).find(|seconds| *seconds > 0.0);
-            let seconds = seconds.or(last.filter(|_| last_start.is_some())).unwrap_or(total);
+            // After a crash of the access point, `last` is still that of the run before.
+            let longest = time("EnteredCurrentStatus").map_or(MOST, |at| (at - start).max(0.0));
+            let last = last.filter(|_| last_start.is_some()).map(|last| last.min(longest));
+            let seconds = seconds.or(last).unwrap_or(total);
             (seconds, total - seconds, None)
         }
     };
     let earlier = last_start.map(|last_start| {
         let (seconds, first_start) = (earlier.max(0.0), time("JobStartDate").unwrap_or(last_start));
-        let last_took = last_took.or((first_start == last_start).then_some(seconds));
+        let vacated = time("LastVacateTime").filter(|at| last_start < *at && *at <= start);
+        let last_took = (last_took.or((first_start == last_start).then_some(seconds)))
+            .or(vacated.map(|at| at - last_start));
         let last = Stretch {
             start: UnixTime::from_seconds(last_start),
             seconds: last_took.map_or(0.0, |it| it.min(start - last_start).max(0.0)),
@@ -182,10 +189,11 @@ fn lengths(ad: &Ad, start: f64, running_until: Option<f64>) -> (f64, Option<Earl
 fn group(ad: &Ad) -> Option<String> {
     let Some(whole) = ad.text("AccountingGroup") else { return ad.text("AcctGroup") };
     let (group, user) = (ad.text("AcctGroup"), ad.text("AcctGroupUser"));
-    let group = match user.as_deref().and_then(|user| whole.strip_suffix(user)) {
-        Some("") => return None,
-        Some(rest) if rest.ends_with('.') => &rest[..rest.len() - 1],
-        _ if group.as_ref() == Some(&whole) => &whole,
+    let group = group.filter(|group| format!("{whole}.").starts_with(&format!("{group}.")));
+    let group = match (user.as_deref().and_then(|user| whole.strip_suffix(user)), &group) {
+        (Some(""), _) => return None,
+        (Some(rest), _) if rest.ends_with('.') => &rest[..rest.len() - 1],
+        (_, Some(group)) => group,
         _ => whole.rsplit_once('.').map_or(&*whole, |(group, _)| group),
     };
     Some(group.to_owned())
@@ -254,6 +262,7 @@ fn run(ad: &Ad, status: &str, source: Source) -> Option<Run> {
         group: group(ad),
         project: ad.text("ProjectName").filter(|name| !name.is_empty()),
         model: ad.text("MachineAttrGPUs_DeviceName0"),
+        submitted: UnixTime::from_seconds(time("QDate").unwrap_or(start).min(start)),
         number,
         start: UnixTime::from_seconds(start),
         seconds,

@@ -119,7 +119,7 @@ pub fn job(schedd: &Schedd, id: JobId, now: UnixTime) -> Result<Job> {
 fn age_of_figures(run: &Run, now: UnixTime) -> Option<String> {
     let age = |at: UnixTime| length_of_time((now.seconds() - at.seconds()).max(0.0));
     match (run.figures.updated, run.figures.attribution) {
-        (Some(at), _) => Some(format!("The figures are from its slot, and {} old.", age(at))),
+        (Some(at), _) => Some(format!("The figures are at most {} old.", age(at))),
         (None, Some(_)) => Some(
             "Its slot gives no newer figures. These are from the queue, and may be 20 minutes old."
                 .to_owned(),

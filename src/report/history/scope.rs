@@ -23,7 +23,7 @@ pub struct Member {
     pub owner: String,
     pub status: &'static str,
     pub dag_node: Option<String>,
-    pub submitted: Option<UnixTime>,
+    pub submitted: UnixTime,
     /// Whether it has asked for a GPU, and has not run.
     pub awaits_a_gpu: bool,
     /// How many jobs were submitted with it. A DAG's number of nodes is unknown.
@@ -84,7 +84,7 @@ fn member(ad: &Ad) -> Option<Member> {
         owner,
         status,
         dag_node: ad.text("DAGNodeName"),
-        submitted: ad.number("QDate", f64::MAX).map(UnixTime::from_seconds),
+        submitted: UnixTime::from_seconds(ad.number("QDate", f64::MAX).unwrap_or(0.0)),
         awaits_a_gpu: ad.value("RequestGPUs").is_some_and(|gpus| gpus != "0")
             && ad.value("JobCurrentStartDate").is_none(),
         cluster_size: ad

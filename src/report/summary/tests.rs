@@ -120,6 +120,14 @@ fn gpus_that_a_job_neither_asked_for_nor_worked_on_are_the_pools() {
 }
 
 #[test]
+fn the_neighbours_work_on_a_divided_gpu_makes_no_surplus_the_jobs() {
+    let mut all = runs(1, 0.5, &[(1.0, None)]);
+    (all[0].gpus, all[0].gpu_count, all[0].requested_gpus) = (vec!["A".to_owned()], 2, Some(1));
+    let total = summary(all, 0.0).total;
+    assert_eq!((total.gpu_hours_held, total.gpu_hours_surplus), (0.25, 0.25));
+}
+
+#[test]
 fn jobs_of_two_schedds_with_one_id_are_two_jobs() {
     let (mut tally, all) =
         (Tally::new(period(0.0, 1e3), By::User), runs(1, 1.0, &[(1.0, Some(0.0)); 2]));
@@ -181,8 +189,8 @@ proptest! {
         prop_assert_eq!(total.runs, count);
     }
 
-    /// With lost records, unknown lengths, timelines, surplus and figures that are cut short. The cuts fall on whole
-    /// hours, as the runs' ends do.
+    /// With lost records, unknown lengths, timelines, surplus and figures that are cut short. The
+    /// cuts fall on whole hours, as the runs' ends do.
     #[test]
     fn adjoining_periods_add_up(
         plan in prop::collection::vec((1..30u8, prop::option::of(0.0..=2.0), 0..6u8), 1..7),

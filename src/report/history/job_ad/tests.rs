@@ -32,6 +32,8 @@ fn the_group_is_the_one_that_htcondor_accounts_to() {
         (["a.b.j.doe", "a.b", "j.doe"], Some("a.b")),
         (["physics.joe", "bio", "joe"], Some("physics")),
         (["a.b", "a.b", ""], Some("a.b")),
+        (["a.b.j.doe", "a.b", ""], Some("a.b")),
+        (["ab.joe", "a", ""], Some("ab")),
         (["a.joe", "", ""], Some("a")),
         (["a", "", ""], Some("a")),
         (["joe", "", "joe"], None),
@@ -50,6 +52,27 @@ fn after_a_restart_of_the_schedd_the_last_run_does_not_get_the_length_of_all_bef
         "JobStartDate = 0; JobLastStartDate = 500; ShadowBday = 1500; RemoteWallClockTime = 950";
     let earlier = queued(third).earlier.unwrap();
     assert_eq!((earlier.seconds, earlier.last.seconds), (450.0, 0.0));
+}
+
+#[test]
+fn the_run_before_a_jobs_last_lasts_until_it_was_vacated() {
+    let third = "JobStatus = 4; CompletionDate = 1100; RemoteWallClockTime = 550; JobStartDate = 0; \
+        JobLastStartDate = 500; LastVacateTime = 900";
+    let earlier = queued(third).earlier.unwrap();
+    assert_eq!((earlier.seconds, earlier.last.seconds), (450.0, 400.0));
+}
+
+#[test]
+fn a_run_that_was_lost_in_a_crash_does_not_get_the_length_of_the_one_before() {
+    let second = "JobStatus = 1; EnteredCurrentStatus = 1030; JobStartDate = 0; JobLastStartDate = 0; \
+        LastVacateTime = 900; RemoteWallClockTime = 900; LastRemoteWallClockTime = 900";
+    let run = queued(second);
+    assert_eq!((run.seconds, run.seconds_with_earlier()), (30.0, 900.0));
+}
+
+#[test]
+fn an_empty_project_is_none() {
+    assert_eq!(queued("ProjectName = \"\"").project, None);
 }
 
 #[test]
