@@ -57,6 +57,11 @@ impl<'a> Ad<'a> {
     pub fn text(&self, name: &str) -> Option<String> {
         text_in(self.value(name)?)
     }
+
+    /// The entries of a string that is a list. Any other value has none.
+    pub fn items(&self, name: &str) -> Vec<String> {
+        items(&self.text(name).unwrap_or_default()).map(str::to_owned).collect()
+    }
 }
 
 /// The text of a value that is one whole string.

@@ -2,7 +2,7 @@
 
 use super::client::address_in;
 use super::cron::setting;
-use super::{Ad, Client, Question, items};
+use super::{Ad, Client, Question};
 use crate::model::UnixTime;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -76,9 +76,7 @@ impl LocalStartd {
         let mut slots = Slots { is_shutting_down: true, ..Slots::default() };
         for ad in Ad::all(&text) {
             slots.total_gpus = ad.number("TotalGPUs", f64::MAX).unwrap_or(0.0) as usize;
-            slots
-                .assigned
-                .extend(items(&ad.text("AssignedGPUs").unwrap_or_default()).map(str::to_owned));
+            slots.assigned.extend(ad.items("AssignedGPUs"));
             slots.deliveries.extend(ad.text("GPUsJobDelivery"));
             slots.is_shutting_down &= ad.is_true(IS_CLOSED);
             let monitor = ad.text("GPUsMonitorStatus").map(|status| MonitorStatus {

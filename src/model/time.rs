@@ -68,6 +68,11 @@ impl UnixTime {
     pub fn whole_seconds(self) -> i64 {
         self.0 as i64
     }
+
+    /// It is 0 if `earlier` is later, as it can be by another host's clock.
+    pub fn seconds_since(self, earlier: Self) -> f64 {
+        (self.0 - earlier.0).max(0.0)
+    }
 }
 
 impl Add<Duration> for UnixTime {

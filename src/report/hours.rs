@@ -19,8 +19,7 @@ pub struct Period {
 impl Period {
     /// The part of a stretch that lies in it, in seconds from the stretch's start.
     fn part_of(&self, stretch: Stretch) -> Range<f64> {
-        let age =
-            |at: UnixTime| (at.seconds() - stretch.start.seconds()).clamp(0.0, stretch.seconds);
+        let age = |at: UnixTime| at.seconds_since(stretch.start).min(stretch.seconds);
         age(self.since)..age(self.until)
     }
 

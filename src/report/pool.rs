@@ -4,7 +4,7 @@
 mod tests;
 
 use super::listing;
-use crate::htcondor::{Ad, items};
+use crate::htcondor::Ad;
 use crate::model::{DeviceId, DeviceState, Status, UnixTime};
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -115,10 +115,6 @@ struct NodeAd {
     sick: Vec<(String, DeviceState)>,
 }
 
-fn ids(slot: &Ad, name: &str) -> Vec<String> {
-    items(&slot.text(name).unwrap_or_default()).map(str::to_owned).collect()
-}
-
 /// With any other status, what the monitor last said may no longer hold.
 fn is_reading(status: Option<&str>) -> bool {
     [Status::Ok, Status::Degraded].iter().any(|it| status == Some(it.name()))
@@ -131,13 +127,13 @@ impl NodeAd {
             ("GPUsMonitorNeedsReset", DeviceState::NeedsReset),
             ("GPUsMonitorUnresponsive", DeviceState::Unresponsive),
         ];
-        let sick = |(name, state)| ids(slot, name).into_iter().map(move |id| (id, state));
+        let sick = |(name, state)| slot.items(name).into_iter().map(move |id| (id, state));
         Self {
             version: slot.text("GPUsMonitorVersion"),
             status: slot.text("GPUsMonitorStatus"),
             reason: slot.text("GPUsMonitorReason").filter(|reason| !reason.is_empty()),
             online: slot.number("TotalGPUs", 1e6).unwrap_or(0.0) as usize,
-            offline: ids(slot, "OfflineGPUs").into_iter().collect(),
+            offline: slot.items("OfflineGPUs").into_iter().collect(),
             sick: lists.into_iter().flat_map(sick).collect(),
         }
     }
@@ -178,8 +174,8 @@ impl Pool {
         if node.newest.as_ref().is_none_or(|(newest, _)| heard > *newest) {
             node.newest = Some((heard, NodeAd::parse(slot)));
         }
-        let gpus = ids(slot, "AssignedGPUs");
-        node.ids.extend(ids(slot, "DetectedGPUs").into_iter().chain(gpus.iter().cloned()));
+        let gpus = slot.items("AssignedGPUs");
+        node.ids.extend(slot.items("DetectedGPUs").into_iter().chain(gpus.iter().cloned()));
 
         let activity = slot.text("Activity").unwrap_or_default();
         let holds =
@@ -191,7 +187,7 @@ impl Pool {
         let idle = idle.filter(|_| is_reading(slot.text("GPUsMonitorStatus").as_deref()));
         // Neither a suspension nor a sick GPU is the job's doing.
         let is_excused = activity == "Suspended"
-            || ids(slot, "GPUsMonitorUnhealthy").iter().any(|id| gpus.contains(id));
+            || slot.items("GPUsMonitorUnhealthy").iter().any(|id| gpus.contains(id));
         let is_idle = idle.map(|(seconds, _)| seconds > 0.0 && !is_excused);
         gpus.iter().for_each(|id| node.holders.entry(id.clone()).or_default().push(is_idle));
         if gpus.is_empty() {
@@ -207,7 +203,7 @@ impl Pool {
                 slot: name,
                 gpus,
                 idle_seconds,
-                age_seconds: (self.time.seconds() - updated).max(0.0),
+                age_seconds: self.time.seconds_since(UnixTime::from_seconds(updated)),
             });
         }
     }

@@ -38,12 +38,8 @@ fn bill(pool: &Pool, arguments: &str, exit: i32) -> (Vec<Value>, String) {
     let command = format!(
         "set -o pipefail; condor_gpu_monitor -report -csv {arguments} | python3 -c '{read}'"
     );
-    let output = pool.run(User::Submitter, &command);
-    assert_eq!(output.status.code(), Some(exit), "{output:?}");
-    (
-        serde_json::from_slice(&output.stdout).unwrap(),
-        String::from_utf8_lossy(&output.stderr).into(),
-    )
+    let [stdout, stderr] = run_expecting(pool, &command, exit);
+    (serde_json::from_str(&stdout).unwrap(), stderr)
 }
 
 fn sum(rows: &[Value], name: &str) -> f64 {

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 #[track_caller]
 fn fleet(pool: &Pool, arguments: &str, exit: i32) -> String {
-    let output = pool.run(User::Submitter, &format!("condor_gpu_monitor -pool {arguments}"));
-    assert_eq!(output.status.code(), Some(exit), "{output:?}");
-    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+    run_expecting(pool, &format!("condor_gpu_monitor -pool {arguments}"), exit).concat()
 }
 
 #[track_caller]

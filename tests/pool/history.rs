@@ -20,9 +20,9 @@ fn epoch(cluster: u32, owner: &str, [from, to]: [f64; 2], more: &str) -> String 
 
 #[track_caller]
 fn complaint(pool: &Pool, command: &str) -> String {
-    let output = pool.run(User::Submitter, command);
-    assert_eq!((output.status.code(), &output.stdout[..]), (Some(3), &b""[..]), "{output:?}");
-    String::from_utf8_lossy(&output.stderr).into_owned()
+    let [stdout, stderr] = run_expecting(pool, command, 3);
+    assert_eq!(stdout, "", "{stderr}");
+    stderr
 }
 
 fn a_week_of_odd_records(version: Version) {

@@ -166,6 +166,14 @@ pub fn wait_for_slot(pool: &Pool, slot: &str, expression: &str) {
     pool.wait_until(expression, PATIENCE, || pool.slot(slot).get(expression) == "true");
 }
 
+/// The stdout and stderr of a user's command, which must have this exit code.
+#[track_caller]
+pub fn run_expecting(pool: &Pool, command: &str, exit: i32) -> [String; 2] {
+    let output = pool.run(User::Submitter, command);
+    assert_eq!(output.status.code(), Some(exit), "{output:?}");
+    [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// What `-report` prints, as a user on the access point.
 #[track_caller]
 pub fn report(pool: &Pool, arguments: &str) -> String {

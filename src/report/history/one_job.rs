@@ -117,7 +117,7 @@ pub fn job(schedd: &Schedd, id: JobId, now: UnixTime) -> Result<Job> {
 }
 
 fn age_of_figures(run: &Run, now: UnixTime) -> Option<String> {
-    let age = |at: UnixTime| length_of_time((now.seconds() - at.seconds()).max(0.0));
+    let age = |at| length_of_time(now.seconds_since(at));
     match (run.figures.updated, run.figures.attribution) {
         (Some(at), _) => Some(format!("The figures are at most {} old.", age(at))),
         (None, Some(_)) => Some(

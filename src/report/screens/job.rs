@@ -62,7 +62,7 @@ fn present(run: &Run, now: UnixTime) -> Vec<String> {
     });
     let idle = figures.idle_seconds.filter(|idle| *idle > 0.0).zip(figures.updated);
     let idle = idle.map(|(idle, updated)| {
-        let age = (now.seconds() - updated.seconds()).max(0.0);
+        let age = now.seconds_since(updated);
         let [since, age] = [idle + age, age].map(length_of_time);
         format!("{:LABEL$}since {since} ago, and still so {age} ago", "Idle")
     });
