@@ -32,7 +32,10 @@ fn the_file_stays_bounded_and_keeps_the_startds_lines() {
     let names =
         |text: &str| text.lines().map(|line| name(line).to_owned()).collect::<BTreeSet<_>>();
     let from_startd = pool.wait_for("the startd's lines", PATIENCE, || {
-        Some(names(&pool.read(&path))).filter(|names| names.contains("AssignedGPUs"))
+        let text = pool.read(&path);
+        // What is below the marker is the monitor's, and goes whenever the startd writes anew.
+        let above_marker = text.split("# condor_gpu_monitor").next().unwrap_or_default();
+        Some(names(above_marker)).filter(|names| names.contains("AssignedGPUs"))
     });
     let mut peaks = BTreeSet::new();
     pool.wait_until("the job's last step", 2 * PATIENCE, || {
