@@ -3,16 +3,24 @@
 //! A sick card stays sick until there is evidence that it has healed. A query that fails is no
 //! evidence, and neither is a new worker or a new monitor.
 
-use crate::model::{BootTime, CardReading, Fault, FaultKind, HardwareEvent, Health, MemoryRepair};
+use crate::model::*;
 use crate::tuning::samples::MOST_WATTS;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// At a timeout of its firmware the driver gives this Xid. R565 to R590 also declare the GPU
+/// unavailable, and then carry on. They ask for a reset only after three timeouts in a row.
+const TIMEOUT_XID: u64 = 119;
+/// A card has got over a timeout once it has been read for this long, and has asked for no recovery.
+const TIMEOUT_IS_OVER_AFTER: Duration = Duration::from_secs(300);
 
 /// All that is known of a card's troubles. It is kept in the state file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PastErrors {
-    /// This and the next are events, which the driver tells once. Only a reset ends them.
+    /// This and the next are events, which the driver tells once. A reset ends them, and time ends
+    /// those of a timeout.
     xid: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     unavailable: bool,
@@ -36,6 +44,7 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(default)]
 struct Answers {
     wants_recovery: bool,
+    recovery: Option<Recovery>,
     /// The calls that have answered that the card needs a reset.
     refusing_calls: BTreeSet<String>,
     memory_repair: MemoryRepair,
@@ -54,18 +63,21 @@ pub struct CardHealth {
     expects_contained_error: u8,
     /// A low reading of the energy counter, until the next shows whether it was a glitch.
     counter_fell_to: Option<u64>,
+    /// Since then every reading has been good, and the driver has said that no recovery is needed.
+    sound_since: Option<BootTime>,
 }
 
 impl CardHealth {
     pub fn event(&mut self, event: HardwareEvent) {
         match event {
+            HardwareEvent::Xid(TIMEOUT_XID) => _ = self.past.xid.get_or_insert(TIMEOUT_XID),
             HardwareEvent::Xid(xid) => self.past.xid = Some(xid),
             HardwareEvent::Unavailable => self.past.unavailable = true,
             HardwareEvent::ContainedError => return self.expects_contained_error = 2,
             HardwareEvent::Xids { .. } => return,
         }
         // A reset from before this event cannot have cured it.
-        (self.may_be_reset, self.counter_fell_to) = (false, None);
+        (self.may_be_reset, self.counter_fell_to, self.sound_since) = (false, None, None);
     }
 
     /// The admin may have reset the card, which some drivers show in no way.
@@ -74,13 +86,16 @@ impl CardHealth {
     }
 
     pub fn read(&mut self, reading: &CardReading) {
-        self.past.read_fault = None;
+        if self.past.read_fault.take().is_some() {
+            self.sound_since = None;
+        }
         if let Some(counter) = reading.power.and_then(|power| power.millijoules) {
             self.may_be_reset |= self.counter_has_restarted(reading.at, counter);
         }
         match &reading.health {
             Some(health) => {
                 self.take_answers(health);
+                self.outlast_timeout(health, reading.at);
                 self.latest = Some(health.clone());
             }
             // A back end that knows nothing of health cannot disprove a reset.
@@ -111,6 +126,17 @@ impl CardHealth {
         answers.update(health, &mut self.expects_contained_error);
         if was_reset && answers.complaint().is_none() {
             (self.past.xid, self.past.unavailable) = (None, false);
+        }
+    }
+
+    fn outlast_timeout(&mut self, health: &Health, at: BootTime) {
+        let is_sound = health.wants_recovery == Some(false)
+            && !health.has_failed_query
+            && self.past.answers.complaint().is_none();
+        self.sound_since = self.sound_since.or(Some(at)).filter(|_| is_sound);
+        if self.sound_since.is_some_and(|since| at.since(since) >= TIMEOUT_IS_OVER_AFTER) {
+            self.past.xid.take_if(|xid| *xid == TIMEOUT_XID);
+            self.past.unavailable = false;
         }
     }
 
@@ -165,13 +191,20 @@ impl PastErrors {
             None => self.unavailable.then(|| "the driver has declared it unavailable".to_owned()),
         };
         let text = [event, self.answers.complaint()].into_iter().flatten();
-        Some(Fault::new(FaultKind::NeedsReset, text.reduce(|a, b| format!("{a}, and {b}"))?))
+        let kind = match self.answers.recovery {
+            Some(Recovery::Reboot) => FaultKind::NeedsReboot,
+            Some(Recovery::DrainPeers) => FaultKind::NeedsDrain,
+            _ => FaultKind::NeedsReset,
+        };
+        Some(Fault::new(kind, text.reduce(|a, b| format!("{a}, and {b}"))?))
     }
 }
 
 impl Answers {
     fn update(&mut self, health: &Health, expects_contained_error: &mut u8) {
-        self.wants_recovery = health.wants_recovery.unwrap_or(self.wants_recovery);
+        if let Some(wants_recovery) = health.wants_recovery {
+            (self.wants_recovery, self.recovery) = (wants_recovery, health.recovery);
+        }
         self.memory_repair = health.memory_repair.unwrap_or(self.memory_repair);
         // A call that now fails in another way has taken nothing back. But some always fail, so one
         // that works again speaks for the others.
@@ -204,7 +237,13 @@ impl Answers {
                 "a bad memory row could not be remapped, which calls for repair"
             }
             (MemoryRepair::RetirementFailed, _) => "a bad memory page could not be retired",
-            _ if self.wants_recovery => "the driver asks for a reset, a reboot or a drain",
+            _ if self.wants_recovery => match self.recovery {
+                Some(Recovery::Reset) => "the driver asks for a reset",
+                Some(Recovery::Reboot) => "the driver asks for a reboot of the node",
+                Some(Recovery::DrainPeers) => "the driver asks for an end to peer-to-peer traffic",
+                Some(Recovery::DrainAndReset) => "the driver asks for a drain and then a reset",
+                None => "the driver asks for a recovery action",
+            },
             (_, Some(call)) => return Some(format!("{call}: the GPU needs a reset")),
             (MemoryRepair::RemapPending, _) => "a bad memory row waits to be remapped by a reset",
             (MemoryRepair::RetirementPending, _) => {

@@ -138,7 +138,9 @@ fn add_card(
     };
     let state = match fault.as_ref().map(|fault| fault.kind) {
         Some(FaultKind::Lost) => DeviceState::Lost,
-        Some(FaultKind::NeedsReset) => DeviceState::NeedsReset,
+        Some(FaultKind::NeedsReset | FaultKind::NeedsReboot | FaultKind::NeedsDrain) => {
+            DeviceState::NeedsReset
+        }
         Some(_) => DeviceState::Unresponsive,
         None if readable => DeviceState::Ok,
         None => DeviceState::Unknown,

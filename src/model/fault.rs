@@ -19,6 +19,9 @@ pub enum FaultKind {
     Unsupported,
     Lost,
     NeedsReset,
+    /// A GPU with either of these is listed as one that needs a reset, but the remedy differs.
+    NeedsReboot,
+    NeedsDrain,
     Hung,
     Crashed,
     /// The host lacks what a worker needs: descriptors, processes, or a program that it can run.

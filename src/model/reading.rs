@@ -250,6 +250,9 @@ words! {
 pub struct Health {
     /// Whether the driver asks for a reset, a reboot or a drain.
     pub wants_recovery: Option<bool>,
+    /// Which of those, if it is one that we know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
     /// Uncorrectable memory errors since the last reset.
     pub memory_errors: Option<u64>,
     pub memory_repair: Option<MemoryRepair>,
@@ -262,6 +265,16 @@ pub struct Health {
     pub failed_calls: BTreeMap<String, FaultKind>,
     pub limit_milliwatts: Option<u32>,
     pub default_limit_milliwatts: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Recovery {
+    Reset,
+    /// All of a node's GPUs can ask for this when one has fallen off the bus.
+    Reboot,
+    /// The traffic between this GPU and its peers has to end.
+    DrainPeers,
+    DrainAndReset,
 }
 
 /// Whether bad memory has yet to be taken out of use: by rows, or on older cards by pages.

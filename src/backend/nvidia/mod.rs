@@ -28,6 +28,12 @@ pub fn fix(kind: FaultKind) -> &'static str {
         FaultKind::NeedsReset => {
             "drain the GPU, pause the monitor and run nvidia-smi -r; if the fault stays, have the GPU repaired"
         }
+        FaultKind::NeedsReboot => {
+            "drain the node and reboot it; the cause can be another GPU that has fallen off the bus"
+        }
+        FaultKind::NeedsDrain => {
+            "end the jobs that use this GPU together with others; the driver then says if it needs more"
+        }
         _ => advice::CHECK_DRIVER,
     }
 }

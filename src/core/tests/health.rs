@@ -171,10 +171,10 @@ fn a_restart_of_the_energy_counter_clears_an_xid_and_a_glitch_does_not() {
     assert_eq!(state(&node), DeviceState::Ok);
 }
 
-fn announce_contained_error(node: &mut Node) {
+fn announce(node: &mut Node, event: HardwareEvent) {
     let worker = *node.workers.keys().next().unwrap();
     let uuid = node.report().gpus[0].uuid.clone();
-    let reply = Reply::HardwareError(uuid, HardwareEvent::ContainedError);
+    let reply = Reply::HardwareError(uuid, event);
     node.tell(Event::Reply { worker, reply, owners: Default::default() });
 }
 
@@ -184,7 +184,7 @@ fn an_event_of_containment_covers_only_the_error_that_it_came_with() {
     let (mut node, driver) = node_with(count(0));
     let mut meet_errors = |errors, contained: bool| {
         if contained {
-            announce_contained_error(&mut node);
+            announce(&mut node, HardwareEvent::ContainedError);
         }
         driver.borrow_mut().health = count(errors);
         node.run(6.0);
@@ -231,9 +231,63 @@ fn a_source_that_always_fails_keeps_no_healed_gpu_sick() {
 fn an_event_of_containment_excuses_no_error_that_comes_much_later() {
     let count = |errors| Health { wants_recovery: None, memory_errors: Some(errors), ..sound() };
     let (mut node, driver) = node_with(count(0));
-    announce_contained_error(&mut node);
+    announce(&mut node, HardwareEvent::ContainedError);
     node.run(10.0);
     driver.borrow_mut().health = count(5);
     node.run(2.0);
     assert_eq!(state(&node), DeviceState::NeedsReset);
+}
+
+fn time_out(node: &mut Node) {
+    announce(node, HardwareEvent::Xid(119));
+    announce(node, HardwareEvent::Unavailable);
+}
+
+#[test]
+fn a_timeout_is_over_after_five_good_minutes_and_each_setback_starts_them_again() {
+    let setbacks: [fn(&mut Node, &RefCell<Driver>); 4] = [
+        |node, _| time_out(node),
+        |node, _| node.gpus[0].calls = Call::Fails,
+        |_, driver| driver.borrow_mut().health = failing(FaultKind::Other),
+        |_, driver| driver.borrow_mut().health.memory_errors = None,
+    ];
+    for (setback, delay) in setbacks.into_iter().zip([200.0, 200.0, 200.0, 0.0]) {
+        let (mut node, driver) = node_with(sound());
+        time_out(&mut node);
+        node.run(200.0);
+        setback(&mut node, &driver);
+        node.run(3.0);
+        (node.gpus[0].calls, driver.borrow_mut().health) = (Call::Works, sound());
+        node.run(delay + 90.0);
+        assert_eq!(state(&node), DeviceState::NeedsReset);
+        node.run(30.0);
+        assert_eq!((state(&node), node.report().findings.reason()), (DeviceState::Ok, None));
+    }
+}
+
+#[test]
+fn time_ends_no_other_xid_and_no_timeout_that_the_driver_does_not_speak_for() {
+    let (mut node, _driver) = node_after_xid();
+    time_out(&mut node);
+    node.run(1000.0);
+    assert_eq!(node.report().findings.reason().unwrap(), "GPU-a0c0de00: hardware error Xid 79");
+
+    for wants_recovery in [None, Some(true)] {
+        let (mut node, _driver) = node_with(Health { wants_recovery, ..sound() });
+        time_out(&mut node);
+        node.run(1000.0);
+        assert!(node.report().findings.reason().unwrap().contains("Xid 119"));
+    }
+}
+
+#[test]
+fn the_action_that_the_driver_asked_for_outlasts_failed_queries_and_a_restart() {
+    let recovery = Some(Recovery::Reboot);
+    let (mut node, driver) = node_with(Health { wants_recovery: Some(true), recovery, ..sound() });
+    driver.borrow_mut().health = failing(FaultKind::Other);
+    node.restart(1.0);
+    node.run(5.0);
+    let fault = &node.report().findings.faults[0];
+    assert_eq!((fault.kind, state(&node)), (FaultKind::NeedsReboot, DeviceState::NeedsReset));
+    assert!(fault.text.ends_with("asks for a reboot of the node"), "{fault}");
 }

@@ -3,7 +3,7 @@
 use super::activity::integer;
 use super::call::raw;
 use crate::backend::{Cadence, Calls};
-use crate::model::{FaultKind, Health, MemoryRepair, Power, Probe};
+use crate::model::{FaultKind, Health, MemoryRepair, Power, Probe, Recovery};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::nvml_try;
@@ -14,6 +14,9 @@ use std::time::Duration;
 
 /// The first driver branch with a recovery action. Before it, the field's number meant nothing.
 const RECOVERY_BRANCH: u32 = 565;
+/// The recovery actions, from number 1 on.
+const RECOVERIES: [Recovery; 4] =
+    [Recovery::Reset, Recovery::Reboot, Recovery::DrainPeers, Recovery::DrainAndReset];
 
 pub fn power(card: &Device, with_counter: bool, calls: &mut Calls) -> Power {
     let counter = |calls: &mut Calls| {
@@ -88,6 +91,8 @@ impl HealthReader {
         let health = Health {
             has_failed_query: calls.outcomes.iter().any(|(_, outcome)| outcome.is_err()),
             wants_recovery: action.map(|action| action != 0),
+            recovery: action
+                .and_then(|action| RECOVERIES.get(action.checked_sub(1)? as usize).copied()),
             memory_errors,
             memory_repair,
             limit_milliwatts: calls.nvml("nvmlDeviceGetPowerManagementLimit", limit).ok(),
