@@ -141,6 +141,8 @@ pub mod sharing {
 
     /// A device with no process can read a little above 0. Beyond this, somebody is at work.
     pub const IDLE_NOISE: f64 = 0.04;
+    /// A kernel that only waits for another GPU keeps fewer of the multiprocessors active than this.
+    pub const SPINNING_COMPUTE_PERCENT: f64 = 5.0;
     /// A device with no process can have this many bytes in use.
     pub const MEMORY_NOISE: u64 = 64 << 20;
     /// A new CUDA context may take memory this long before it is listed.

@@ -6,6 +6,8 @@ use crate::htcondor::cron::{self, Monitor};
 use crate::os::{self, User, advice};
 
 pub const SWITCH: &str = advice::APPLY_CONFIGURATION;
+/// How to get back the GPUs that the monitor has taken offline, without the monitor.
+pub const BRING_BACK: &str = "delete 95-offline-unhealthy-gpus.conf and run condor_reconfig";
 
 pub struct Flaw {
     pub detail: String,

@@ -52,8 +52,10 @@ impl Driver for Simulated {
             compute_and_bandwidth: slow.compute_and_bandwidth.map(|_| ComputeAndBandwidth {
                 compute: Some(0.8 * busy),
                 bandwidth: Some(0.4 * busy),
+                tensor: Some(0.3 * busy),
                 covers: Duration::from_micros(PERIOD_MICROS),
                 at,
+                ..ComputeAndBandwidth::default()
             }),
             ..DeviceReading::new(
                 uuid(index)?,

@@ -16,7 +16,7 @@ mod supervisors;
 mod tests;
 mod tracker;
 
-pub use attribution::{Saved, SavedJob, upgrade as saved_of_version_1};
+pub use attribution::{READING_IN_DOUBT, Saved, SavedJob, upgrade as saved_of_version_1};
 pub use backoff::Limits;
 pub use measurement::Measurement;
 pub use rate_limit::RateLimit;
@@ -101,6 +101,8 @@ pub enum Event {
     Job(JobEvent),
     /// The ids that HTCondor has for devices, beyond their UUIDs and ordinals.
     Named(BTreeMap<DeviceId, Vec<String>>),
+    /// The startd offers this device, which is among the `lasting_uses`.
+    Occupied(DeviceId),
     Paused(bool),
     /// Look for GPUs afresh, and forget those that have gone.
     Rediscover,
@@ -196,6 +198,7 @@ impl Core {
                 self.accounts.other_ids = ids;
                 self.accounts.match_held_gpus(&self.settings);
             }
+            Event::Occupied(device) => self.accounts.confirm_occupancy(&device),
             Event::Paused(paused) if paused == self.supervisors.are_paused() => {}
             Event::Paused(paused) => {
                 self.start_over(paused);
@@ -243,6 +246,15 @@ impl Core {
     /// The jobs that hold a GPU or have used one.
     pub fn jobs(&self, now: BootTime) -> Vec<JobReport> {
         self.accounts.jobs(now, self.supervisors.are_paused(), self.settings.recent)
+    }
+
+    /// The devices that are occupied if the startd offers them, each with its ids and since when.
+    pub fn lasting_uses(&self) -> Vec<(DeviceId, Vec<String>, BootTime)> {
+        let lasting = self.accounts.devices().filter_map(|device| {
+            let since = device.occupancy?.lasting_since(device.read_at?)?;
+            Some((device.id().clone(), self.accounts.names_of(device), since))
+        });
+        lasting.collect()
     }
 
     /// What a later monitor needs to carry on.
@@ -336,7 +348,9 @@ impl Core {
                     slow.rests_until = read_at + RESTING_POLL - NORMAL_POLL / 2;
                 }
                 // What would fall due between two of its readings is read at the first.
-                let sooner = |period: Duration| period.saturating_sub(RESTING_POLL) + NORMAL_POLL;
+                let sooner = |period: Duration| {
+                    period.min(period.saturating_sub(RESTING_POLL) + NORMAL_POLL)
+                };
                 (slow.energy, slow.compute_and_bandwidth) =
                     (sooner(slow.energy), slow.compute_and_bandwidth.map(sooner));
             }

@@ -155,15 +155,19 @@ fn add_card(
     };
     let sensors = card.sensors.report(now, readable, card.health.memory_errors());
     report.power_watts = sum_known([report.power_watts, power.power_watts]);
-    report.gpus.extend(card.devices.iter().map(|device| DeviceReport {
-        cuda_ordinal: core.accounts.ids_of(device.id()).0,
-        other_ids: core.accounts.ids_of(device.id()).1.to_vec(),
+    let reports = card.devices.iter().map(|device| device.report(uuid, now, core.settings.tracing));
+    report.gpus.extend(reports.map(|device| DeviceReport {
+        cuda_ordinal: core.accounts.ids_of(&device.uuid).0,
+        other_ids: core.accounts.ids_of(&device.uuid).1.to_vec(),
         name: card.name.clone(),
-        state,
+        state: match fault.is_none() && device.occupant.is_some() {
+            true => DeviceState::Occupied,
+            false => state,
+        },
         reason: fault.as_ref().map(|fault| fault.text.clone()),
         power,
         sensors: sensors.clone(),
-        ..device.report(uuid, now, core.settings.tracing)
+        ..device
     }));
     for fault in fault.into_iter().chain(host_fault(core.supervisors.of_driver(card.driver), uuid))
     {
@@ -210,7 +214,9 @@ fn add_nameless_cards(report: &mut Report, supervisor: &Supervisor, any_readable
 /// What is worth knowing of the cards, although it is no fault.
 pub fn remarks(core: &Core) -> impl Iterator<Item = String> {
     core.accounts.cards.iter().flat_map(|(uuid, card)| {
-        let remarks = [card.health.remark(), card.energy.comparison.remark()];
+        let is_stuck = card.devices.iter().any(|device| device.observer.is_stuck);
+        let stuck = is_stuck.then(|| "its utilization reading is stuck at 100%".to_owned());
+        let remarks = [card.health.remark(), card.energy.comparison.remark(), stuck];
         remarks.into_iter().flatten().map(|remark| format!("{}: {remark}", uuid.short()))
     })
 }

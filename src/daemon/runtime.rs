@@ -147,6 +147,11 @@ impl Runtime {
             self.tracer.iter_mut().for_each(|tracer| tracer.retain(&listed));
             self.cgroup_tracer.iter_mut().for_each(|tracer| tracer.retain(&listed, self.clock.now));
         }
+        for (device, names, since) in self.core.lasting_uses() {
+            if self.jobs.offers(&names, since, self.clock.now) {
+                self.handle(Event::Occupied(device));
+            }
+        }
         if self.jobs.holds_back_until(self.clock.now).is_none() {
             self.handle(Event::Tick);
         }
@@ -290,6 +295,7 @@ impl Runtime {
     /// The report for the interval so far.
     pub fn report(&mut self) -> Report {
         let mut report = self.core.report(&self.clock);
+        report.tell_of_occupants(os::user_of);
         self.naming.iter().for_each(|naming| naming.complete(&mut report));
         self.jobs.complete(&mut report, self.clock.now);
         Report { simulated: self.backends == [Backend::Simulated], ..report }

@@ -14,7 +14,7 @@ pub struct Change {
     /// Rises, as parts of the old figure.
     peak_rise: f64,
     energy_rise: f64,
-    /// In GPUs. The details are the compute, the bandwidth and the usage of each GPU.
+    /// In GPUs. The details are how full its GPUs were, the usage of each, and that of a stall.
     average: f64,
     recent: f64,
     details: f64,
@@ -83,6 +83,8 @@ impl Change {
             recent: distance(old.recent_usage, new.recent_usage),
             details: distance(old.compute, new.compute)
                 .max(distance(old.bandwidth, new.bandwidth))
+                .max(distance(old.tensor, new.tensor))
+                .max(distance(old.stalled, new.stalled))
                 .max(widest_distance(&old.per_device, &new.per_device)),
             timeline: widest_distance(&old.timeline, &new.timeline),
             reach: new.reach_beyond(old) / age.as_secs_f64(),
@@ -122,6 +124,7 @@ fn kind(record: &Record) -> impl PartialEq {
         record.per_device.is_some(),
         record.compute.is_some(),
         record.bandwidth.is_some(),
+        record.stalled > Some(0.0),
         record.job_start.is_some(),
     ];
     (record.average_usage.map(|usage| usage > 0.0), known)

@@ -2,8 +2,8 @@
 
 use super::client::address_in;
 use super::cron::setting;
-use super::{Ad, Client, Question};
-use crate::model::UnixTime;
+use super::{Ad, Client, Question, items, offline};
+use crate::model::{Status, UnixTime};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -23,6 +23,7 @@ pub struct LocalStartd {
 #[derive(Default)]
 pub struct Slots {
     pub assigned: BTreeSet<String>,
+    pub offline: BTreeSet<String>,
     pub total_gpus: usize,
     /// Our monitor's latest word, if any has reached them.
     pub monitor: Option<MonitorStatus>,
@@ -36,6 +37,13 @@ pub struct MonitorStatus {
     pub status: String,
     pub reason: String,
     pub sent: Option<UnixTime>,
+}
+
+impl MonitorStatus {
+    /// Otherwise what it last said may no longer hold, and the policies do nothing.
+    pub fn is_running(&self) -> bool {
+        !["stale", Status::Stopped.name()].contains(&self.status.as_str())
+    }
 }
 
 impl LocalStartd {
@@ -57,6 +65,13 @@ impl LocalStartd {
         }
     }
 
+    /// Its ids for the GPUs that it has offline at our monitor's request, which names each in every form.
+    pub fn taken_offline(&self) -> Option<String> {
+        let (ours, offline) = (self.holds(offline::OURS).ok()??, self.slots().ok()?.offline);
+        let ids = Vec::from_iter(items(&ours).filter(|id| offline.contains(*id)));
+        (!ids.is_empty()).then(|| ids.join(", "))
+    }
+
     pub fn pid(&self) -> Result<u32, String> {
         let pid = self.holds("PID")?.and_then(|pid| pid.parse().ok());
         pid.ok_or("it does not give its pid".to_owned())
@@ -66,6 +81,7 @@ impl LocalStartd {
         let question = Question::SlotValues(&[
             "TotalGPUs",
             "AssignedGPUs",
+            "OfflineGPUs",
             "GPUsJobDelivery",
             IS_CLOSED,
             SENT,
@@ -77,6 +93,7 @@ impl LocalStartd {
         for ad in Ad::all(&text) {
             slots.total_gpus = ad.number("TotalGPUs", f64::MAX).unwrap_or(0.0) as usize;
             slots.assigned.extend(ad.items("AssignedGPUs"));
+            slots.offline.extend(ad.items("OfflineGPUs"));
             slots.deliveries.extend(ad.text("GPUsJobDelivery"));
             slots.is_shutting_down &= ad.is_true(IS_CLOSED);
             let monitor = ad.text("GPUsMonitorStatus").map(|status| MonitorStatus {

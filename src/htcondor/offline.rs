@@ -28,7 +28,7 @@ const RECONFIG_AGAIN_AFTER: Duration = Duration::from_secs(120);
 type Ids = BTreeSet<String>;
 
 const FILE: &str = "GPU_OFFLINE_FILE";
-const OURS: &str = "GPU_OFFLINE_IDS";
+pub const OURS: &str = "GPU_OFFLINE_IDS";
 const ALL: &str = "OFFLINE_MACHINE_RESOURCE_GPUs";
 
 pub struct Offline {

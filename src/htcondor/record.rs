@@ -44,6 +44,9 @@ pub struct Record {
     pub timeline: Option<Usages>,
     pub compute: Option<f64>,
     pub bandwidth: Option<f64>,
+    pub tensor: Option<f64>,
+    /// How much of the average is from a stall that still goes on.
+    pub stalled: Option<f64>,
     /// These three are no usage, but a starter passes on only names that end so. A job's own ad
     /// lacks the size of its GPU and of its share, and does not say which run a figure is from.
     pub memory_total_mib: Option<u64>,
@@ -100,6 +103,8 @@ impl Record {
             timeline: average_usage.and_then(|_| job.timeline_usage.clone()),
             compute: job.compute_usage.filter(is_telling),
             bandwidth: job.bandwidth_usage.filter(is_telling),
+            tensor: job.tensor_usage.filter(is_telling),
+            stalled: average_usage.and(job.stalled_usage),
             memory_total_mib: job.memory_total_mib,
             whole_gpus: info.and_then(|info| info.whole_gpus),
             job_start: info.and_then(|info| info.start),
@@ -118,7 +123,7 @@ impl Record {
 
     /// Each figure's name and text. An unknown figure has to be said, or a job would keep that of
     /// its last run.
-    pub fn attributes(&self) -> [(&'static str, String); 12] {
+    pub fn attributes(&self) -> [(&'static str, String); 14] {
         let usage = |(average, cover): (f64, Cover)| {
             cover.expression(average, self.is_own, self.memory_mib)
         };
@@ -130,6 +135,8 @@ impl Record {
             ("GPUsTimelineUsage", self.timeline.as_ref().map(|usages| list(usages, 2))),
             ("GPUsComputeUsage", real(self.compute, 3)),
             ("GPUsBandwidthUsage", real(self.bandwidth, 3)),
+            ("GPUsTensorUsage", real(self.tensor, 3)),
+            ("GPUsStalledUsage", real(self.stalled, 3)),
             ("GPUsHeldUsage", real(self.whole_gpus, 4)),
             ("GPUsJobStartUsage", self.job_start.map(|start| start.whole_seconds().to_string())),
             ("GPUsMemoryCapacityUsage", self.memory_total_mib.map(|mib| mib.to_string())),

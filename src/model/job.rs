@@ -4,6 +4,7 @@ use super::{BootTime, UnixTime};
 use crate::tuning::lookup::LATEST_FOLDER;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The most that time synchronization moves the host's clock, as a part of the time that passes.
 const MOST_CLOCK_DRIFT: f64 = 0.0005;
@@ -50,6 +51,8 @@ pub struct JobInfo {
     pub gpus: Vec<String>,
     /// How many whole GPUs those come to, where a GPU that the node offers four times is a quarter.
     pub whole_gpus: Option<f64>,
+    /// Its age at the start of a stall that the slot tells of.
+    pub stalled_at_age: Option<Duration>,
 }
 
 impl JobInfo {
@@ -102,7 +105,6 @@ pub enum JobEvent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     #[test]
     fn an_old_job_is_known_again_after_the_clocks_have_drifted_but_a_reused_pid_is_not() {

@@ -49,6 +49,9 @@ pub struct DeviceReading {
     /// more after it has left the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peaks: Vec<(u32, u64)>,
+    /// Whether it is of a kind that can read 100% for a program that merely has it open, and does now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_overstate: bool,
     /// `None` between the polls that read it. Stored recordings have it under an older name.
     #[serde(rename = "fullness", default, skip_serializing_if = "Option::is_none")]
     pub compute_and_bandwidth: Option<ComputeAndBandwidth>,
@@ -66,6 +69,7 @@ impl DeviceReading {
             weights,
             video,
             peaks,
+            may_overstate: false,
             compute_and_bandwidth,
         }
     }
@@ -127,13 +131,19 @@ impl Weights {
 pub type Percents = Vec<(u32, u32)>;
 
 /// How much of a device was at work, in percent. Its usage says only whether any of it was.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ComputeAndBandwidth {
     /// The share of its multiprocessors that were active.
     pub compute: Option<f64>,
     /// The share of its memory's bandwidth that was used.
     pub bandwidth: Option<f64>,
-    /// Both are means over this long, up to `at`.
+    /// The share of its tensor cores that were active.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<f64>,
+    /// Its traffic in MiB/s: sent and received over PCIe, and then over NVLink.
+    #[serde(default)]
+    pub traffic: [Option<f64>; 4],
+    /// All are means over this long, up to `at`.
     pub covers: Duration,
     pub at: BootTime,
 }

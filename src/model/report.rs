@@ -4,6 +4,9 @@ use super::{BootTime, Bounds, DeviceId, Findings, JobInfo, JobKey, Source, Throt
 use serde::Serialize;
 use std::collections::BTreeMap;
 
+/// How the reason of an occupied GPU begins.
+pub const OCCUPIED_BY: &str = "occupied by pid";
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub time: UnixTime,
@@ -41,6 +44,19 @@ impl Report {
         known.chain(others.map(|(id, _)| id.clone())).collect()
     }
 
+    /// Names the occupants in the reasons. Only the system knows whose they are.
+    pub fn tell_of_occupants(&mut self, user_of: impl Fn(u32) -> Option<String>) {
+        for gpu in &mut self.gpus {
+            let Some(Occupant { pid, user, memory_mib }) = &mut gpu.occupant else { continue };
+            *user = user_of(*pid);
+            let user = user.as_ref().map(|user| format!(" of {user}")).unwrap_or_default();
+            let memory = memory_mib.map(|mib| format!(", with {mib} MiB")).unwrap_or_default();
+            let reason = format!("{OCCUPIED_BY} {pid}{user}{memory}");
+            self.findings.flaws.push(format!("{}: {reason}", gpu.id));
+            gpu.reason.get_or_insert(reason);
+        }
+    }
+
     /// Notes an id such as `CUDA2` that no longer names the `device` which the startd means by it.
     /// Jobs are kept from it if that device is sick, or if the cause is a GPU that has gone.
     pub fn add_lapsed_id(&mut self, id: String, device: &DeviceId, has_lost_a_gpu: bool) {
@@ -62,6 +78,8 @@ words! {
         Lost = "lost",
         Unresponsive = "unresponsive",
         NeedsReset = "needs-reset",
+        /// It works, but has an `Occupant`.
+        Occupied = "occupied",
     }
 }
 
@@ -76,6 +94,7 @@ words! {
 }
 
 impl DeviceState {
+    /// Whether no job should be given the device.
     pub fn is_unhealthy(self) -> bool {
         !matches!(self, Self::Ok | Self::Unknown)
     }
@@ -99,9 +118,12 @@ pub struct DeviceReport {
     pub busy_seconds: Option<f64>,
     pub busy_seconds_total: Option<f64>,
     pub usage_source: Option<Source>,
-    /// The active share of its multiprocessors, and the used share of its memory's bandwidth.
+    /// The shares of its multiprocessors, its memory's bandwidth and its tensor cores that were used.
     pub compute_usage: Option<f64>,
     pub bandwidth_usage: Option<f64>,
+    pub tensor_usage: Option<f64>,
+    #[serde(flatten)]
+    pub traffic: TrafficReport,
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub memory_source: Option<Source>,
@@ -113,6 +135,23 @@ pub struct DeviceReport {
     /// Why a figure is absent, by the figure's name.
     pub missing: BTreeMap<&'static str, String>,
     pub users: Vec<UserReport>,
+    pub occupant: Option<Occupant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct TrafficReport {
+    pub pcie_sent_mib_per_second: Option<f64>,
+    pub pcie_received_mib_per_second: Option<f64>,
+    pub nvlink_sent_mib_per_second: Option<f64>,
+    pub nvlink_received_mib_per_second: Option<f64>,
+}
+
+/// The main process in some heavy and lasting use of a device that began while no job held it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Occupant {
+    pub pid: u32,
+    pub user: Option<String>,
+    pub memory_mib: Option<u64>,
 }
 
 impl DeviceReport {
@@ -187,10 +226,14 @@ pub struct JobReport {
     /// Like the average, but over the time in which it had each device to itself.
     pub compute_usage: Option<f64>,
     pub bandwidth_usage: Option<f64>,
+    pub tensor_usage: Option<f64>,
     pub busy_seconds: Option<f64>,
     /// How long all of its GPUs have been idle, and the longest that any one that it holds has.
     pub idle_seconds: Option<f64>,
     pub partly_idle_seconds: Option<f64>,
+    /// How long its GPUs have been busy without working, and how much of its average that is.
+    pub stalled_seconds: Option<f64>,
+    pub stalled_usage: Option<f64>,
     /// The highest on one of its devices. It is left out where it would pass for the job's own,
     /// and may not be.
     pub memory_mib: Option<u64>,

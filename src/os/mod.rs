@@ -24,7 +24,9 @@ pub use starter::Starter;
 pub use subprocess::{Finished, Subprocess};
 pub use system::clock::{boot_time, read_clock};
 pub use system::folders::{FolderWatch, OwnFolder, WatchId};
-pub use system::node::{boot_id, has_only_unprivileged_startds, hides_processes, user_name};
+pub use system::node::{
+    boot_id, has_only_unprivileged_startds, hides_processes, user_name, user_of,
+};
 pub use system::programs::{can_run, program_name, split_arguments, tool_command};
 pub use system::signals::Signals;
 pub use system::wait::WaitSet;

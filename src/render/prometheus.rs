@@ -10,14 +10,29 @@ fn bytes(mib: Option<u64>) -> Option<f64> {
     mib.map(|mib| (mib << 20) as f64)
 }
 
+fn rate(mib_per_second: Option<f64>) -> Option<f64> {
+    mib_per_second.map(|mib| (mib * f64::from(1 << 20)).round())
+}
+
 #[rustfmt::skip]
-const DEVICE: [Metric<DeviceReport>; 6] = [
+const DEVICE: [Metric<DeviceReport>; 11] = [
     ("busy_seconds_total", "Time that the device has been busy.", |g| g.busy_seconds_total),
     ("usage_ratio", "Busy fraction of the last interval.", |g| g.usage),
     ("compute_ratio", "Share of the multiprocessors that were active in the last interval.", |g| g.compute_usage),
     ("bandwidth_ratio", "Share of the memory bandwidth that was used in the last interval.", |g| g.bandwidth_usage),
+    ("tensor_ratio", "Share of the tensor cores that were active in the last interval.", |g| g.tensor_usage),
+    ("pcie_sent_bytes_per_second", "Traffic from the device over PCIe in the last interval.", |g| rate(g.traffic.pcie_sent_mib_per_second)),
+    ("pcie_received_bytes_per_second", "Traffic to the device over PCIe in the last interval.", |g| rate(g.traffic.pcie_received_mib_per_second)),
+    ("nvlink_sent_bytes_per_second", "Traffic from the device over NVLink in the last interval.", |g| rate(g.traffic.nvlink_sent_mib_per_second)),
+    ("nvlink_received_bytes_per_second", "Traffic to the device over NVLink in the last interval.", |g| rate(g.traffic.nvlink_received_mib_per_second)),
     ("memory_used_bytes", "Highest memory use in the last interval.", |g| bytes(g.memory_mib)),
     ("memory_capacity_bytes", "Memory that the device has.", |g| bytes(g.memory_total_mib)),
+];
+
+#[rustfmt::skip]
+const OCCUPANT: [Metric<Occupant>; 2] = [
+    ("occupant_info", "The process that keeps jobs from the device.", |_| Some(1.0)),
+    ("occupant_memory_bytes", "That process's memory, to within a tenth.", |o| bytes(o.memory_mib)),
 ];
 
 #[rustfmt::skip]
@@ -38,14 +53,16 @@ const SENSORS: [Metric<SensorReport>; 5] = [
 ];
 
 #[rustfmt::skip]
-const SLOT: [Metric<JobReport>; 10] = [
+const SLOT: [Metric<JobReport>; 12] = [
     ("slot_busy_seconds_total", "Busy time of the slot's job, over all its GPUs.", |j| j.busy_seconds),
     ("slot_average_usage_ratio", "The job's busy time over its run time.", |j| j.average_usage),
     ("slot_recent_usage_ratio", "The job's usage in the recent window.", |j| j.recent_usage),
     ("slot_compute_ratio", "The job's active multiprocessors, in GPUs, while it had its GPUs to itself.", |j| j.compute_usage),
     ("slot_bandwidth_ratio", "The job's memory bandwidth, in GPUs, while it had its GPUs to itself.", |j| j.bandwidth_usage),
+    ("slot_tensor_ratio", "The job's active tensor cores, in GPUs, while it had its GPUs to itself.", |j| j.tensor_usage),
     ("slot_held_gpus", "The GPUs that the job holds, where a share of a divided GPU counts as that share.", |j| j.run.info.as_ref()?.whole_gpus),
     ("slot_idle_seconds", "Time since the job last kept a GPU busy.", |j| j.idle_seconds),
+    ("slot_stalled_seconds", "Time for which the job's GPUs have been busy without working.", |j| j.stalled_seconds),
     ("slot_memory_peak_bytes", "The job's highest memory use on one GPU.", |j| bytes(j.memory_mib)),
     ("slot_energy_joules_total", "The job's part of its GPUs' energy.", |j| j.energy_joules),
     ("slot_attributed", "1 if the figures are the job's own, 0 if the device's.", |j| flag(j.attribution == Attribution::Job)),
@@ -144,6 +161,11 @@ pub fn render(report: &Report) -> String {
             (labels(&[("gpu", &g.id), ("state", state.name())]), flag(g.state == state))
         })
     });
+    let occupants = gpus().filter_map(|g| {
+        let occupant = g.occupant.as_ref()?;
+        let (pid, user) = (occupant.pid.to_string(), occupant.user.as_deref().unwrap_or_default());
+        Some((labels(&[("gpu", &g.id), ("pid", &pid), ("user", user)]), occupant))
+    });
     let card = |g: &DeviceReport| labels(&[("card", g.card_uuid.short())]);
     let throttles = gpus().filter_map(|g| Some((g, g.sensors.throttling.as_ref()?)));
     let throttles = throttles.flat_map(|(g, causes)| {
@@ -162,6 +184,7 @@ pub fn render(report: &Report) -> String {
         families(&MONITOR, [(String::new(), report)].into_iter()),
         family("info", "The device's names.", info),
         family("state", "1 for the device's present state.", states),
+        families(&OCCUPANT, occupants),
         families(&DEVICE, gpus().map(|g| (labels(&[("gpu", &g.id)]), g))),
         families(&SENSORS, gpus().map(|g| (card(g), &g.sensors))),
         labelled("throttled", "1 if the card's clocks are held down for this reason.", throttles),

@@ -1,6 +1,6 @@
 //! The view for people: a row per device, and its users under it.
 
-use super::text::{WIDTH, abbreviate, cut, or_dash, percent, timestamp, wrap};
+use super::text::{WIDTH, abbreviate, cut, length_of_time, or_dash, percent, timestamp, wrap};
 use crate::model::{Attribution, DeviceReport, JobReport, Report, SensorReport, UserReport};
 use crate::tuning::sharing::IDLE_NOISE;
 
@@ -120,6 +120,10 @@ fn user_lines(gpu: &DeviceReport, jobs: &[JobReport]) -> Vec<Line> {
         lines.push(user_row(user, job));
         if job.is_some_and(|job| job.unheld_gpus.iter().flatten().any(|id| *id == gpu.uuid)) {
             lines.push(Line::Text("  ! this job does not hold this GPU".to_owned()));
+        }
+        if let Some(seconds) = job.and_then(|job| job.stalled_seconds).filter(|it| *it > 0.0) {
+            let length = length_of_time(seconds);
+            lines.push(Line::Text(format!("  ! stalled for {length}: busy, but doing no work")));
         }
     }
     // A job that is not listed has done nothing, unless some work has no name to it.

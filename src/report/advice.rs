@@ -13,6 +13,8 @@ const START_TAKES_UP_TO: Duration = Duration::from_secs(600);
 /// A part of the timeline is idle below this, and a wait is long from this part of the run.
 const IDLE_PART: f64 = 0.015;
 const LONG_WAIT: f64 = 0.25;
+/// A stall is long from that part of the busy time, or from this length.
+const LONG_STALL: Duration = Duration::from_secs(600);
 /// Usage is low below this part of what the job holds.
 pub const LOW_USAGE: f64 = 0.3;
 /// Kernels are small if they fill less than this part of the GPU.
@@ -42,6 +44,11 @@ pub fn for_job(runs: &[Run]) -> Vec<Advice> {
         return Vec::new();
     };
     let mut all = Vec::from_iter(memory_when_it_failed(run, figures));
+    // The rest would take the stall for the way in which the job works.
+    if let Some(stalled) = stalled(run, figures) {
+        all.push(stalled);
+        return all;
+    }
     // A run that broke off may not have got to its work.
     let is_telling = matches!(run.ending, Ending::Running | Ending::Exited { exit_code: 0 });
     if !is_telling || run.seconds < SHORTEST_RUN.as_secs_f64() {
@@ -71,6 +78,21 @@ pub fn for_job(runs: &[Run]) -> Vec<Advice> {
 pub fn is_under_way(run: &Run) -> bool {
     let least = if run.ending == Ending::Running { START_TAKES_UP_TO } else { SHORTEST_RUN };
     run.seconds >= least.as_secs_f64()
+}
+
+fn stalled(run: &Run, figures: &Figures) -> Option<Advice> {
+    let (stalled, usage) = figures.stalled_usage.zip(figures.average_usage)?;
+    let at_least = stalled / run.devices() as f64 * run.seconds;
+    let is_long = stalled >= LONG_WAIT * usage || at_least >= LONG_STALL.as_secs_f64();
+    (stalled > 0.0 && is_long).then_some(())?;
+    let (is, did) =
+        if run.ending == Ending::Running { ("is", "have done") } else { ("was", "did") };
+    let text = format!(
+        "It {is} probably stuck. For the last {} of their busy time its GPUs {did} next to no work, \
+        as in a hung collective. Look for a process that has died or waits, and set a timeout.",
+        percent(Some((stalled / usage).max(0.01)))
+    );
+    advice("stalled", text)
 }
 
 fn no_work(run: &Run, figures: &Figures) -> Option<Advice> {
@@ -178,7 +200,8 @@ fn low_usage(run: &Run, figures: &Figures) -> Option<Advice> {
 
 fn small_kernels(run: &Run, figures: &Figures) -> Option<Advice> {
     let usage = figures.average_usage.filter(|usage| *usage >= LOW_USAGE * run.owed_gpus())?;
-    let filled = Some(figures.compute_usage? / usage).filter(|part| *part < SMALL_KERNELS)?;
+    let worked = usage - figures.stalled_usage.unwrap_or(0.0);
+    let filled = Some(figures.compute_usage? / worked).filter(|part| *part < SMALL_KERNELS)?;
     let text = format!(
         "While the GPU was busy, about {} of it was at work. Larger batches, or a smaller GPU, \
         would waste less.",
@@ -279,6 +302,10 @@ mod tests {
         }
     }
 
+    fn stalled_for(usage: f64) -> impl FnOnce(&mut Run) {
+        move |run| (run.figures.stalled_usage, run.figures.compute_usage) = (Some(usage), Some(0.1))
+    }
+
     fn warranted() -> Vec<(Run, &'static str, &'static str)> {
         vec![
             (run(&[0.0, 0.99, 0.0, 0.0]), "fewer-gpus", "Ask for 1, not 4: request_gpus = 1"),
@@ -330,6 +357,17 @@ mod tests {
                 "did not hold",
             ),
             (run(&[0.0]), "no-work", "next to nothing"),
+            (
+                changed(&[1.0, 1.0], stalled_for(1.8)),
+                "stalled",
+                "was probably stuck. For the last 90%",
+            ),
+            (changed(&[1.0, 0.1], stalled_for(0.4)), "stalled", "the last 36%"),
+            (
+                changed(&[1.0], |run| (run.ending, _) = (Ending::Removed, stalled_for(0.2)(run))),
+                "stalled",
+                "the last 20%",
+            ),
         ]
     }
 
@@ -371,6 +409,8 @@ mod tests {
             vec![changed(&[0.9], |run| (run.minimum_memory_mib, _) = (Some(12_000), small(run)))],
             vec![changed(&[0.2], |run| run.knows_its_share = false)],
             vec![changed(&[0.1], |run| (run.ending, run.seconds) = (Ending::Running, 60.0))],
+            // It has waited for a minute or so.
+            vec![changed(&[1.0], stalled_for(0.02))],
             // GPUs that it did not ask for.
             vec![changed(&[0.9, 0.0, 0.0, 0.0], |run| run.requested_gpus = Some(1))],
             vec![changed(&[0.0], |run| run.requested_gpus = Some(0))],

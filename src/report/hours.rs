@@ -47,10 +47,12 @@ pub struct Hours {
     pub gpu_hours_assumed_whole: f64,
     /// Of GPUs that jobs were given and had not asked for. They are in none of the others.
     pub gpu_hours_surplus: f64,
+    /// Those of the wasted hours in which GPUs were busy with a stalled job.
+    pub gpu_hours_stalled: Option<f64>,
 }
 
 impl Hours {
-    pub const NAMES: [&str; 9] = [
+    pub const NAMES: [&str; 10] = [
         "runs",
         "gpu_hours_held",
         "gpu_hours_used",
@@ -60,6 +62,7 @@ impl Hours {
         "gpu_hours_without_energy",
         "gpu_hours_assumed_whole",
         "gpu_hours_surplus",
+        "gpu_hours_stalled",
     ];
 
     /// For a stretch of so many runs on so many GPUs, with no figures.
@@ -92,9 +95,23 @@ impl Hours {
         let waste = |usage: f64| (gpus - usage).max(0.0);
         let (usage, held) = (figures.average_usage, gpus * hours_in(&part));
         let unmeasured = (all.gpu_hours_held - held).max(0.0);
+        // A stall is the last of the run's busy time.
+        let stalled = figures.stalled_usage.zip(usage).map(|(stalled, usage)| {
+            let until = |age: f64| {
+                (stalled - usage * (1.0 - share_of(run, &(0.0..age), measured, &|it| it))).max(0.0)
+            };
+            over_the_run(if stalled > 0.0 { until(part.end) - until(part.start) } else { 0.0 })
+        });
+        // Only what it held can it waste.
+        let stalled_of_held = stalled.zip(usage).map(|(it, usage)| it * (gpus / usage).min(1.0));
         Self {
-            gpu_hours_used: usage.map(|usage| over_the_run(usage) * share(&|usage| usage)),
-            gpu_hours_wasted: usage.map(|usage| over_the_run(waste(usage)) * share(&waste)),
+            gpu_hours_used: usage.map(|usage| {
+                (over_the_run(usage) * share(&|usage| usage) - stalled.unwrap_or(0.0)).max(0.0)
+            }),
+            gpu_hours_wasted: usage.map(|usage| {
+                over_the_run(waste(usage)) * share(&waste) + stalled_of_held.unwrap_or(0.0)
+            }),
+            gpu_hours_stalled: stalled_of_held,
             gpu_hours_without_figures: unmeasured,
             energy_kwh: figures.energy_kwh.map(|kwh| kwh * share(&|_| 1.0)),
             gpu_hours_without_energy: figures.energy_kwh.map_or(all.gpu_hours_held, |_| unmeasured),
@@ -113,6 +130,7 @@ impl Hours {
         self.gpu_hours_without_energy += other.gpu_hours_without_energy;
         self.gpu_hours_assumed_whole += other.gpu_hours_assumed_whole;
         self.gpu_hours_surplus += other.gpu_hours_surplus;
+        self.gpu_hours_stalled = sum_known([self.gpu_hours_stalled, other.gpu_hours_stalled]);
     }
 }
 

@@ -92,7 +92,7 @@ fn pool(cli: &Cli, now: UnixTime) -> Outcome {
     let mut pool = pool::Pool::ask(cli.pool.as_ref().and_then(Option::as_deref), now)?;
     let (text, is_news) = match cli.idle {
         Some(least) => {
-            pool.idle_jobs.retain(|job| job.idle_seconds >= least.as_secs_f64());
+            pool.idle_jobs.retain(|job| job.seconds() >= least.as_secs_f64());
             let text = match cli.json {
                 true => {
                     json::line(&serde_json::json!({ "time": now, "idle_jobs": pool.idle_jobs }))

@@ -1,10 +1,11 @@
-//! The pool's GPU nodes, sick GPUs and idle jobs, from one query to the collector.
+//! The pool's GPU nodes, sick GPUs, and idle and stalled jobs, from one query to the collector.
 
 #[cfg(test)]
 mod tests;
 
 use super::listing;
 use crate::htcondor::Ad;
+use crate::htcondor::ads::SICK_LISTS;
 use crate::model::{DeviceId, DeviceState, Status, UnixTime};
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Those that have GPUs, and the first of each node whose GPUs are all offline. `TotalGPUs` is then 0.
 const SLOTS: &str = "AssignedGPUs != \"\" || TotalSlotGPUs > 0 || SlotID == 1 && DynamicSlot =!= true \
     && (TotalGPUs > 0 || OfflineGPUs isnt undefined || GPUsMonitorStatus isnt undefined)";
-const NAMES: [&str; 24] = [
+const NAMES: [&str; 22] = [
     "Name",
     "PartitionableSlot",
     "IsDataSlot",
@@ -29,14 +30,12 @@ const NAMES: [&str; 24] = [
     "RemoteUser",
     "GPUsJobUpdated",
     "GPUsIdleSeconds",
+    "GPUsStalledSeconds",
     "GPUsMonitorUpdated",
     "GPUsMonitorVersion",
     "GPUsMonitorStatus",
     "GPUsMonitorReason",
     "GPUsMonitorUnhealthy",
-    "GPUsMonitorLost",
-    "GPUsMonitorNeedsReset",
-    "GPUsMonitorUnresponsive",
     "LastHeardFrom",
 ];
 
@@ -47,7 +46,8 @@ pub struct Pool {
     /// Those in trouble come first.
     pub nodes: Vec<Node>,
     pub sick_gpus: Vec<SickGpu>,
-    /// The longest idle first.
+    /// Both have the longest first.
+    pub stalled_jobs: Vec<IdleJob>,
     pub idle_jobs: Vec<IdleJob>,
 }
 
@@ -80,6 +80,7 @@ pub struct SickGpu {
     pub reason: Option<String>,
 }
 
+/// A job that does no work.
 #[derive(Debug, Serialize)]
 pub struct IdleJob {
     pub job_id: String,
@@ -87,9 +88,24 @@ pub struct IdleJob {
     pub owner: Option<String>,
     pub slot: String,
     pub gpus: Vec<String>,
-    pub idle_seconds: f64,
+    #[serde(flatten)]
+    pub time: TimeWithoutWork,
     /// How old that figure is.
     pub age_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeWithoutWork {
+    IdleSeconds(f64),
+    StalledSeconds(f64),
+}
+
+impl IdleJob {
+    pub fn seconds(&self) -> f64 {
+        let (TimeWithoutWork::IdleSeconds(it) | TimeWithoutWork::StalledSeconds(it)) = self.time;
+        it
+    }
 }
 
 /// What a node's slots say together.
@@ -122,11 +138,6 @@ fn is_reading(status: Option<&str>) -> bool {
 
 impl NodeAd {
     fn parse(slot: &Ad) -> Self {
-        let lists = [
-            ("GPUsMonitorLost", DeviceState::Lost),
-            ("GPUsMonitorNeedsReset", DeviceState::NeedsReset),
-            ("GPUsMonitorUnresponsive", DeviceState::Unresponsive),
-        ];
         let sick = |(name, state)| slot.items(name).into_iter().map(move |id| (id, state));
         Self {
             version: slot.text("GPUsMonitorVersion"),
@@ -134,7 +145,7 @@ impl NodeAd {
             reason: slot.text("GPUsMonitorReason").filter(|reason| !reason.is_empty()),
             online: slot.number("TotalGPUs", 1e6).unwrap_or(0.0) as usize,
             offline: slot.items("OfflineGPUs").into_iter().collect(),
-            sick: lists.into_iter().flat_map(sick).collect(),
+            sick: SICK_LISTS.into_iter().flat_map(sick).collect(),
         }
     }
 
@@ -160,7 +171,8 @@ impl Pool {
         let mut arguments = vec!["-constraint", SLOTS];
         arguments.extend(collector.into_iter().flat_map(|name| ["-pool", name]));
         let (mut pool, mut nodes) = (Self { time: now, ..Self::default() }, BTreeMap::new());
-        listing::each_slot(&arguments, &NAMES, |slot| pool.add_slot(slot, &mut nodes))?;
+        let names = [&NAMES[..], &SICK_LISTS.map(|(name, _)| name)].concat();
+        listing::each_slot(&arguments, &names, |slot| pool.add_slot(slot, &mut nodes))?;
         ensure!(!nodes.is_empty(), "the collector lists no node with GPUs");
         Ok(pool.with_nodes(nodes))
     }
@@ -183,18 +195,27 @@ impl Pool {
         let Some(job_id) = slot.text("JobId").filter(|_| holds) else { return };
         // The last job's figures can linger in a slot.
         let updated = number("GPUsJobUpdated").filter(|at| Some(*at) > number("JobStart"));
-        let idle = number("GPUsIdleSeconds").zip(updated);
-        let idle = idle.filter(|_| is_reading(slot.text("GPUsMonitorStatus").as_deref()));
+        let updated = updated.filter(|_| is_reading(slot.text("GPUsMonitorStatus").as_deref()));
         // Neither a suspension nor a sick GPU is the job's doing.
         let is_excused = activity == "Suspended"
             || slot.items("GPUsMonitorUnhealthy").iter().any(|id| gpus.contains(id));
-        let is_idle = idle.map(|(seconds, _)| seconds > 0.0 && !is_excused);
+        let [idle, stalled] = ["GPUsIdleSeconds", "GPUsStalledSeconds"].map(|name| {
+            updated.and(number(name)).map(|seconds| if is_excused { 0.0 } else { seconds })
+        });
+        let is_idle = idle.map(|seconds| seconds > 0.0);
         gpus.iter().for_each(|id| node.holders.entry(id.clone()).or_default().push(is_idle));
         if gpus.is_empty() {
             node.held_without_ids += number("GPUs").unwrap_or(0.0).ceil() as usize;
         }
-        if let (Some(true), Some((idle_seconds, updated))) = (is_idle, idle) {
-            self.idle_jobs.push(IdleJob {
+        let (jobs, time) = match (idle.filter(|it| *it > 0.0), stalled.filter(|it| *it > 0.0)) {
+            (Some(seconds), _) => (&mut self.idle_jobs, TimeWithoutWork::IdleSeconds(seconds)),
+            (_, Some(seconds)) => {
+                (&mut self.stalled_jobs, TimeWithoutWork::StalledSeconds(seconds))
+            }
+            _ => return,
+        };
+        if let Some(updated) = updated {
+            jobs.push(IdleJob {
                 job_id,
                 schedd: slot
                     .text("GlobalJobId")
@@ -202,7 +223,7 @@ impl Pool {
                 owner: slot.text("RemoteUser"),
                 slot: name,
                 gpus,
-                idle_seconds,
+                time,
                 age_seconds: self.time.seconds_since(UnixTime::from_seconds(updated)),
             });
         }
@@ -212,7 +233,9 @@ impl Pool {
         nodes.into_iter().for_each(|(name, slots)| self.add_node(name, slots));
         // A node that lacks our monitor is the least of troubles.
         self.nodes.sort_by_key(|node| (!node.in_trouble, node.status.is_none()));
-        self.idle_jobs.sort_by(|a, b| b.idle_seconds.total_cmp(&a.idle_seconds));
+        for jobs in [&mut self.stalled_jobs, &mut self.idle_jobs] {
+            jobs.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+        }
         self
     }
 

@@ -94,6 +94,9 @@ pub struct Figures {
     pub timeline_usage: Option<Usages>,
     pub compute_usage: Option<f64>,
     pub bandwidth_usage: Option<f64>,
+    pub tensor_usage: Option<f64>,
+    /// How much of the average is from a stall that lasted to the figures' end.
+    pub stalled_usage: Option<f64>,
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub energy_kwh: Option<f64>,
@@ -105,9 +108,10 @@ pub struct Figures {
     /// The age of the run to which they reach, where they say so.
     #[serde(skip)]
     pub reach: Option<f64>,
-    /// Only a running job has these three. The last is when its slot got the figures.
+    /// Only a running job has these four. The last is when its slot got the figures.
     pub recent_usage: Option<f64>,
     pub idle_seconds: Option<f64>,
+    pub stalled_seconds: Option<f64>,
     pub updated: Option<UnixTime>,
 }
 

@@ -136,11 +136,13 @@ impl Sweep {
 fn findings(rows: &[Row]) -> Option<String> {
     let count = |is_so: &dyn Fn(&Row) -> bool| rows.iter().filter(|row| is_so(row)).count();
     let is_low = |row: &Row| row.is_under_way && row.busy.is_some_and(|busy| busy < LOW_USAGE);
-    let low = count(&|row| is_low(row) && !row.never_opened_a_gpu());
+    let is_stalled = |row: &Row| row.advice.contains(&"stalled");
+    let low = count(&|row| is_low(row) && !row.never_opened_a_gpu() && !is_stalled(row));
     let under =
         format!("{} under {}", if low == 1 { "was" } else { "were" }, percent(Some(LOW_USAGE)));
     let found = [
         (count(&Row::never_opened_a_gpu), "never opened a GPU"),
+        (count(&is_stalled), "probably got stuck"),
         (low, &*under),
         (count(&|row| row.advice.contains(&"fewer-gpus")), "left some GPUs idle"),
         (count(&|row| row.advice.contains(&"memory-full")), "failed with GPU memory nearly full"),

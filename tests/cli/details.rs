@@ -25,6 +25,31 @@ fn compute_and_bandwidth_come_from_whatever_the_gpu_offers() {
 }
 
 #[test]
+fn tensor_activity_and_traffic_come_with_them_in_the_same_calls() {
+    let load = "0.5 100 tensor=0.4 pcie-tx=0.1 pcie-rx=0.2 nvlink-tx=0.6 nvlink-rx=0.8";
+    let node = Node::new(&format!("gpu 0; load 0 PID {load}; gpu 1 arch=ampere"));
+    let report = node.once("-prometheus m");
+    let names = ["pcie_sent", "pcie_received", "nvlink_sent", "nvlink_received"];
+    for (name, mib) in names.into_iter().zip([2500.0, 5000.0, 15_000.0, 20_000.0]) {
+        let field = format!("{name}_mib_per_second");
+        assert_near(report.gpu(0)[&field].clone(), mib, 0.1);
+        assert!(report.gpu(1)[&field].is_null());
+        let series = format!("condor_gpu_{name}_bytes_per_second{{gpu=\"{}\"}}", short_id(0));
+        assert_has(&node.read("m"), &format!("{series} {}\n", mib * 1024.0 * 1024.0));
+    }
+    assert_eq!([0, 1].map(|n| report.gpu(n)["tensor_usage"].as_f64()), [Some(0.2), None]);
+    assert!(node.calls("nvmlGpmMetricsGet") < node.calls("nvmlGpmSampleGet"));
+}
+
+#[test]
+fn a_reading_that_is_stuck_counts_as_0_from_the_first_second() {
+    let node = Node::new("gpu 0; stick 0; gpu 1 arch=ampere; stick 1");
+    let report = node.once("");
+    assert_eq!([0, 1].map(|n| report.gpu(n)["usage"].as_f64()), [Some(0.0); 2]);
+    assert_has(text(&report["reason"]), "its utilization reading is stuck at 100%");
+}
+
+#[test]
 fn once_has_them_even_if_it_gets_only_two_readings() {
     let node = Node::new("gpu 0; load 0 PID 0.5 100 sm=0.1; fault 0 nvmlDeviceGetSamples slow:1");
     assert_eq!(node.once("").gpu(0)["compute_usage"], 0.05);

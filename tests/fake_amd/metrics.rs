@@ -41,6 +41,10 @@ impl Moment<'_> {
         if stuck || self.waking { 100 } else { percent(self.card.busy(self.now)) }
     }
 
+    pub fn memory_percent(&self) -> u64 {
+        percent(self.card.busy(self.now)) / 2
+    }
+
     pub fn video_percent(&self) -> u64 {
         percent(self.card.video(self.now))
     }

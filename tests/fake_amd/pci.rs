@@ -90,7 +90,7 @@ fn amdgpu(tree: &mut Tree, card: &Card, at: &str) {
     tree.add(format!("{at}/gpu_metrics"), Kind::Firmware(Box::new(metrics::card)));
     sensor(tree, format!("{at}/gpu_busy_percent"), |now| now.percent());
     if keys.model != "strix-halo" {
-        sensor(tree, format!("{at}/mem_busy_percent"), |now| now.percent() / 2);
+        sensor(tree, format!("{at}/mem_busy_percent"), |now| now.memory_percent());
         let id = card.unique_id();
         let text = if id == 0 { String::new() } else { format!("{id:016x}\n") };
         tree.add(format!("{at}/unique_id"), Kind::Text(text));

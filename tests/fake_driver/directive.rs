@@ -15,6 +15,10 @@ pub fn micros(seconds: f64) -> Micros {
     (seconds * 1e6).round() as Micros
 }
 
+/// The options for the multiprocessors, the memory's bandwidth, the tensor cores and the links.
+pub const PARTS: [&str; 7] =
+    ["sm", "bandwidth", "tensor", "pcie-tx", "pcie-rx", "nvlink-rx", "nvlink-tx"];
+
 pub const COMPUTE: u8 = 1;
 pub const GRAPHICS: u8 = 2;
 pub const MPS: u8 = 4;
@@ -42,8 +46,8 @@ pub struct Load {
     pub managed: u64,
     /// How busy it keeps the video encoder, and the decoder.
     pub video: [f64; 2],
-    /// The part of the multiprocessors, and of the memory's bandwidth, that its kernels fill.
-    pub fills: [f64; 2],
+    /// The part that its kernels fill of each of `PARTS`.
+    pub fills: [f64; PARTS.len()],
     pub lists: u8,
 }
 
@@ -78,6 +82,7 @@ pub struct Event {
 pub enum Directive {
     Gpu(u8, Vec<(String, String)>),
     Remove(u8),
+    Stick(u8),
     /// `None` ends the process.
     Load(Place, u32, Option<Load>),
     Mig {
@@ -116,6 +121,7 @@ pub fn parse(text: &str) -> Result<Directive, String> {
             Directive::Gpu(number(n)?, checked.collect::<Result<_, String>>()?)
         }
         ["remove", n] => Directive::Remove(number(n)?),
+        ["stick", n] => Directive::Stick(number(n)?),
         ["load", device, pid, busy, mib, ref options @ ..] => {
             Directive::Load(place(device)?, number(pid)?, Some(load(busy, mib, options)?))
         }
@@ -184,7 +190,7 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
         return Err(format!("busy is {busy}, not from 0 to 1"));
     }
     let (mut lists, mut managed, mut video) = (COMPUTE, 0, [0.0; 2]);
-    let mut fills = [0.8, 0.5];
+    let mut fills = [0.8, 0.5, 0.0, 0.0, 0.0, 0.0, 0.0];
     for option in options {
         match pair(option, '=')? {
             ("burst", value) => {
@@ -195,8 +201,6 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
             ("managed", value) => managed = number(value)?,
             ("encode", value) => video[0] = number(value)?,
             ("decode", value) => video[1] = number(value)?,
-            ("sm", value) => fills[0] = number(value)?,
-            ("bandwidth", value) => fills[1] = number(value)?,
             ("lists", value) => {
                 lists = value.split(',').try_fold(0, |lists, name| match name {
                     "compute" => Ok(lists | COMPUTE),
@@ -206,7 +210,10 @@ fn load(busy: &str, mib: &str, options: &[&str]) -> Result<Load, String> {
                     _ => Err(format!("unknown list {name:?}")),
                 })?;
             }
-            _ => return Err(format!("unknown option {option:?}")),
+            (name, value) => {
+                let part = PARTS.iter().position(|part| *part == name);
+                fills[part.ok_or(format!("unknown option {option:?}"))?] = number(value)?;
+            }
         }
     }
     Ok(Load { wave, mib: number(mib)?, managed, video, fills, lists })

@@ -37,6 +37,8 @@ struct Metric {
 }
 
 const METRIC_MAX: u32 = 333;
+/// What a full link carries in a second.
+const LINK_MIB: f64 = 50_000.0;
 
 fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: usize) -> Status {
     let device = driver.device(handle)?;
@@ -54,8 +56,8 @@ fn take(driver: &mut Driver, handle: Handle, gpu_instance: Option<u32>, sample: 
     Ok(())
 }
 
-/// How busy the GPU, its video encoder, its decoder, its multiprocessors and its memory were.
-fn busy(driver: &Driver, first: Reading, second: Reading) -> Status<[f64; 5]> {
+/// How busy the GPU, its video encoder, its decoder and each of `PARTS` were.
+fn busy(driver: &Driver, first: Reading, second: Reading) -> Status<[f64; 10]> {
     let (from, to, group) = (first.time, second.time, first.group);
     require((to - from).abs() > SECOND / 10, INVALID_ARGUMENT)?;
     let gpu = driver.gpu(first.gpu)?.gpu;
@@ -64,11 +66,14 @@ fn busy(driver: &Driver, first: Reading, second: Reading) -> Status<[f64; 5]> {
     let is_pair = from < to && (first.gpu, group) == (second.gpu, second.group);
     // NVML does not check that the counters belong together, and their difference wraps around.
     let Some(activity) = activity.filter(|_| is_pair) else {
-        return Ok([1.0; 5]);
+        return Ok([1.0; 10]);
     };
     let video = |engine| gpu.video(engine, group, from, to);
-    let fullness = |part| gpu.fullness(part, group, from, to);
-    let mut busy = [activity.mean(from, to), video(0), video(1), fullness(0), fullness(1)];
+    let mut busy = std::array::from_fn(|index| match index {
+        0 => activity.mean(from, to),
+        1 | 2 => video(index - 1),
+        _ => gpu.fullness(index - 3, group, from, to),
+    });
     match gpu.keys.gpm {
         "nan" => busy.fill(f64::NAN),
         "no-graphics" if group.is_some() => busy[0] = f64::NAN,
@@ -98,12 +103,19 @@ export! { system;
             metrics.iter_mut().for_each(|metric| metric.status = UNINITIALIZED);
             return Ok(());
         };
-        let [busy, encoder, decoder, multiprocessors, memory] = busy(driver, first, second)?;
+        let [busy, encoder, decoder, multiprocessors, memory, tensor, links @ ..] = busy(driver, first, second)?;
+        // The links are the whole card's.
+        let link = if first.group.is_some() { NOT_SUPPORTED } else { 0 };
         for metric in metrics {
             let (name, status, value) = match metric.id {
                 1 => (c"GRAPHICS_UTIL", 0, 100.0 * busy),
                 2 => (c"SM_UTIL", 0, 100.0 * multiprocessors),
                 3 => (c"SM_OCCUPANCY", 0, 50.0 * multiprocessors),
+                5 => (c"ANY_TENSOR_UTIL", 0, 100.0 * tensor),
+                20 => (c"PCIE_TX_PER_SEC", link, LINK_MIB * links[0]),
+                21 => (c"PCIE_RX_PER_SEC", link, LINK_MIB * links[1]),
+                60 => (c"NVLINK_TOTAL_RX_PER_SEC", link, LINK_MIB * links[2]),
+                61 => (c"NVLINK_TOTAL_TX_PER_SEC", link, LINK_MIB * links[3]),
                 10 => (c"DRAM_BW_UTIL", 0, 100.0 * memory),
                 30 => (c"NVDEC_0_UTIL", 0, 100.0 * decoder),
                 166 => (c"NVENC_0_UTIL", 0, 100.0 * encoder),

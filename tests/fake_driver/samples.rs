@@ -103,7 +103,7 @@ impl Device<'_> {
     fn utilization(&self, tick: Micros) -> f64 {
         let (started, spike) = (self.driver.nvml.started, micros(self.gpu.keys.spike));
         let spiked = (started + spike.min(0)..started + spike.max(0)).contains(&tick);
-        if spiked { 1.0 } else { self.gpu.sample(tick) }
+        if spiked { 1.0 } else { self.gpu.reading(tick) }
     }
 
     fn memory_utilization(&self, tick: Micros) -> f64 {

@@ -1,7 +1,7 @@
 //! The machine that the directives describe. It is the same in every process.
 
 use crate::activity::Activity;
-use crate::directive::{Directive, Event, Fault, Load, Micros, SECOND, Wave, micros};
+use crate::directive::{Directive, Event, Fault, Load, Micros, PARTS, SECOND, Wave, micros};
 use crate::functions;
 use crate::keys::Keys;
 use std::collections::{BTreeMap, VecDeque};
@@ -29,8 +29,10 @@ pub struct Gpu {
     /// When it was last removed.
     pub removed: Micros,
     pub activity: Activity,
-    /// That of the multiprocessors and of the memory, for the whole GPU or a GPU instance.
-    fullness: BTreeMap<Option<u8>, [Activity; 2]>,
+    /// That of each of `PARTS`, for the whole GPU or a GPU instance.
+    fullness: BTreeMap<Option<u8>, [Activity; PARTS.len()]>,
+    /// When its utilization last stuck at 100%, and when that ended.
+    stuck: std::ops::Range<Micros>,
     /// Includes those that ended recently enough to be in the ring.
     pub processes: Vec<Process>,
     /// The last processes to have ended, oldest first, each with its pid and its end.
@@ -93,6 +95,7 @@ impl World {
                 gpu.removed = time;
                 gpu.end_all(time);
             }
+            Directive::Stick(n) => self.gpu(n).stuck = time..Micros::MAX,
             Directive::Load(place, pid, load) => {
                 self.gpu(place.gpu).load(time, place.instance, pid, load)?
             }
@@ -198,6 +201,11 @@ impl Gpu {
         self.activity.mean(tick - self.period(), tick)
     }
 
+    /// What that sample says.
+    pub fn reading(&self, tick: Micros) -> f64 {
+        if self.stuck.contains(&tick) { 1.0 } else { self.sample(tick) }
+    }
+
     /// The one process, if any, that the sample taken at `tick` names, before `pid-offset`.
     ///
     /// Under `naming=any` a context stays on the engine while it is idle, so that a process
@@ -244,7 +252,7 @@ impl Gpu {
         inside.map(|process| process.video[engine].mean(from, to)).sum::<f64>().min(1.0)
     }
 
-    /// How full the multiprocessors (0) or the memory's bandwidth (1) were.
+    /// How full one of `PARTS` was.
     pub fn fullness(&self, part: usize, group: Option<u8>, from: Micros, to: Micros) -> f64 {
         self.fullness.get(&group).map_or(0.0, |parts| parts[part].mean(from, to))
     }
@@ -304,6 +312,9 @@ impl Gpu {
         });
         let process = &mut self.processes[index];
         if load.is_none() && process.ended.is_none() {
+            if self.stuck.contains(&process.life.started) {
+                self.stuck.end = self.stuck.end.min(time);
+            }
             self.dead.push_back((pid, process.life, time));
             self.dead.drain(..self.dead.len().saturating_sub(DEAD_KEPT));
         }

@@ -64,7 +64,7 @@ fn sample(device: Device, tick: Micros, mut slot: Params) -> Status {
     };
     let video = |n| engine(gpu.video(n, None, began, tick), gpu.named_on_video(n, tick));
     let memory = engine(gpu.fullness(1, None, began, tick), gpu.named(tick));
-    let graphics = engine(gpu.sample(tick), gpu.named(tick));
+    let graphics = engine(gpu.reading(tick), gpu.named(tick));
     slot.put(tick as u64 * 1000)?;
     slot.put([memory, graphics, video(0), video(1)])?;
     slot.rest()?.fill(engine(0.0, None));

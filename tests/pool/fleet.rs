@@ -6,12 +6,12 @@ use crate::work::*;
 use serde_json::{Value, json};
 
 #[track_caller]
-fn fleet(pool: &Pool, arguments: &str, exit: i32) -> String {
+pub fn fleet(pool: &Pool, arguments: &str, exit: i32) -> String {
     run_expecting(pool, &format!("condor_gpu_monitor -pool {arguments}"), exit).concat()
 }
 
 #[track_caller]
-fn fleet_json(pool: &Pool, arguments: &str, exit: i32) -> Value {
+pub fn fleet_json(pool: &Pool, arguments: &str, exit: i32) -> Value {
     serde_json::from_str(&fleet(pool, &format!("{arguments} -json"), exit)).unwrap()
 }
 

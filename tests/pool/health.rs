@@ -3,6 +3,7 @@
 use crate::diagnose::diagnose;
 use crate::fake::short_id;
 use crate::pool::{Builder, Job, PATIENCE, Pool, User, Version};
+use crate::switch::{SWITCH, assert_exits};
 use crate::work::*;
 
 fn avoiding(world: &str) -> Builder {
@@ -10,21 +11,21 @@ fn avoiding(world: &str) -> Builder {
         .config_file("policies/95-avoid-unhealthy-gpus.conf")
 }
 
-fn offlining(world: &str) -> Builder {
+pub fn offlining(world: &str) -> Builder {
     avoiding(world).config_file("policies/95-offline-unhealthy-gpus.conf")
 }
 
-fn names(list: &str, gpu: usize) -> String {
+pub fn names(list: &str, gpu: usize) -> String {
     format!(r#"stringListMember("{}", {list} ?: "")"#, short_id(gpu))
 }
 
 /// Shows that the slot has been matched since the job was submitted, and has not taken it.
-fn assert_waits(pool: &Pool, job: Job) {
+pub fn assert_waits(pool: &Pool, job: Job) {
     assert_completes(pool, pool.submit("hold 5", "request_gpus = 0"));
     assert!(!pool.event_log(job).contains("Job executing"), "{}", pool.event_log(job));
 }
 
-fn assert_runs_on(pool: &Pool, job: Job, gpu: usize) {
+pub fn assert_runs_on(pool: &Pool, job: Job, gpu: usize) {
     let running = format!(r#"JobStatus == 2 && AssignedGPUs =?= "{}""#, short_id(gpu));
     pool.wait_until(&running, PATIENCE, || pool.queued(job).get(&running) == "true");
 }
@@ -244,4 +245,23 @@ fn a_refused_reconfig_is_in_the_reason_and_the_file_can_hold_nothing_but_ids() {
     pool.sh(User::Submitter, "condor_reconfig -startd");
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 1));
     assert_completes(&pool, pool.submit("true", "request_gpus = 0"));
+}
+
+#[test]
+fn with_the_stock_monitor_the_admin_is_told_of_offline_gpus_and_idle_policies() {
+    let pool = offlining("gpu 0 recovery=2\ngpu 1").start();
+    wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));
+    let told = format!("These GPUs stay offline, even if they heal: {}", short_id(0));
+    assert_exits(&pool, User::Root, &format!("{SWITCH} stock"), 0, &told);
+    let checks = pool.run(User::Condor, "condor_gpu_monitor -diagnose").stdout;
+    let checks = String::from_utf8_lossy(&checks);
+    assert_says(
+        &checks,
+        "95-avoid-unhealthy-gpus.conf does nothing while this monitor does not run",
+    );
+    assert_says(&checks, &format!("stay offline while this monitor does not run: {}", short_id(0)));
+    assert!(!checks.contains("in force"), "{checks}");
+
+    pool.sh(User::Root, "rm $(grep -l GPU_OFFLINE_IDS /etc/condor/config.d/*) && condor_reconfig");
+    wait_for_slot(&pool, "slot1", "GPUs == 2");
 }

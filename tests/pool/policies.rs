@@ -3,7 +3,7 @@
 use crate::pool::{Builder, Delivery, Job, PATIENCE, Pool, User, Version};
 use crate::work::*;
 
-fn wait_held(pool: &Pool, job: Job, subcode: &str, pattern: &str) {
+pub fn wait_held(pool: &Pool, job: Job, subcode: &str, pattern: &str) {
     pool.wait_until("the hold", PATIENCE, || pool.queued(job).get("JobStatus") == "5");
     assert_eq!(pool.queued(job).get("HoldReasonSubCode"), subcode);
     let reason = pool.queued(job).get("HoldReason");
@@ -11,7 +11,7 @@ fn wait_held(pool: &Pool, job: Job, subcode: &str, pattern: &str) {
     assert_eq!(matches, "true", "{reason}");
 }
 
-fn idle_policy(pool: Builder, grace: u32) -> Pool {
+pub fn idle_policy(pool: Builder, grace: u32) -> Pool {
     with_arguments(pool, "-heartbeat 3s -interval 3s -call-timeout 3s")
         .config_file("policies/95-hold-idle-gpus.conf")
         .config(&format!("GPU_IDLE_LIMIT = 15\nGPU_IDLE_GRACE = {grace}"))

@@ -48,5 +48,5 @@ fn adstash_has_each_of_a_records_figures_as_a_number() {
             "{name}"
         )
     });
-    assert_eq!(indexed.count(), 10);
+    assert_eq!(indexed.count(), 12);
 }

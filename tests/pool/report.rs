@@ -10,7 +10,7 @@ both_ways!(four_jobs_that_keep_a_divided_gpu_full);
 
 fn a_job_that_uses_one_of_four_gpus_and_only_late(delivery: Delivery) {
     let pool = ours(&gpus(4)).delivery(delivery).default_intervals().start();
-    let script = "gpu 2 0 9000; hold 30; gpu 2 1 9000 sm=0.5 bandwidth=0.2; hold 30";
+    let script = "gpu 2 0 9000; hold 30; gpu 2 1 9000 sm=0.5 bandwidth=0.2 tensor=0.3; hold 30";
     let job = pool.submit(script, "request_gpus = 4");
     let id = format!("{}.0", job.0);
 
@@ -31,6 +31,7 @@ fn a_job_that_uses_one_of_four_gpus_and_only_late(delivery: Delivery) {
     assert_eq!(record.raw("GPUsPerDeviceUsage"), format!("{{ 0.0,0.0,{},0.0 }}", usage.unwrap()));
     assert_near(record.number("GPUsComputeUsage"), 0.23, 0.04);
     assert_near(record.number("GPUsBandwidthUsage"), 0.09, 0.02);
+    assert_near(record.number("GPUsTensorUsage"), 0.14, 0.03);
     assert_eq!(record.get("size(GPUsTimelineUsage)"), "24");
     assert_eq!(record.get("GPUsTimelineUsage[10] == 0 && GPUsTimelineUsage[15] == 1"), "true");
 
@@ -41,6 +42,7 @@ fn a_job_that_uses_one_of_four_gpus_and_only_late(delivery: Delivery) {
     for words in [
         &format!("Job {id} of submitter: completed"),
         &format!("{working} [###########"),
+        "% of the tensor cores",
         "9000 of 40960 MiB",
         "request_gpus = 1",
         "The GPU waited for the first",

@@ -9,7 +9,7 @@ use crate::htcondor::cron::{Monitor, setting};
 use crate::htcondor::local_startd::{LocalStartd, MonitorStatus, Slots};
 use crate::htcondor::tool::Tool;
 use crate::htcondor::{Client, Question, items};
-use crate::model::{DeviceReport, Fault, FaultKind, Report};
+use crate::model::{DeviceReport, Fault, FaultKind, OCCUPIED_BY, Report};
 use crate::os::{self, advice::MONITORS_USER};
 use std::collections::BTreeSet;
 
@@ -35,8 +35,12 @@ pub fn check(checks: &mut Checks, report: &Report, cuda_fault: Option<&Fault>, a
     updates(checks, version);
     let startd = LocalStartd::find();
     let monitor = config::check(checks, startd.as_ref().ok());
-    policies::check(checks);
-    match startd.and_then(|startd| Ok((startd.slots()?, startd))) {
+    let answer = startd.and_then(|startd| Ok((startd.slots()?, startd)));
+    let status = answer.as_ref().ok().and_then(|(slots, _)| slots.monitor.as_ref());
+    let status = status.filter(|status| status.is_running());
+    policies::check(checks, answer.as_ref().ok().map(|(_, startd)| startd), status.is_some());
+    status.into_iter().for_each(|status| occupied(checks, &status.reason));
+    match answer {
         Ok((slots, startd)) => {
             if let Some(monitor) = monitor {
                 running(checks, &startd, &slots, &monitor);
@@ -112,6 +116,14 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
             &format!("follow the checks above; if those pass, repeat them as {MONITORS_USER}"),
         ),
         _ => checks.warn("monitor", detail, "mend the cause that it names"),
+    }
+}
+
+/// Only the running monitor has watched for long enough to tell.
+fn occupied(checks: &mut Checks, reason: &str) {
+    for part in reason.split("; ").filter(|part| part.contains(OCCUPIED_BY)) {
+        let fix = "end that process if a job has left it behind; the monitor never does";
+        checks.warn("occupied", part, fix);
     }
 }
 

@@ -14,12 +14,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// Those of the shipped configuration, beyond the stock monitor's two.
-const MORE_METRICS: [&str; 8] = [
+const MORE_METRICS: [&str; 10] = [
     "PEAK:GPUsEnergy",
     "PEAK:GPUsPerDevice",
     "PEAK:GPUsTimeline",
     "PEAK:GPUsCompute",
     "PEAK:GPUsBandwidth",
+    "PEAK:GPUsTensor",
+    "PEAK:GPUsStalled",
     "PEAK:GPUsHeld",
     "PEAK:GPUsMemoryCapacity",
     "PEAK:GPUsJobStart",

@@ -3,7 +3,7 @@
 use super::Checks;
 use crate::backend::Backend;
 use crate::cli::Switch;
-use crate::core::DriverState;
+use crate::core::{DriverState, READING_IN_DOUBT};
 use crate::daemon::Runtime;
 use crate::model::*;
 use crate::os::advice::{HIDDEN_PROCESSES, SHOW_PROCESSES, SPEED_UP_DRIVER, SYSTEM_LOG};
@@ -132,6 +132,7 @@ fn tracing(checks: &mut Checks, runtime: &Runtime, report: &Report, per_job: Swi
     } else if let Some((id, why)) = untraceable {
         let fix = match per_job {
             Switch::Off => "leave out -per-job off",
+            Switch::On if why == READING_IN_DOUBT => "see 'Busy without work' in figures.md",
             Switch::On if why == backend::UNDER_WDDM => {
                 "a GPU with no display may offer another driver model; see nvidia-smi -dm"
             }

@@ -2,6 +2,7 @@
 
 use super::node::Node;
 use super::poll;
+use crate::admin::configured::BRING_BACK;
 use crate::cli::Exit;
 use crate::daemon::rivals;
 use crate::htcondor::cron::Monitor;
@@ -34,7 +35,7 @@ pub fn wait(
             return Ok(Some("The startd has no GPUs, so it runs no monitor.\n".to_owned()));
         }
         if !monitor.is_ours() && processes.iter().any(|process| process.kind == Kind::Stock) {
-            return Ok(Some(format!("{runs}That is the stock monitor, which has no status.\n")));
+            return Ok(Some(runs.clone() + &without_ours(node)));
         }
         latest = slots.monitor.filter(|it| it.sent >= Some(since));
         if latest.as_ref().is_some_and(|it| it.status != Status::Starting.name()) {
@@ -56,4 +57,15 @@ pub fn wait(
         true => (Exit::Success, text),
         false => (Exit::Partial, text + "For the fix, run condor_gpu_monitor -diagnose.\n"),
     })
+}
+
+fn without_ours(node: &Node) -> String {
+    let offline = node.startd.taken_offline().map(|ids| {
+        format!(
+            "These GPUs stay offline, even if they heal: {ids}\nTo bring them back, {BRING_BACK}.\n"
+        )
+    });
+    "That is the stock monitor, which has no status. With it the shipped policies do nothing.\n"
+        .to_owned()
+        + &offline.unwrap_or_default()
 }

@@ -170,6 +170,7 @@ impl Card {
         calls: &mut Calls,
     ) {
         let first = &self.dies[0];
+        reading.devices.iter_mut().for_each(|device| device.may_overstate = first.may_overstate);
         // Part of such a die's power is that of another, whose users are unknown.
         let lacks_its_twin = self.dies.len() == 1 && topology::is_one_of_two_dies(&first.nodes[0]);
         reading.power = (!lacks_its_twin).then(|| first.power(files, calls));

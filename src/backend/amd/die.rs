@@ -18,6 +18,9 @@ const ASK_SICK_FIRMWARE: Duration = Duration::from_secs(10);
 /// The driver counts its own memory as used. That has been seen to be 283 MiB, on an MI300X.
 const MOST_RESERVED: u64 = 512 << 20;
 
+/// RDNA3, Strix Halo and RDNA4 have been reported to read 100% for as long as a HIP queue exists.
+const BUSY_WITH_ANY_QUEUE: [&str; 2] = ["gfx11", "gfx12"];
+
 const PERCENT: &str = "gpu_busy_percent";
 pub const SILENT: &str = "the firmware does not answer";
 
@@ -26,6 +29,8 @@ pub struct Die {
     pub folder: PathBuf,
     /// Since when its firmware has been busy, failing or late.
     pub silent_since: Option<BootTime>,
+    /// Whether its last percentage was a 100 that an idle queue can have caused.
+    pub may_overstate: bool,
     sensors: Option<PathBuf>,
     /// The size of its own memory or 0, once that has been read.
     vram: Option<u64>,
@@ -41,6 +46,7 @@ impl Die {
         Self {
             folder: pci::folder(address),
             silent_since: None,
+            may_overstate: false,
             sensors: topology::sensors_folder(address),
             vram: None,
             meter: Meter::default(),
@@ -120,9 +126,12 @@ impl Die {
         });
         self.meter = meter;
         let sampled = mean(&self.sampler.take());
+        self.may_overstate = false;
         if let ([Ok(rate)], None) = (&mut rates[..], self.nodes[0].partition)
             && rate.source == Source::Rates
         {
+            self.may_overstate = rate.percent >= 100.0
+                && BUSY_WITH_ANY_QUEUE.iter().any(|it| self.nodes[0].target.starts_with(it));
             rate.percent = sampled.unwrap_or(rate.percent);
             if is_in_use {
                 self.sampler.start(self.folder.join(PERCENT));

@@ -1,4 +1,4 @@
-//! How full a device was: its compute and its bandwidth.
+//! How full a device was: its compute, its bandwidth and its tensor cores.
 //!
 //! Drivers do not split these by process, so a job gets them only for time in which it was alone.
 
@@ -18,12 +18,17 @@ const LEAST_PART_ALONE: f64 = 1.0 / 3.0;
 pub struct ComputeAndBandwidthSum {
     pub compute: Span,
     pub bandwidth: Span,
+    #[serde(default)]
+    pub tensor: Span,
 }
 
 impl ComputeAndBandwidthSum {
     pub fn add(&mut self, reading: ComputeAndBandwidth) {
-        let figures =
-            [(&mut self.compute, reading.compute), (&mut self.bandwidth, reading.bandwidth)];
+        let figures = [
+            (&mut self.compute, reading.compute),
+            (&mut self.bandwidth, reading.bandwidth),
+            (&mut self.tensor, reading.tensor),
+        ];
         for (total, percent) in figures {
             if let Some(part) = percent.and_then(|percent| fraction(percent, MOST_RATE_PERCENT)) {
                 *total += Span { known: reading.covers, busy: reading.covers.mul_f64(part) };
@@ -47,20 +52,28 @@ pub struct OwnComputeAndBandwidth {
 
 impl OwnComputeAndBandwidth {
     /// Takes a reading, of a job that has been alone since `alone_from` and has done `work` in all.
-    pub fn read(&mut self, reading: ComputeAndBandwidth, alone_from: BootTime, work: Duration) {
+    /// Returns whether it is the job's own.
+    pub fn read(
+        &mut self,
+        reading: ComputeAndBandwidth,
+        alone_from: BootTime,
+        work: Duration,
+    ) -> bool {
         let new_work = work.saturating_sub(std::mem::replace(&mut self.work_before, work));
-        if reading.at - reading.covers >= alone_from.max(self.doubted_at) {
+        let is_own = reading.at - reading.covers >= alone_from.max(self.doubted_at);
+        if is_own {
             self.totals.add(reading);
             self.work += new_work;
         }
+        is_own
     }
 
-    /// The mean compute and bandwidth, where they stand for enough of a run with this `total`.
+    /// The three means, where they stand for enough of a run with this `total`.
     /// Where the device gives no usage, that says nothing of the run, and its `age` does.
-    pub fn means(&self, total: Span, age: Duration) -> [Option<f64>; 2] {
+    pub fn means(&self, total: Span, age: Duration) -> [Option<f64>; 3] {
         let run = if total.known.is_zero() { age } else { total.known };
         let has_its_work = self.work >= total.busy.mul_f64(LEAST_PART_ALONE);
-        [self.totals.compute, self.totals.bandwidth].map(|span| {
+        [self.totals.compute, self.totals.bandwidth, self.totals.tensor].map(|span| {
             let has_its_time = span.known >= run.mul_f64(LEAST_PART_ALONE);
             span.fraction().filter(|_| has_its_work && has_its_time)
         })

@@ -4,9 +4,11 @@ use super::busy::BusyClock;
 use super::interval::Interval;
 use super::memory;
 use super::observer::Observer;
+use super::occupancy::Occupancy;
 use super::presence::{Owners, Seen};
 use super::split::Split;
 use super::standing::Standing;
+use super::stuck;
 use super::window::{Slice, Window};
 use crate::core::Tracing;
 use crate::model::*;
@@ -20,6 +22,7 @@ pub struct Device {
     pub busy: BusyClock,
     pub window: Window,
     pub observer: Observer,
+    pub occupancy: Option<Occupancy>,
     /// Where the samples of the last reading end.
     pub read_at: Option<BootTime>,
     /// Why the last reading lacks a usage.
@@ -42,6 +45,7 @@ impl Device {
             busy: BusyClock::new(since),
             window: Window::default(),
             observer: Observer::default(),
+            occupancy: None,
             read_at: None,
             usage_fault: None,
             reports_from: BootTime::BOOT,
@@ -71,6 +75,11 @@ impl Device {
 
     pub fn may_hide_a_process(&self) -> bool {
         self.window.slices.last().is_some_and(Slice::may_hide_a_process)
+    }
+
+    /// Whether its power and its compute are needed to tell what its utilization means.
+    pub fn needs_other_signs(&self) -> bool {
+        self.observer.is_stuck || stuck::is_suspect(&self.window)
     }
 
     /// Whether per-process utilization could change the figures of a job on the device.
@@ -104,11 +113,11 @@ impl Device {
         self.observer.memory.map_or(1.0, |memory| memory.total.max(1) as f64)
     }
 
-    /// Adds a reading to the window. `holders` are the jobs that hold the device or have been on it.
-    /// Returns the time since the reading before.
+    /// Adds a reading to the window. `holders` are the jobs that hold the device or have been on it,
+    /// and `power` is the card's, as a part of its limit. Returns the time since the reading before.
     pub fn read(
         &mut self,
-        mut reading: DeviceReading,
+        (mut reading, power): (DeviceReading, Option<f64>),
         owners: &Owners,
         holders: Vec<JobKey>,
         runs: &dyn Fn(JobKey) -> bool,
@@ -118,17 +127,20 @@ impl Device {
         let sampled_at = reading.activity.as_ref().map_or(reading.look.at, |it| it.at);
         let before = self.read_at.replace(sampled_at);
         self.usage_fault = reading.activity.as_ref().err().cloned();
-        let to_report = samples.after(self.reports_from);
-        self.interval.span += to_report;
-        self.unreported += to_report.busy;
-        reading.compute_and_bandwidth.into_iter().for_each(|compute_and_bandwidth| {
-            self.interval.compute_and_bandwidth.add(compute_and_bandwidth)
-        });
+        reading
+            .compute_and_bandwidth
+            .into_iter()
+            .for_each(|it| self.interval.add_compute_and_bandwidth(it));
 
         let first = self.window.slices.len();
         let (sampled_before, lag) = (before.unwrap_or_default(), self.busy.period);
-        let slice = Slice { holders, samples, sampled_at, sampled_before, lag, ..Slice::default() };
+        let mut slice =
+            Slice { holders, samples, power, sampled_at, sampled_before, lag, ..Slice::default() };
+        slice.is_in_doubt = reading.may_overstate && slice.reads_full() && !slice.has_high_power();
         self.observer.read(&mut self.window, reading, slice, (owners, runs));
+        let to_report = self.window.slices.last().map(|it| it.samples.after(self.reports_from));
+        self.interval.span += to_report.unwrap_or_default();
+        self.unreported += to_report.unwrap_or_default().busy;
         for slices in (first..self.window.slices.len()).map(|last| &self.window.slices[..=last]) {
             let used = slices.last().and_then(|slice| slice.memory).map(|level| level.memory.used);
             let used = used.map(|used| used + memory::fleeting(slices));
@@ -165,7 +177,7 @@ impl Device {
                 split.0.iter().any(|part| part.users.len() > 1 || !(is_lone || has_draw));
             is_waiting |= is_mixed && will_have_weights && now.since(slice.at) < WAIT_FOR_WEIGHTS;
             if !is_waiting {
-                self.interval.charge(split, slice.samples.total().known);
+                self.interval.charge(split, slice);
                 self.users_until = slice.at;
             }
         }
@@ -231,6 +243,8 @@ impl Device {
             usage_source: usage.and(self.busy.source),
             compute_usage: self.interval.compute_and_bandwidth.compute.fraction(),
             bandwidth_usage: self.interval.compute_and_bandwidth.bandwidth.fraction(),
+            tensor_usage: self.interval.compute_and_bandwidth.tensor.fraction(),
+            traffic: self.interval.traffic(),
             memory_mib: peak.map(mib),
             memory_total_mib: self.total_mib(),
             memory_source: peak.and(self.observer.memory).map(|memory| memory.source),
@@ -242,6 +256,7 @@ impl Device {
             },
             missing: missing.into_iter().filter_map(|(figure, why)| Some((figure, why?))).collect(),
             users: self.interval.user_reports(),
+            occupant: self.occupancy.and_then(Occupancy::occupant),
         }
     }
 }

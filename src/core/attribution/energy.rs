@@ -12,6 +12,16 @@ use std::collections::BTreeMap;
 /// would bias the sum.
 const GLITCH_FACTOR: f64 = 5.0;
 
+fn most_watts(limit_watts: Option<f64>) -> f64 {
+    limit_watts.map_or(MOST_WATTS, |limit| 2.0 * limit)
+}
+
+/// `None` for a value that is garbage.
+pub fn watts(power: Power, limit_watts: Option<f64>) -> Option<f64> {
+    let watts = f64::from(power.milliwatts?) / 1e3;
+    (watts > 0.0 && watts <= most_watts(limit_watts)).then_some(watts)
+}
+
 #[derive(Default)]
 pub struct Meter {
     pub watts: Option<f64>,
@@ -46,9 +56,7 @@ impl Meter {
     /// Returns the joules, unless the reading before is too old to tell who drew them.
     fn count(&mut self, power: Power, limit_watts: Option<f64>) -> Option<f64> {
         let at = power.at;
-        let most_watts = limit_watts.map_or(MOST_WATTS, |limit| 2.0 * limit);
-        let watts = power.milliwatts.map(|mw| f64::from(mw) / 1e3);
-        let watts = watts.filter(|watts| *watts > 0.0 && *watts <= most_watts);
+        let (watts, most_watts) = (watts(power, limit_watts), most_watts(limit_watts));
         let watts_before = std::mem::replace(&mut self.watts, watts);
         let usable = watts.is_some() || power.millijoules.is_some();
         let last = std::mem::replace(&mut self.last, usable.then_some((at, power.millijoules)));

@@ -3,6 +3,7 @@
 use super::device::Device;
 use super::doubt::Doubt;
 use super::job_on_device::JobOnDevice;
+use super::stall;
 use super::standing::Standing;
 use super::totals::Totals;
 use super::usage_timeline::{UsageTimeline, equal_parts};
@@ -217,6 +218,10 @@ impl Account {
         let peak = fullest.map(|on_device| mib(on_device.totals.peak.high)).filter(|mib| *mib > 0);
         let held_gpus = self.held_in_order();
         let average_on = |id: &DeviceId| self.devices.get(id)?.totals.measured.fraction();
+        let on_each = Vec::from_iter(totals().map(|it| (it.spinning, it.idle, it.measured)));
+        let told =
+            self.info.as_ref().and_then(|info| Some(self.key.started + info.stalled_at_age?));
+        let stall = stall::of_job(&on_each, told, measured_until).filter(|_| is_own && is_fresh);
 
         let mut report = JobReport {
             slot,
@@ -231,6 +236,7 @@ impl Account {
             timeline_usage: average.map(|_| equal_parts(&timelines, reach)),
             compute_usage: sum(&|it| it.compute_and_bandwidth.means(it.measured, age)[0]),
             bandwidth_usage: sum(&|it| it.compute_and_bandwidth.means(it.measured, age)[1]),
+            tensor_usage: sum(&|it| it.compute_and_bandwidth.means(it.measured, age)[2]),
             memory_total_mib: fullest.and_then(|it| it.total_mib),
             attribution: if is_own { Attribution::Job } else { Attribution::Device },
             average_usage: average,
@@ -239,6 +245,8 @@ impl Account {
             busy_seconds: average.and(sum(&|it| Some(it.measured.busy.as_secs_f64()))),
             idle_seconds: idle_seconds(all_idle).filter(|_| self.has_found_all()),
             partly_idle_seconds: idle_seconds(one_idle),
+            stalled_seconds: stall.map(|(length, _)| length.as_secs_f64()),
+            stalled_usage: stall.map(|(_, usage)| usage),
             memory_mib: peak.filter(|_| !is_own || doubt.has_own_peak()),
             memory_bounds_mib: peak
                 .map(|_| Bounds { low: doubt.certain_peak, ..doubt.peak }.map(mib)),
@@ -265,6 +273,7 @@ impl Account {
             (report.average_usage, report.busy_seconds) = (None, None);
             (report.per_device_usage, report.timeline_usage) = (None, None);
             (report.compute_usage, report.bandwidth_usage) = (None, None);
+            (report.tensor_usage, report.stalled_usage) = (None, None);
         }
         if is_own
             && self.first_process.is_none()

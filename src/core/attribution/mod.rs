@@ -3,12 +3,16 @@
 //! The `observer` adds each reading to a device's `window`. Pure functions `split` its work among
 //! the users, and add that and its `memory` to each job's `totals`, which have a low and a high
 //! bound. A job's figures are its own if there is little `doubt` between the two.
+//!
+//! Utilization is not always work. The other signs of `effort` show a reading that is `stuck`, and a job
+//! in a `stall`.
 
 mod busy;
 mod compute_and_bandwidth;
 mod device;
 mod doubt;
 mod draws;
+mod effort;
 mod energy;
 mod interval;
 mod job;
@@ -16,15 +20,19 @@ mod job_on_device;
 mod level;
 mod memory;
 mod observer;
+mod occupancy;
 mod presence;
 mod saved;
 mod span;
 mod split;
+mod stall;
 mod standing;
+mod stuck;
 mod totals;
 mod usage_timeline;
 mod window;
 
+pub use observer::READING_IN_DOUBT;
 pub use saved::{Saved, SavedJob, upgrade};
 
 use super::Settings;
@@ -189,6 +197,18 @@ impl Accounts {
         (self.ordinals.of(device).filter(is_free), others)
     }
 
+    /// Every id by which HTCondor may know the device.
+    pub fn names_of(&self, device: &Device) -> Vec<String> {
+        let (ordinal, others) = self.ids_of(device.id());
+        device.id().names(&device.ids[1..], ordinal, others)
+    }
+
+    pub fn confirm_occupancy(&mut self, id: &DeviceId) {
+        let devices = self.cards.values_mut().flat_map(|card| &mut card.devices);
+        let uses = devices.filter(|device| device.id() == id).flat_map(|it| &mut it.occupancy);
+        uses.for_each(|occupancy| occupancy.is_confirmed = true);
+    }
+
     /// Joins the names in the jobs' slots to the devices that are known by now.
     pub fn match_held_gpus(&mut self, settings: &Settings) {
         if !self.jobs.values().any(Account::has_unmatched_names) {
@@ -196,9 +216,8 @@ impl Accounts {
         }
         let mut by_name = BTreeMap::new();
         for device in self.devices() {
-            let (ordinal, others) = self.ids_of(device.id());
-            let names = device.id().names(&device.ids[1..], ordinal, others);
-            by_name.extend(names.into_iter().map(|name| (name, device.id().clone())));
+            by_name
+                .extend(self.names_of(device).into_iter().map(|name| (name, device.id().clone())));
         }
         self.jobs.values_mut().for_each(|account| account.match_names(&by_name));
         // A job's sums are unknown while one of its devices has no totals. One that has figures
@@ -232,6 +251,10 @@ impl Accounts {
         card.first_read_at.get_or_insert(at);
         card.health.read(&reading);
         card.sensors.read(at, reading.sensors.take());
+        let [limit, default_limit] = card.health.limits();
+        let watts = reading.power.map_or(card.energy.watts, |it| energy::watts(it, default_limit));
+        let lowest_limit = [limit, default_limit].into_iter().flatten().reduce(f64::min);
+        let power = watts.zip(lowest_limit).map(|(watts, limit)| watts / limit);
         // A device that no monitor has read was only a guess.
         let mut before = std::mem::take(&mut card.devices);
         before.retain(|device| device.read_at.is_some());
@@ -251,12 +274,13 @@ impl Accounts {
             });
             let (holders, runs) =
                 (holders(&self.jobs, &device), |job| self.jobs.contains_key(&job));
-            let passed = device.read(device_reading, owners, holders, &runs);
+            let passed = device.read((device_reading, power), owners, holders, &runs);
             elapsed = elapsed.max(passed);
             let splits = split::open_slices(&device.window);
             let due = split::due(&device.window, &splits);
             bill_jobs(&mut self.jobs, &mut device, (&splits, due), settings);
             weigh_energy(&mut card.energy, &device, &splits, passed);
+            follow_occupancy(&self.jobs, &mut device, &splits);
             device.observer.finish(&mut device.window, &splits);
             card.devices.push(device);
         }
@@ -270,7 +294,6 @@ impl Accounts {
             let size: f64 = card.devices.iter().map(Device::size).sum();
             card.energy.weigh(None, PRESENCE_WEIGHT * elapsed.as_secs_f64() * size);
         }
-        let [_, default_limit] = card.health.limits();
         let parts = reading.power.map(|power| card.energy.read(power, default_limit));
         for (job, joules) in parts.into_iter().flatten() {
             self.jobs.entry(job).and_modify(|job| *job.joules.get_or_insert(0.0) += joules);
@@ -355,7 +378,11 @@ impl Accounts {
             card.and_then(|card| self.cards.get(card)).map_or(&[][..], |card| &card.devices);
         // A hidden neighbour that has rested shows in nothing else when it takes up its work.
         let may_be_misled = |it: &Device| newest.is_some() && it.may_hide_a_process();
-        let weights = if devices.iter().any(|it| may_be_misled(it) || self.needs_weights(it, now)) {
+        // Otherwise a display could be named in place of the occupant.
+        let has_occupants =
+            |it: &Device| it.occupancy.is_some_and(|it| it.is_confirmed) && it.users().count() > 1;
+        let is_urgent = |it| may_be_misled(it) || has_occupants(it) || self.needs_weights(it, now);
+        let weights = if devices.iter().any(is_urgent) {
             Some(Duration::ZERO)
         } else {
             let is_shared = devices
@@ -367,6 +394,10 @@ impl Accounts {
         let has_one_job = |device: &Device| holders(&self.jobs, device).len() == 1;
         let period = if age < YOUNG_JOB { energy } else { COMPUTE_EVERY };
         let compute_and_bandwidth = devices.iter().any(has_one_job).then_some(period);
+        let (energy, compute_and_bandwidth) = match devices.iter().any(Device::needs_other_signs) {
+            true => (Duration::ZERO, Some(Duration::ZERO)),
+            false => (energy, compute_and_bandwidth),
+        };
         SlowCalls { energy, weights, compute_and_bandwidth, ..SlowCalls::default() }
     }
 }
@@ -410,6 +441,13 @@ fn bill_jobs(
     if settings.list_users {
         device.list_users(splits, |job| jobs.get(&job)?.slot.clone());
     }
+}
+
+fn follow_occupancy(jobs: &BTreeMap<JobKey, Account>, device: &mut Device, splits: &[Split]) {
+    let Some(split) = splits.last() else { return };
+    let holders = jobs.values().filter(|job| job.may_hold(device.id())).map(|job| job.key);
+    let holders = Vec::from_iter(holders);
+    device.occupancy = occupancy::follow(device.occupancy, (&device.window, split), &holders);
 }
 
 /// Weighs the newest slice, which came `elapsed` after the reading before.

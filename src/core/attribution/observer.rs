@@ -4,6 +4,7 @@ use super::draws::lack_somebody;
 use super::level::Level;
 use super::presence::{Bytes, Owners, Seen, Stay};
 use super::split::{self, Split};
+use super::stuck;
 use super::window::{Slice, Window};
 use crate::model::*;
 use crate::tuning::polling::RESTING_POLL;
@@ -18,6 +19,9 @@ const WIDEST_GAP_BETWEEN_LOOKS: Duration = Duration::from_millis(1500);
 /// is found on it later is known to have been idle.
 const STRETCHES_KEPT: usize = 32;
 
+/// Why the jobs on a device get device figures.
+pub const READING_IN_DOUBT: &str = "it reads 100%, and may do so with less work or none";
+
 /// What has to be remembered for longer than the window.
 #[derive(Default)]
 pub struct Observer {
@@ -29,6 +33,8 @@ pub struct Observer {
     least_empty: Option<u64>,
     /// How long the device has been busy with no process known.
     unclaimed: Duration,
+    /// Whether it has read 100% with no work behind that, and has not read less since.
+    pub is_stuck: bool,
     /// When it last had work that was no job's.
     pub outside_work_at: Option<BootTime>,
     /// The stretches in which every process on it was seen and traced, oldest first. A job that
@@ -55,6 +61,11 @@ impl Observer {
         let last = Slice { follows_gap, weights, compute_and_bandwidth, ..last };
         self.look(window, &reading.look, last, jobs);
         window.bring_weights_in_step();
+        self.is_stuck = stuck::correct(window, self.is_stuck);
+        if self.is_stuck && window.slices.last().is_some_and(|slice| !slice.is_in_doubt) {
+            self.unclaimed = Duration::ZERO;
+            window.presence.forget_unseen();
+        }
         self.notice_unseen(window);
 
         let Window { slices, presence, .. } = window;
@@ -204,7 +215,7 @@ impl Observer {
 
     /// Why it cannot be told whose work the device does now.
     pub fn why_untraceable(&self, window: &Window) -> Option<&str> {
-        let at = window.slices.last()?.at;
+        let &Slice { at, is_in_doubt, .. } = window.slices.last()?;
         // A process is unknown for a reading as it ends, and a stray until a job has been given it.
         let unknown = |stay: &Stay| match &stay.whose {
             Whose::Unknown { why: Untraced::Ended, .. } => None,
@@ -218,6 +229,7 @@ impl Observer {
         };
         match &self.list_fault {
             Some(fault) => Some(&fault.text),
+            None if is_in_doubt => Some(READING_IN_DOUBT),
             None if self.hides_processes() => {
                 Some("the GPU is busy, but the driver lists no process")
             }

@@ -197,6 +197,11 @@ impl Presence {
         self.unlisted.push(Stay { whose, until, ..stay });
     }
 
+    /// For when their work has turned out to be none.
+    pub fn forget_unseen(&mut self) {
+        self.unlisted.retain(|stay| stay.seen != Seen::Not);
+    }
+
     /// Forgets the stays that are over. A job that has ended starts no more short processes.
     pub fn note_ends(&mut self, at: BootTime, runs: impl Fn(JobKey) -> bool) {
         self.unlisted.retain(|stay| at.since(stay.until) <= WINDOW);

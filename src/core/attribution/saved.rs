@@ -12,6 +12,7 @@ use super::device::Device;
 use super::job::Account;
 use super::job_on_device::JobOnDevice;
 use super::level::Level;
+use super::occupancy::Occupancy;
 use super::presence::{Bytes, Seen, Stay};
 use super::totals::Totals;
 use super::window::Slice;
@@ -49,6 +50,9 @@ struct SavedDevice {
     unseen: Option<bool>,
     /// The last stretch in which a job that has no totals on it was known to be off it.
     watched: Option<(BootTime, BootTime)>,
+    #[serde(default)]
+    is_stuck: bool,
+    occupancy: Option<Occupancy>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -138,6 +142,8 @@ impl SavedDevice {
             processes: device.window.presence.listed.values().map(process).collect(),
             unseen: unseen.map(|stay| stay.whose == Whose::HIDDEN),
             watched: device.observer.watched.back().copied(),
+            is_stuck: device.observer.is_stuck,
+            occupancy: device.occupancy,
         }
     }
 
@@ -147,6 +153,7 @@ impl SavedDevice {
         };
         let mut device = Device::resumed(self.ids, at, now);
         device.observer.watched.extend(self.watched);
+        (device.observer.is_stuck, device.occupancy) = (self.is_stuck, self.occupancy);
         let window = &mut device.window;
         for SavedProcess { pid, owner, seen, from, bytes } in self.processes {
             let whose = match owner {

@@ -54,6 +54,10 @@ impl Samples {
         self.0.insert(0, (end, span));
     }
 
+    pub fn make_idle(&mut self) {
+        self.0.iter_mut().for_each(|(_, span)| span.busy = Duration::ZERO);
+    }
+
     /// Oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (BootTime, Span)> + Clone {
         self.0.iter().copied()

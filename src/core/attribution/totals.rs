@@ -1,12 +1,13 @@
 //! One job's totals on one device, and what each slice adds to them.
 //!
 //! Use that is traced to the job raises both bounds. Untraced use raises the high one, and the low
-//! one too if the job is alone. Somebody else's raises neither.
+//! one too if the job is alone. Somebody else's raises neither, and work that may be none only the high one.
 
 use super::compute_and_bandwidth::OwnComputeAndBandwidth;
 use super::memory::{self, Company, Foreign};
 use super::span::Span;
 use super::split::Split;
+use super::stall::Spinning;
 use super::standing::Standing;
 use super::usage_timeline::UsageTimeline;
 use super::window::Slice;
@@ -45,6 +46,8 @@ pub struct Totals {
     /// How long the job has not worked.
     #[serde(with = "as_seconds")]
     pub idle: Duration,
+    #[serde(default)]
+    pub spinning: Spinning,
     pub timeline: UsageTimeline,
     pub compute_and_bandwidth: OwnComputeAndBandwidth,
     /// Earlier values of `measured`, for the recent usage, and the last stretch that it gained.
@@ -115,10 +118,13 @@ impl Totals {
         let is_alone = slice.at >= self.alone_from && !company_comes && !slice.follows_gap;
 
         let in_run = slice.samples.after(job.job.started);
-        let traced = split.work_of_only(|it| job.verdict(it) == Verdict::Own);
+        let certain = |most: Verdict| match slice.is_in_doubt {
+            true => Duration::ZERO,
+            false => split.work_of_only(|it| job.verdict(it) <= most),
+        };
+        let traced = certain(Verdict::Own);
         let beyond_traced = |busy: Duration| busy - traced;
-        let presumed =
-            beyond_traced(split.work_of_only(|it| job.verdict(it) <= Verdict::OwnIfAlone));
+        let presumed = beyond_traced(certain(Verdict::OwnIfAlone));
         let possible = beyond_traced(split.work_of_any(|it| job.verdict(it) <= Verdict::Unknown));
         let mixed = beyond_traced(split.work_of_any(|it| job.verdict(it) == Verdict::Own));
         // Work in which no process of the job has a part may be the last of the job before it.
@@ -153,13 +159,12 @@ impl Totals {
         {
             self.compute_and_bandwidth.doubted_at = slice.at;
         }
-        if let Some(reading) = slice.compute_and_bandwidth {
-            self.compute_and_bandwidth.read(
-                reading,
-                self.alone_from.max(job.job.started),
-                self.measured.busy,
-            );
-        }
+        let alone_from = self.alone_from.max(job.job.started);
+        let is_own = slice.compute_and_bandwidth.is_some_and(|reading| {
+            self.compute_and_bandwidth.read(reading, alone_from, self.measured.busy)
+        });
+        let own = Span { known: in_run.known, busy: traced + possible - doubtful };
+        self.spinning.add(slice, own, slice.effort().filter(|_| is_own));
         // Encoding and decoding do not count as usage, but a job that does them is not idle.
         if slice.video_users.iter().any(|it| job.verdict(it) <= Verdict::Unknown) {
             self.idle = Duration::ZERO;

@@ -27,6 +27,10 @@ pub struct Slice {
     /// The most memory that a process has ever held, where the driver keeps that.
     pub peaks: Vec<(Whose, u64)>,
     pub samples: Samples,
+    /// Whether they may show work that nobody did.
+    pub is_in_doubt: bool,
+    /// The card's last power, as a part of its limit.
+    pub power: Option<f64>,
     /// When the samples were read, and those before them.
     pub sampled_at: BootTime,
     pub sampled_before: BootTime,
@@ -47,6 +51,7 @@ impl Slice {
     pub fn is_traced(&self) -> bool {
         let is_listed = |it: Level| !it.listed.0.is_partial && it.unlisted() <= it.noise();
         self.users.is_some()
+            && !self.is_in_doubt
             && !self.users().any(Whose::is_unknown)
             && self.memory.is_some_and(is_listed)
     }

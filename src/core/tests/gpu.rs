@@ -68,6 +68,16 @@ pub struct Gpu {
     pub fills: BTreeMap<u32, f64>,
     /// Busy seconds times that part.
     pub active_seconds: f64,
+    /// The same for the memory's bandwidth, of which they fill this part as much.
+    pub memory_seconds: f64,
+    pub memory_part: f64,
+    /// MiB/s over NVLink.
+    pub traffic: f64,
+    pub lacks_compute: bool,
+    /// Without it, the driver tells nothing of health.
+    pub limit_watts: Option<u32>,
+    /// Whether every sample reads 100%.
+    pub is_stuck: bool,
     pub joules: f64,
     /// When it was read, in seconds from the start.
     pub read_at: Vec<f64>,
@@ -113,6 +123,7 @@ impl Gpu {
         let mut gpu = Self {
             idle_watts: 50.0,
             busy_watts: 250.0,
+            memory_part: 0.5,
             has_rate: true,
             capacity: 72,
             stamp: 1 << 52,
@@ -133,7 +144,9 @@ impl Gpu {
             for &(pid, percent, _) in &self.loads {
                 let busy = step.as_secs_f64() * f64::from(percent) / 100.0;
                 self.busy_seconds += busy;
-                self.active_seconds += busy * self.fills.get(&pid).unwrap_or(&1.0);
+                let active = busy * self.fills.get(&pid).unwrap_or(&1.0);
+                self.active_seconds += active;
+                self.memory_seconds += active * self.memory_part;
                 *self.work_in_sample.entry(pid).or_default() += busy;
             }
             (time, self.into_sample) = (time - step, self.into_sample + step);
@@ -145,7 +158,7 @@ impl Gpu {
 
     fn take_sample(&mut self) {
         let work = std::mem::take(&mut self.work_in_sample);
-        self.percent = self.as_percent(work.values().sum());
+        self.percent = if self.is_stuck { 100 } else { self.as_percent(work.values().sum()) };
         self.into_sample = Duration::ZERO;
         self.stamp += self.period.as_micros() as u64;
         self.age += self.period.as_micros() as u64;

@@ -25,8 +25,8 @@ pub struct Reader {
     weights_due: Cadence,
     energy_due: Cadence,
     compute_and_bandwidth_due: Cadence,
-    /// When compute was last read, and the GPU's active seconds then.
-    active: Option<(BootTime, f64)>,
+    /// When compute was last read, and the GPU's active and memory seconds then.
+    active: Option<(BootTime, [f64; 2])>,
 }
 
 /// NVML's line from the GPU's clock to the host's, through a reading of both at its start and
@@ -144,7 +144,9 @@ impl Host {
             power = Some(self.power(index).await);
         }
         let (at, devices) = (self.now(), vec![device]);
-        CardReading { at, devices, power, processes_changed, ..CardReading::default() }
+        let limit_milliwatts = self.gpu(index).limit_watts.map(|watts| watts * 1000);
+        let health = limit_milliwatts.map(|_| Health { limit_milliwatts, ..Health::default() });
+        CardReading { at, devices, power, health, processes_changed, ..CardReading::default() }
     }
 
     async fn activity(&mut self, index: u32) -> Probe<Activity> {
@@ -202,13 +204,19 @@ impl Host {
 
     async fn compute_and_bandwidth(&mut self, index: u32) -> Option<ComputeAndBandwidth> {
         self.call(index, "counters").await;
-        let (at, active) = (self.now(), self.gpu(index).active_seconds);
+        let (at, gpu) = (self.now(), self.gpu(index));
+        let (active, traffic, lacks_compute) =
+            ([gpu.active_seconds, gpu.memory_seconds], gpu.traffic, gpu.lacks_compute);
+        drop(gpu);
         let (then, active_then) = self.reader(index).active.replace((at, active))?;
         let covers = at.since(then);
-        let percent = 100.0 * (active - active_then) / covers.as_secs_f64();
+        let percent =
+            |at: usize| Some(100.0 * (active[at] - active_then[at]) / covers.as_secs_f64());
         Some(ComputeAndBandwidth {
-            compute: Some(percent),
-            bandwidth: Some(percent / 2.0),
+            compute: percent(0).filter(|_| !lacks_compute),
+            bandwidth: percent(1),
+            tensor: None,
+            traffic: [None, None, Some(traffic), Some(traffic)],
             covers,
             at,
         })

@@ -264,12 +264,13 @@ impl Tracker {
         }
     }
 
-    /// The ids in all slots. If they are not known yet, the startd is asked.
-    pub fn offered_gpus(&mut self, now: BootTime) -> Option<&BTreeSet<String>> {
-        if self.offered_gpus.is_none() {
+    /// The ids in all slots, if the startd has given them after `since`. If not, it is asked.
+    pub fn offered_gpus(&mut self, since: BootTime, now: BootTime) -> Option<&BTreeSet<String>> {
+        let is_known = self.answered_at >= Some(since);
+        if !is_known {
             self.slots_wanted_at = self.slots_wanted_at.min(now);
         }
-        self.offered_gpus.as_ref()
+        self.offered_gpus.as_ref().filter(|_| is_known)
     }
 
     /// A hidden starter's date is certain only once it has been described.

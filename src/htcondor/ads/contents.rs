@@ -12,6 +12,13 @@ use std::time::Duration;
 /// How long the ad of a monitor that has refused its arguments holds. The startd starts that monitor
 /// again, by default after 300 s.
 const REFUSAL_LASTS: Duration = Duration::from_secs(1200);
+/// The list that has the GPUs in each unhealthy state.
+pub const SICK_LISTS: [(&str, DeviceState); 4] = [
+    ("GPUsMonitorLost", DeviceState::Lost),
+    ("GPUsMonitorNeedsReset", DeviceState::NeedsReset),
+    ("GPUsMonitorUnresponsive", DeviceState::Unresponsive),
+    ("GPUsMonitorOccupied", DeviceState::Occupied),
+];
 
 fn device_base(gpu: &DeviceReport, simulated: bool) -> Ad {
     Ad::new(gpu.uuid.as_str(), matching::device(&gpu.uuid))
@@ -41,6 +48,7 @@ pub fn long(report: &Report) -> String {
             .set_known("GPUsUsage", real(gpu.usage, 3))
             .set_known("GPUsComputeUsage", real(gpu.compute_usage, 3))
             .set_known("GPUsBandwidthUsage", real(gpu.bandwidth_usage, 3))
+            .set_known("GPUsTensorUsage", real(gpu.tensor_usage, 3))
             .set_known("GPUsMemoryUsage", gpu.memory_mib)
             .set_known("GPUsMemoryCapacityUsage", gpu.memory_total_mib)
             .set_known("GPUsPowerWatts", real(gpu.power.power_watts, 0))
@@ -93,6 +101,7 @@ fn with_figures(ad: Ad, record: &Record, job: Option<&JobReport>) -> Ad {
             "GPUsPartlyIdleSeconds",
             real(job.and_then(|job| job.partly_idle_seconds), 0),
         )
+        .set_or_undefined("GPUsStalledSeconds", real(job.and_then(|job| job.stalled_seconds), 0))
         .set_or_undefined("GPUsMemoryAtLeast", job.and_then(JobReport::least_memory_mib))
         // Without this the startd would replace GPUsAverageUsage with a quotient of its own.
         .set("FirstUpdateUptimeGPUsSeconds", "undefined")
@@ -107,17 +116,12 @@ pub fn machine(tag: &str, report: &Report, dates: Dates) -> Ad {
 }
 
 /// The id lists of the status ad.
-pub fn gpu_lists(report: &Report) -> [(&'static str, String); 5] {
-    let ids = |wanted: DeviceState| list(&report.names_of(|state| state == wanted));
+pub fn gpu_lists(report: &Report) -> Vec<(&'static str, String)> {
+    let sick = SICK_LISTS.map(|(name, state)| (name, list(&report.names_of(|it| it == state))));
     let changed = report.gpus.iter().filter(|gpu| gpu.power.limit_changed());
     let changed: Vec<String> = changed.flat_map(DeviceReport::names).collect();
-    [
-        ("GPUsMonitorUnhealthy", list(&report.names_of(DeviceState::is_unhealthy))),
-        ("GPUsMonitorLost", ids(DeviceState::Lost)),
-        ("GPUsMonitorUnresponsive", ids(DeviceState::Unresponsive)),
-        ("GPUsMonitorNeedsReset", ids(DeviceState::NeedsReset)),
-        ("GPUsMonitorPowerLimitChanged", list(&changed)),
-    ]
+    let unhealthy = ("GPUsMonitorUnhealthy", list(&report.names_of(DeviceState::is_unhealthy)));
+    [&[unhealthy][..], &sick, &[("GPUsMonitorPowerLimitChanged", list(&changed))]].concat()
 }
 
 /// The status is an expression, so that it turns to "stale" by itself if the monitor dies.

@@ -116,7 +116,9 @@ impl JobAd {
         let change =
             Change::between(&sent.record, &self.latest.record, now.since(is.run.key.started));
         // A policy must not hold a job for what is no longer known of it.
-        let is_no_longer_idle = was.idle_seconds > Some(0.0) && is.idle_seconds < was.idle_seconds;
+        let has_ended = |was: Option<f64>, is: Option<f64>| was > Some(0.0) && is < was;
+        let works_again = has_ended(was.idle_seconds, is.idle_seconds)
+            || has_ended(was.stalled_seconds, is.stalled_seconds);
         let lost_its_own = (was.attribution, is.attribution)
             == (Attribution::Job, Attribution::Device)
             || is.least_memory_mib() < was.least_memory_mib();
@@ -124,7 +126,7 @@ impl JobAd {
             || (was.idle_seconds <= Some(0.0) && is.idle_seconds >= Some(IDLE_IS_NEWS_AFTER))
             || was.least_memory_mib() != is.least_memory_mib()
             || (was.attribution, sent.route) != (is.attribution, self.latest.route);
-        if is_no_longer_idle || lost_its_own {
+        if works_again || lost_its_own {
             Due::Urgent(now)
         } else if has_news && has_waited(at, now, waits.news) {
             ahead_of_the_rest(now, waits)

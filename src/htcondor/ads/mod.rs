@@ -13,6 +13,6 @@ mod tags;
 #[cfg(test)]
 mod tests;
 
-pub use contents::{long, once, refusal};
+pub use contents::{SICK_LISTS, long, once, refusal};
 pub use publisher::{Publisher, Settings};
 pub use tags::SavedTags;

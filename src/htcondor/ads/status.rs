@@ -14,7 +14,7 @@ const STATUS_UPDATE_BURST: u32 = 12;
 struct Health {
     status: Status,
     driver_failed: bool,
-    gpu_lists: [(&'static str, String); 5],
+    gpu_lists: Vec<(&'static str, String)>,
 }
 
 impl Health {

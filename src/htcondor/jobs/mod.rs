@@ -20,6 +20,8 @@ const LOOK_FOR_STARTERS: Duration = Duration::from_secs(5);
 /// A new monitor waits this long at the most to learn of hidden jobs before it reads the GPUs.
 /// After a restart the driver's samples reach only about this much further back than is needed.
 const WAIT_FOR_HIDDEN_JOBS: Duration = Duration::from_secs(2);
+/// While a GPU that it does not offer is in use, the startd is asked this often whether that still holds.
+const OFFER_LASTS: Duration = Duration::from_secs(600);
 
 pub struct Finder {
     pub tracker: Tracker,
@@ -173,6 +175,16 @@ impl Finder {
         lookup.advance(&mut self.tracker, clock);
     }
 
+    /// Whether the startd has said, after `since`, that it offers a GPU by one of these names. Until
+    /// then it is asked. If the one that runs us does not answer, any GPU may be its own.
+    pub fn offers(&mut self, names: &[String], since: BootTime, now: BootTime) -> bool {
+        let Some(lookup) = &self.lookup else { return false };
+        match self.tracker.offered_gpus(since.max(now - OFFER_LASTS), now) {
+            Some(ids) => names.iter().any(|name| ids.contains(name)),
+            None => self.starters.is_some() && lookup.for_slots.fault().is_some(),
+        }
+    }
+
     /// Adds why jobs are not known as well as they could be, and the ids that lead to no working GPU.
     pub fn complete(&mut self, report: &mut Report, now: BootTime) {
         let Some(Lookup { for_config, for_slots, .. }) = &self.lookup else { return };
@@ -198,7 +210,12 @@ impl Finder {
                 Ok(_) => report.has_unread_sick_card && !known.contains(id),
                 Err(_) => report.shifted_ids.contains(id),
             };
-            let sick = self.tracker.offered_gpus(now).into_iter().flatten().filter(is_sick);
+            let sick = self
+                .tracker
+                .offered_gpus(BootTime::BOOT, now)
+                .into_iter()
+                .flatten()
+                .filter(is_sick);
             report.other_sick_ids.extend(sick.map(|id| (id.clone(), DeviceState::Unresponsive)));
         }
         self.tracker.saw_report(report, now);

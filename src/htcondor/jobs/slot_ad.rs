@@ -2,8 +2,9 @@
 
 use crate::htcondor::config::Version;
 use crate::htcondor::{Ad, Question, items};
-use crate::model::{JobInfo, Slot, UnixTime, one_line};
+use crate::model::{FOR_EVER, JobInfo, Slot, UnixTime, one_line};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// For the attributes that `parse` reads. A job can put a newline in none of them.
 pub const QUESTION: Question = Question::Slots(&[
@@ -17,6 +18,8 @@ pub const QUESTION: Question = Question::Slots(&[
     "DetectedGPUs",
     "OfflineGPUs",
     "TotalGPUs",
+    "GPUsJobUpdated",
+    "GPUsStalledSeconds",
     "StarterPid",
     "SlotType",
     "IsDataSlot",
@@ -57,12 +60,20 @@ pub fn parse(ad: &Ad, listed_gpus: &str) -> Option<Slot> {
             start_at_access_point: number("JobCurrentStartDate").map(UnixTime::from_seconds),
             gpu_count: (count.ceil() as u32).max(gpus.len() as u32),
             whole_gpus: gpus.iter().map(share).sum::<Option<f64>>().filter(|sum| *sum > 0.0),
+            stalled_at_age: stalled_at_age(ad),
             gpus,
         },
         name,
         starter: number("StarterPid").map(|pid| pid as u32),
         is_static: ad.text("SlotType").as_deref() == Some("Static"),
     })
+}
+
+/// The figures of the slot's last job are from before this one's start, and give no age.
+fn stalled_at_age(ad: &Ad) -> Option<Duration> {
+    let number = |name| ad.number(name, FOR_EVER.as_secs_f64());
+    let stalled = number("GPUsStalledSeconds").filter(|seconds| *seconds > 0.0)?;
+    Duration::try_from_secs_f64(number("GPUsJobUpdated")? - stalled - number("JobStart")?).ok()
 }
 
 /// Whether an ad is from the startd at `address`. One daemon's address can be written with
@@ -92,6 +103,7 @@ mod tests {
         );
         let slot = parse(&ad, "").unwrap();
         let job = JobInfo {
+            stalled_at_age: None,
             id: Some("12.3".into()),
             owner: Some("a?b@pool".into()),
             slot: "slot1_4".into(),

@@ -1,6 +1,7 @@
 //! What the system tells of this node, and does for a startd.
 
 use super::procfs::Procfs;
+use crate::model::one_line;
 use crate::os::process::STARTD;
 use rustix::io::Errno;
 use rustix::process::{Signal, getuid, kill_process};
@@ -14,6 +15,14 @@ pub fn boot_id() -> String {
 
 pub fn user_name() -> String {
     format!("uid {}", getuid().as_raw())
+}
+
+/// Whose a process is. A directory service can hang, so only local accounts are given by name.
+pub fn user_of(pid: u32) -> Option<String> {
+    let uid = Procfs::system().user(pid)?.to_string();
+    let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    Some(account.and_then(|line| line.split(':').next()).map_or(format!("uid {uid}"), one_line))
 }
 
 pub fn parent_pid() -> u32 {

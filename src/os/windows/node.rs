@@ -13,6 +13,11 @@ pub fn user_name() -> String {
     "this account".to_owned()
 }
 
+/// To learn an account's name can take a question to a domain controller, which can hang.
+pub fn user_of(_pid: u32) -> Option<String> {
+    None
+}
+
 pub fn parent_pid() -> u32 {
     Processes::system().stat(std::process::id()).map_or(0, |own| own.parent)
 }

@@ -8,7 +8,7 @@ use crate::tuning::timeline::MOST_PARTS;
 use std::collections::BTreeSet;
 
 /// What a job's ad and its slot's both have.
-const SHARED: [&str; 14] = [
+const SHARED: [&str; 16] = [
     "GlobalJobId",
     "AssignedGPUs",
     "GPUsUsage",
@@ -18,13 +18,15 @@ const SHARED: [&str; 14] = [
     "GPUsTimelineUsage",
     "GPUsComputeUsage",
     "GPUsBandwidthUsage",
+    "GPUsTensorUsage",
+    "GPUsStalledUsage",
     "GPUsMemoryUsage",
     "GPUsMemoryCapacityUsage",
     "GPUsEnergyUsage",
     "GPUsHeldUsage",
     "GPUsJobStartUsage",
 ];
-const OF_SLOT: [&str; 2] = ["GPUsJobUpdated", "GPUsIdleSeconds"];
+const OF_SLOT: [&str; 3] = ["GPUsJobUpdated", "GPUsIdleSeconds", "GPUsStalledSeconds"];
 const OF_JOB: [&str; 37] = [
     "ClusterId",
     "ProcId",
@@ -322,10 +324,12 @@ pub fn take_from_slot(run: &mut Run, slot: &Ad) {
     if is_newer {
         *run = with_slots;
     }
-    // Only a slot has the idle time.
+    // Only a slot has these times. The job's own figures can be newer, and know that a stall is over.
     let idle = slot.number("GPUsIdleSeconds", MOST);
-    if is_newer || idle > Some(0.0) {
-        run.figures.idle_seconds = idle;
+    let stalled = slot.number("GPUsStalledSeconds", MOST);
+    let stalled = stalled.filter(|_| is_newer || run.figures.stalled_usage > Some(0.0));
+    if is_newer || idle > Some(0.0) || stalled > Some(0.0) {
+        (run.figures.idle_seconds, run.figures.stalled_seconds) = (idle, stalled);
         run.figures.updated = slot.number("GPUsJobUpdated", MOST).map(UnixTime::from_seconds);
     }
 }
@@ -376,6 +380,8 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         timeline_usage: timeline.and_then(|parts| timeline_of_whole_run(&parts, covered)),
         compute_usage: ad.number("GPUsComputeUsage", most),
         bandwidth_usage: ad.number("GPUsBandwidthUsage", most),
+        tensor_usage: ad.number("GPUsTensorUsage", most),
+        stalled_usage: own.and_then(|own| Some(ad.number("GPUsStalledUsage", most)?.min(own))),
         memory_mib,
         memory_total_mib: mib(ad, "GPUsMemoryCapacityUsage").filter(|mib| *mib > 0),
         energy_kwh: joules.map(|joules| joules / JOULES_PER_KWH),
@@ -384,6 +390,7 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         reach: cover.map(|cover| cover.until),
         recent_usage: ad.number("RecentGPUsUsage", most).filter(|_| run.ending == Ending::Running),
         idle_seconds: None,
+        stalled_seconds: None,
         updated: None,
     };
 }

@@ -60,13 +60,14 @@ fn present(run: &Run, now: UnixTime) -> Vec<String> {
             bar(usage / run.devices() as f64, BAR)
         )
     });
-    let idle = figures.idle_seconds.filter(|idle| *idle > 0.0).zip(figures.updated);
-    let idle = idle.map(|(idle, updated)| {
-        let age = now.seconds_since(updated);
-        let [since, age] = [idle + age, age].map(length_of_time);
-        format!("{:LABEL$}since {since} ago, and still so {age} ago", "Idle")
-    });
-    recent.into_iter().chain(idle).collect()
+    let since = |label: &str, seconds: Option<f64>| {
+        let age = now.seconds_since(figures.updated?);
+        let [since, age] = [seconds.filter(|it| *it > 0.0)? + age, age].map(length_of_time);
+        Some(format!("{label:LABEL$}since {since} ago, and still so {age} ago"))
+    };
+    let all =
+        [recent, since("Idle", figures.idle_seconds), since("Stalled", figures.stalled_seconds)];
+    all.into_iter().flatten().collect()
 }
 
 fn host(run: &Run, width: usize) -> String {
@@ -125,6 +126,7 @@ fn run_lines(run: &Run, now: UnixTime) -> Vec<String> {
     lines.extend(present(run, now));
     lines.extend(figures.per_device_usage.iter().flat_map(|usages| device_bars(run, usages)));
     lines.push(line("Compute", of_all(figures.compute_usage), "of the multiprocessors"));
+    lines.push(line("Tensor", of_all(figures.tensor_usage), "of the tensor cores"));
     lines.push(line("Bandwidth", of_all(figures.bandwidth_usage), "of the memory bandwidth"));
     lines.push(match (figures.memory_mib, figures.memory_total_mib) {
         (Some(peak), Some(total)) => {

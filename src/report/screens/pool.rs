@@ -30,7 +30,9 @@ pub fn lines(pool: &Pool) -> Vec<String> {
         }));
         parts.push(with_reasons(b"<<<", rows));
     }
-    parts.extend((!pool.idle_jobs.is_empty()).then(|| idle_jobs(&pool.idle_jobs)));
+    for (what, list) in [("STALLED", &pool.stalled_jobs), ("IDLE", &pool.idle_jobs)] {
+        parts.extend((!list.is_empty()).then(|| jobs(what, list)));
+    }
     parts.join(&String::new())
 }
 
@@ -40,7 +42,7 @@ pub fn only_idle_jobs(pool: &Pool, least: Duration) -> Vec<String> {
             "No job is known to have been idle for {}.",
             length_of_time(least.as_secs_f64())
         )],
-        false => idle_jobs(&pool.idle_jobs),
+        false => jobs("IDLE", &pool.idle_jobs),
     }
 }
 
@@ -81,14 +83,15 @@ fn with_reasons<const N: usize>(
     columns(aligns, &cells).into_iter().zip(reasons).flat_map(with_reason).collect()
 }
 
-fn idle_jobs(jobs: &[IdleJob]) -> Vec<String> {
-    let mut rows = vec![["IDLE JOB", "OWNER", "SLOT", "IDLE FOR", "AS OF"].map(String::from)];
+fn jobs(what: &str, jobs: &[IdleJob]) -> Vec<String> {
+    let heading = [&format!("{what} JOB"), "OWNER", "SLOT", &format!("{what} FOR"), "AS OF"];
+    let mut rows = vec![heading.map(String::from)];
     rows.extend(jobs.iter().map(|job| {
         [
             one_line(&job.job_id),
             or_dash(job.owner.as_deref().map(one_line)),
             one_line(&job.slot),
-            length_of_time(job.idle_seconds),
+            length_of_time(job.seconds()),
             format!("{} ago", length_of_time(job.age_seconds)),
         ]
     }));

@@ -44,6 +44,12 @@ fn notes_on(total: &Hours) -> Vec<String> {
     let hours = |hours: f64| {
         format!("{} of the {} GPU hours", amount(Some(hours)), amount(Some(total.gpu_hours_held)))
     };
+    if let Some(stalled) = total.gpu_hours_stalled.filter(|hours| *hours > 0.0) {
+        let hours = hours(stalled);
+        notes.push(format!(
+            "In {hours} jobs were stalled: busy, but doing no work. They are in WASTED."
+        ));
+    }
     if total.gpu_hours_without_figures > 0.0 {
         let hours = hours(total.gpu_hours_without_figures);
         notes.push(format!("{hours} had no figures, or only device figures. They are in none of USED, WASTED and kWh."));

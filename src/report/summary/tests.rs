@@ -101,6 +101,21 @@ fn a_day_gets_the_work_that_was_done_on_it() {
 }
 
 #[test]
+fn a_stall_is_wasted_and_falls_on_the_end_of_the_run() {
+    for (held, usage, stalled, days) in
+        [(2.0, 2.0, 1.5, [(24.0, 24.0), (0.0, 48.0)]), (0.25, 1.0, 0.5, [(24.0, 0.0), (0.0, 6.0)])]
+    {
+        let mut run = runs(1, held, &[(48.0, Some(usage))]).remove(0);
+        run.figures.stalled_usage = Some(stalled);
+        for (since, (used, wasted)) in [0.0, 24.0].into_iter().zip(days) {
+            let hours = Hours::of(&run, &period(since, since + 24.0));
+            let found = [hours.gpu_hours_used, hours.gpu_hours_wasted, hours.gpu_hours_stalled];
+            assert_eq!(found, [used, wasted, wasted].map(Some));
+        }
+    }
+}
+
+#[test]
 fn gpus_that_a_job_neither_asked_for_nor_worked_on_are_the_pools() {
     for (asked, usages, held, wasted) in [
         (1, Some([0.5, 0.0, 0.0, 0.0]), 1.0, Some(0.5)),
@@ -202,6 +217,7 @@ proptest! {
         for (mut run, (.., quirk)) in runs(1, 2.0, &hours).into_iter().zip(&plan) {
             run.figures.timeline_usage = Some(timeline.clone());
             run.figures.measured_seconds = (*quirk == 1).then_some(run.seconds / 3.0);
+            run.figures.stalled_usage = run.figures.average_usage.map(|it| it * f64::from(*quirk % 4) / 3.0);
             run.requested_gpus = (*quirk == 2).then_some(1);
             if *quirk == 3 && !was_lost {
                 run.earlier.iter_mut().for_each(|earlier| earlier.last.seconds = 0.0);

@@ -47,6 +47,22 @@ fn a_job_that_holds_a_gpu_alone_gets_its_usage_memory_and_energy() {
 }
 
 #[test]
+fn a_radeons_100_percent_is_a_jobs_own_only_at_full_power() {
+    let radeon = "model=radeon sticky=yes idle-watts=70 busy-watts=200 limit=290 default-limit=290";
+    each([(0.1, false), (0.5, false), (1.0, true)], |(busy, is_own)| {
+        let node = node(&format!("amd 0 {radeon}"));
+        let mut startd = startd(&node, "GPU0");
+        startd.monitor("");
+        until_named(&mut startd, 0, "GPU0");
+        let (job, busy_from) = (startd.job_holding("slot1_1", "GPU0"), now());
+        node.set_at(busy_from, &format!("load amd0 {} {busy} 9000", job.pid));
+        startd.output.until_ad(|_| now() > busy_from + 6.0);
+        assert_eq!(job.figure("GPUsUsage") != "undefined", is_own, "{}", job.file());
+        assert_eq!(job.figure("GPUsMemoryUsage"), "9000");
+    });
+}
+
+#[test]
 fn on_a_shared_gpu_a_job_gets_its_own_memory_and_the_devices_usage() {
     let node = node("amd 0");
     let mut startd = startd(&node, "GPU0");

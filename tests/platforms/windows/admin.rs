@@ -6,7 +6,7 @@ use crate::wine::*;
 
 const METRICS: &str = "SUM:GPUs, PEAK:GPUsMemory, PEAK:GPUsEnergy, PEAK:GPUsPerDevice, \
     PEAK:GPUsTimeline, PEAK:GPUsCompute, PEAK:GPUsBandwidth, PEAK:GPUsHeld, \
-    PEAK:GPUsMemoryCapacity, PEAK:GPUsJobStart";
+    PEAK:GPUsTensor, PEAK:GPUsStalled, PEAK:GPUsMemoryCapacity, PEAK:GPUsJobStart";
 
 #[test]
 fn diagnose_passes_a_sound_node_and_fails_one_whose_monitor_is_gone() {

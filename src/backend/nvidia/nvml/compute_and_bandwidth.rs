@@ -51,7 +51,7 @@ impl ComputeAndBandwidthReader {
         }
         let (bandwidth, now) = (self.controller_percent(card, calls), calls.now());
         let covers = now.since(self.controller_read_at.replace(now)?);
-        Some(ComputeAndBandwidth { compute: None, bandwidth, covers, at: now })
+        Some(ComputeAndBandwidth { bandwidth, covers, at: now, ..Default::default() })
     }
 
     /// The part of the time in which memory was being read or written.

@@ -10,7 +10,7 @@ use super::weights::{WeightReader, last_named};
 use crate::backend::{Cadence, Calls};
 use crate::model::*;
 use crate::tuning::polling::VIDEO_EVERY;
-use crate::tuning::sharing::MEMORY_NOISE;
+use crate::tuning::sharing::{MEMORY_NOISE, SPINNING_COMPUTE_PERCENT};
 use nvml_wrapper::Device;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -128,7 +128,8 @@ impl Reader {
         });
         let may_seem_idle = match self.pids.as_ref().map(BTreeSet::len) {
             Some(0) => reading.look.memory.as_ref().is_ok_and(is_in_use),
-            Some(1) => !is_busy,
+            // A reading of 100% can be stuck.
+            Some(1) => !is_busy || reading.compute_and_bandwidth.is_some_and(computes_little),
             _ => true,
         };
         if may_seem_idle && self.video_due.due(now, VIDEO_EVERY) {
@@ -169,6 +170,10 @@ impl Reader {
 /// Whether there is more than an empty GPU has, so that processes may be hidden from the lists.
 fn is_in_use(memory: &Memory) -> bool {
     memory.used > MEMORY_NOISE
+}
+
+fn computes_little(reading: ComputeAndBandwidth) -> bool {
+    reading.compute.is_some_and(|percent| percent < SPINNING_COMPUTE_PERCENT)
 }
 
 fn shows_work(activity: &Activity) -> bool {

@@ -6,12 +6,17 @@ use crate::model::*;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    self as sys, nvmlGpmMetricId_t_NVML_GPM_METRIC_DRAM_BW_UTIL as BANDWIDTH,
+    self as sys, nvmlGpmMetricId_t_NVML_GPM_METRIC_ANY_TENSOR_UTIL as TENSOR,
+    nvmlGpmMetricId_t_NVML_GPM_METRIC_DRAM_BW_UTIL as BANDWIDTH,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL as GRAPHICS,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_NVDEC_0_UTIL as FIRST_DECODER,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_NVDEC_7_UTIL as LAST_DECODER,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_NVENC_0_UTIL as FIRST_ENCODER,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_NVENC_3_UTIL as LAST_ENCODER,
+    nvmlGpmMetricId_t_NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC as NVLINK_RECEIVED,
+    nvmlGpmMetricId_t_NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC as NVLINK_SENT,
+    nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_RX_PER_SEC as PCIE_RECEIVED,
+    nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_TX_PER_SEC as PCIE_SENT,
     nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL as MULTIPROCESSORS,
 };
 use std::mem::zeroed;
@@ -19,6 +24,8 @@ use std::time::Duration;
 
 /// GPM rejects samples that are 100 ms apart or closer.
 const GPM_GAP: Duration = Duration::from_millis(150);
+/// No link carries this many MiB/s. A counter that has wrapped can seem to.
+const MOST_TRAFFIC: f64 = 1e8;
 
 #[derive(Default)]
 pub struct GpmReader {
@@ -72,7 +79,7 @@ impl GpmReader {
         let (Some(covers), Some((older, newer))) = (self.covers, self.stretch()) else {
             return Ok(Activity { at, ring: None, rate: None });
         };
-        let query = || older.percent_until(newer, [GRAPHICS]);
+        let query = || older.means_until(newer, [GRAPHICS]);
         let percent = calls.nvml("nvmlGpmMetricsGet", query)?.remove(0).ok();
         let percent = percent.filter(|percent| percent.is_finite()).ok_or_else(|| {
             unsupported("the driver gives no graphics activity for this MIG instance")
@@ -88,10 +95,14 @@ impl GpmReader {
     /// How full the device was in that stretch.
     pub fn compute_and_bandwidth(&self, calls: &mut Calls) -> Option<ComputeAndBandwidth> {
         let ((older, newer), covers, at) = (self.stretch()?, self.covers?, self.taken_at?);
-        let query = || older.percent_until(newer, [MULTIPROCESSORS, BANDWIDTH]);
-        let metrics = calls.nvml("nvmlGpmMetricsGet", query).ok()?;
+        let traffic = [PCIE_SENT, PCIE_RECEIVED, NVLINK_SENT, NVLINK_RECEIVED];
+        let ids = [MULTIPROCESSORS, BANDWIDTH, TENSOR].into_iter().chain(traffic);
+        let metrics = calls.nvml("nvmlGpmMetricsGet", || older.means_until(newer, ids)).ok()?;
         let mut values = metrics.into_iter().map(|it| it.ok().filter(|value| value.is_finite()));
-        Some(ComputeAndBandwidth { compute: values.next()?, bandwidth: values.next()?, covers, at })
+        let (compute, bandwidth, tensor) = (values.next()?, values.next()?, values.next()?);
+        let traffic =
+            traffic.map(|_| values.next()?.filter(|mib| (0.0..MOST_TRAFFIC).contains(mib)));
+        Some(ComputeAndBandwidth { compute, bandwidth, tensor, traffic, covers, at })
     }
 
     /// Whether a video engine worked in the stretch that was last read.
@@ -99,7 +110,7 @@ impl GpmReader {
         let Some((older, newer)) = self.stretch() else { return false };
         // A driver that does not know the encoders' metrics may refuse a whole query that has them.
         [FIRST_DECODER..=LAST_DECODER, FIRST_ENCODER..=LAST_ENCODER].into_iter().any(|ids| {
-            let engines = calls.nvml("nvmlGpmMetricsGet", || older.percent_until(newer, ids));
+            let engines = calls.nvml("nvmlGpmMetricsGet", || older.means_until(newer, ids));
             engines.into_iter().flatten().flatten().any(|percent| percent >= 1.0)
         })
     }
@@ -133,8 +144,8 @@ impl GpmSample {
         }
     }
 
-    /// Each metric's percentage between the two samples.
-    fn percent_until(
+    /// Each metric's mean between the two samples.
+    fn means_until(
         &self,
         newer: &Self,
         ids: impl IntoIterator<Item = sys::nvmlGpmMetricId_t>,

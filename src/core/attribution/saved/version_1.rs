@@ -84,7 +84,7 @@ fn card(old: OldCard, watches: &BTreeMap<DeviceId, (BootTime, BootTime)>) -> Sav
             SavedProcess { pid: *pid, owner, seen: Seen::Listed, from: BootTime::BOOT, bytes: None }
         };
         let processes = pids.iter().map(process).collect();
-        SavedDevice { ids: ids.clone(), read_at, memory: None, unseen: None, processes, watched }
+        SavedDevice { ids: ids.clone(), read_at, processes, watched, ..SavedDevice::default() }
     };
     let devices = old.device_ids.iter().map(device).collect();
     let OldCard { name, driver, errors, energy, .. } = old;

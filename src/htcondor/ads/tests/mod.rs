@@ -33,6 +33,9 @@ fn instance(n: usize) -> String {
 fn gpu(uuid: String) -> DeviceReport {
     let uuid = DeviceId::try_from(uuid).unwrap();
     DeviceReport {
+        tensor_usage: None,
+        traffic: Default::default(),
+        occupant: None,
         id: uuid.short().to_owned(),
         card_uuid: uuid.clone(),
         uuid,
@@ -63,6 +66,9 @@ fn gpu(uuid: String) -> DeviceReport {
 fn job(starter: u32, started: u32) -> JobReport {
     let (slot, started) = (format!("slot1_{starter}"), at(started));
     JobReport {
+        tensor_usage: None,
+        stalled_seconds: None,
+        stalled_usage: None,
         run: Run {
             key: JobKey { starter, started },
             info: Some(JobInfo { slot: slot.clone(), gpu_count: 1, ..JobInfo::default() }),

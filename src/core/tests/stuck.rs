@@ -1,0 +1,121 @@
+//! A GPU that reads 100% with less work, or none.
+
+use super::assert_near;
+use super::gpu::UNLISTED;
+use super::node::*;
+use crate::model::*;
+
+/// Job 1 has been killed in a kernel this long ago.
+fn after_a_kill(seconds: f64) -> Node {
+    let mut node = Node::with_limits(1);
+    node.start_job(1, &[0]);
+    node.work(20.0, &[(1, 100, 9000)]);
+    node.end_job(1);
+    node.gpus[0].is_stuck = true;
+    node.run(seconds);
+    node
+}
+
+fn says_stuck(node: &Node) -> bool {
+    node.report().findings.reason().is_some_and(|reason| reason.contains("reading is stuck"))
+}
+
+#[test]
+fn an_empty_gpu_that_reads_full_has_no_usage_and_the_reason_says_so_until_it_falls() {
+    let mut node = after_a_kill(100.0);
+    let gpu = &node.reports.last().unwrap().1.gpus[0];
+    assert_eq!(
+        (gpu.usage, gpu.state, gpu.attribution),
+        (Some(0.0), DeviceState::Ok, Attribution::Job)
+    );
+    assert_near(node.reported_busy(0), 20.0, 2.0);
+    assert!(says_stuck(&node));
+    node.gpus[0].is_stuck = false;
+    node.run(10.0);
+    assert_eq!(node.report().findings.reason(), None);
+}
+
+#[test]
+fn an_idle_job_there_has_0_and_is_idle_whenever_it_comes_and_whether_or_not_it_opens_the_gpu() {
+    for wait in [0.3, 1.1, 3.0, 60.0] {
+        for loads in [&[][..], &[(2, 0, 500)]] {
+            let mut node = after_a_kill(wait);
+            node.start_job(2, &[0]);
+            node.work(100.0, loads);
+            assert_near(node.job(2).average_usage, 0.0, 0.01);
+            node.restart(1.0);
+            node.run(3900.0);
+            let job = node.job(2);
+            assert_eq!((job.attribution, job.run.is_whole), (Attribution::Job, true));
+            assert_near(job.average_usage, 0.0, 0.001);
+            assert!(job.idle_seconds > Some(3850.0), "{job:?}");
+            assert!(job.stalled_seconds <= Some(0.0) && says_stuck(&node));
+        }
+    }
+}
+
+#[test]
+fn a_job_that_works_there_is_never_idle_and_the_reading_is_not_its_own() {
+    // The percent, the part of the multiprocessors, and the seconds of work in every eight.
+    let loads = [(30, 1.0, 8), (2, 0.02, 8), (90, 0.8, 1), (100, 0.008, 8)];
+    for (percent, fill, seconds) in loads {
+        for lacks_compute in [false, true] {
+            let mut node = after_a_kill(60.0);
+            node.start_job(2, &[0]);
+            let gpu = &mut node.gpus[0];
+            (gpu.lacks_compute, gpu.memory_part, gpu.busy_watts) = (lacks_compute, 0.0, 80.0);
+            gpu.fills.insert(2, fill);
+            for second in 0..400 {
+                node.work(1.0, &[(2, if second % 8 < seconds { percent } else { 0 }, 500)]);
+                assert!(second < 2 || node.job(2).idle_seconds <= Some(0.0));
+            }
+            let (job, truth) = (node.job(2), f64::from(percent * seconds) / 800.0);
+            let bounds = job.usage_bounds.unwrap();
+            assert_eq!(job.attribution, Attribution::Device);
+            assert!(bounds.low <= truth && truth <= bounds.high + 0.01, "{bounds:?}");
+        }
+    }
+}
+
+#[test]
+fn the_next_job_has_its_own_figures_once_the_reading_has_fallen() {
+    let mut node = after_a_kill(60.0);
+    node.gpus[0].is_stuck = false;
+    node.run(6.0);
+    node.start_job(2, &[0]);
+    node.work(60.0, &[(2, 100, 500)]);
+    assert_eq!(node.job(2).attribution, Attribution::Job);
+    assert_near(node.job(2).average_usage, 1.0, 0.01);
+}
+
+#[test]
+fn work_that_no_list_shows_is_not_taken_for_a_stuck_reading() {
+    for (mib, watts, limit) in [(500, 80.0, Some(300)), (0, 250.0, Some(300)), (0, 80.0, None)] {
+        let mut node = Node::new(1);
+        (node.gpus[0].busy_watts, node.gpus[0].limit_watts) = (watts, limit);
+        node.work(65.0, &[(UNLISTED, 100, mib)]);
+        assert_eq!(
+            (node.reports.last().unwrap().1.gpus[0].usage, says_stuck(&node)),
+            (Some(1.0), false)
+        );
+    }
+}
+
+#[test]
+fn a_card_that_overstates_gives_a_job_its_full_reading_only_at_full_power() {
+    let loads = [(10, true, false), (50, true, false), (100, true, true), (50, false, true)];
+    for (percent, is_stuck, is_own) in loads {
+        let mut node = Node::with_limits(1);
+        node.spoil_readings(|reading| reading.devices[0].may_overstate = true);
+        node.start_job(1, &[0]);
+        node.start_job(2, &[0]);
+        (node.gpus[0].is_stuck, node.gpus[0].lacks_compute) = (is_stuck, true);
+        node.work(200.0, &[(1, percent, 9000)]);
+        let (job, truth) = (node.job(1), f64::from(percent) / 100.0);
+        assert_eq!((job.attribution == Attribution::Job, job.idle_seconds), (is_own, Some(0.0)));
+        assert!(job.usage_bounds.unwrap().low <= truth + 0.01, "{job:?}");
+        // Its neighbour has no process there.
+        assert_eq!(node.job(2).attribution, Attribution::Job);
+        assert_near(node.job(2).average_usage, 0.0, 0.01);
+    }
+}
