@@ -24,6 +24,18 @@ groups:
           summary: '{{ $labels.card }} on {{ $labels.instance }} is sick: {{ $labels.state }}'
           description: GPUsMonitorReason in the node's slot ads says why.
 
+      # The value is the process's MiB, or 0 where the driver does not tell.
+      - alert: CondorGpuOccupied
+        expr: |
+          (condor_gpu_occupant_memory_bytes / 2^20 or 0 * condor_gpu_occupant_info)
+          and on (instance) instance:condor_gpu_monitor_status:fresh{status!~"paused|stopped"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.gpu }} on {{ $labels.instance }} is occupied by pid {{ $labels.pid }}{{ with $labels.user }} of {{ . }}{{ end }}{{ if $value }}, with {{ $value }} MiB{{ end }}'
+          description: It began while no job held the GPU. End that process if a job has left it behind.
+
       # Looking back a day finds a file that has gone. A node that is down is left to other alerts.
       - alert: CondorGpuMonitorSilent
         expr: |
@@ -51,7 +63,7 @@ groups:
       - alert: CondorGpuMonitorDegraded
         expr: |
           max without (status) (instance:condor_gpu_monitor_status:fresh{status="degraded"})
-          unless on (instance) condor_gpu_state{state=~"lost|unresponsive|needs-reset"} == 1
+          unless on (instance) condor_gpu_state{state=~"lost|unresponsive|needs-reset|occupied"} == 1
         for: 30m
         labels:
           severity: warning
@@ -78,6 +90,18 @@ groups:
         annotations:
           summary: Job {{ $labels.job_id }} of {{ $labels.owner }} has left its GPUs idle for {{ $value | humanizeDuration }}
           description: It runs in {{ $labels.slot }} on {{ $labels.instance }}.
+
+      - alert: CondorGpuJobStalled
+        expr: |
+          condor_gpu_slot_info{job_id!="", owner!=""}
+          * on (instance, slot) group_left () max by (instance, slot) (condor_gpu_slot_stalled_seconds > 1200)
+          and on (instance) instance:condor_gpu_monitor_status:fresh{status!~"paused|stopped"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.job_id }} of {{ $labels.owner }} has been stalled for {{ $value | humanizeDuration }}
+          description: It runs in {{ $labels.slot }} on {{ $labels.instance }}, where its GPUs are busy and do no work.
 
       # Where cards are capped on purpose, put that number of watts in the default's place.
       - alert: CondorGpuPowerLimitChanged

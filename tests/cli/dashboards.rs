@@ -246,7 +246,10 @@ fn the_rules_and_the_dashboard_work_on_what_prometheus_scrapes() {
     let busy = start_job(&mut startd, "slot1_1", 0, "12.0", ODD_OWNER);
     start_job(&mut startd, "slot1_2", 1, "12.1", "idler@pool");
     let stray = start_job(&mut startd, "slot1_3", 1, "1200.0", "stray@pool");
-    node.set_at(busy.started, &format!("load 0 {} 0.5 8000", busy.pid));
+    node.set_at(
+        busy.started,
+        &format!("load 0 {} 0.5 8000 tensor=0.3 pcie-tx=0.1 nvlink-rx=0.2", busy.pid),
+    );
     node.set_at(stray.started, &format!("load 2 {} 0.25 500", stray.pid));
     let monitor = startd.monitor("-prometheus live/gpu.prom -interval 1s -recent 5s");
     let figure = |series: &str| {
@@ -360,9 +363,13 @@ fn check_node(panels: &Panels) {
         let series = panels.last(&format!("Node: {title}"), "gpu card").into_iter();
         series.filter(|(name, _)| name.trim() == gpu0).map(|(_, value)| value).collect()
     };
-    for (title, value) in [("Usage", 0.5), ("Compute", 0.4), ("Bandwidth", 0.25)] {
+    for (title, value) in
+        [("Usage", 0.5), ("Compute", 0.4), ("Bandwidth", 0.25), ("Tensor cores", 0.15)]
+    {
         assert_near(of_gpu0(title)[0], value, 0.03);
     }
+    let rounded = |title| Vec::from_iter(of_gpu0(title).iter().map(|it| (it / MIB).round()));
+    assert_eq!(["PCIe", "NVLink"].map(rounded), [[2500.0, 0.0], [0.0, 5000.0]]);
     assert_eq!(of_gpu0("Memory"), [8000.0 * MIB, 40960.0 * MIB]);
     assert_near(of_gpu0("Power")[0], 150.0, 5.0);
     assert_eq!(of_gpu0("Power")[1], 250.0);
@@ -392,7 +399,11 @@ fn check_job(panels: &Panels) {
     panels.expect("Job: Peak memory", "owner", &[own(8000.0 * MIB)]);
     panels.expect("Job: Average usage", "owner", &[own(0.5)]);
     panels.expect("Job: Recent usage", "owner", &[own(0.5)]);
-    panels.expect("Job: Compute and bandwidth", "owner", &[own(0.4), own(0.25)]);
+    panels.expect(
+        "Job: Compute, bandwidth and tensor cores",
+        "owner",
+        &[own(0.4), own(0.25), own(0.15)],
+    );
     panels.expect("Job: Usage of its GPUs", "gpu", &[(&short_id(0), 0.5)]);
     assert_eq!(panels.names("Job: Its GPUs", "gpu held"), [format!("{} true", short_id(0))]);
     // It has drawn 150 W for 10 s at the least, and no wait here lasts minutes.

@@ -275,6 +275,55 @@ tests:
               summary: "Job 12.3 of bob@pool has left its GPUs idle for 2h 16m 0s"
               description: It runs in idle on node.
 
+  - name: a stalled job
+    interval: 1m
+    input_series:
+      - {series: 'condor_gpu_monitor_report_timestamp_seconds{instance="node"}', values: 0+60x60}
+      - {series: 'condor_gpu_monitor_status{instance="node", status="ok"}', values: 1x60}
+      - {series: 'condor_gpu_slot_info{instance="node", slot="hung", job_id="12.3", owner="bob"}', values: 1x60}
+      - {series: 'condor_gpu_slot_stalled_seconds{instance="node", slot="hung"}', values: 60+60x60}
+      - {series: 'condor_gpu_slot_info{instance="node", slot="waits", job_id="1.0", owner="ann"}', values: 1x60}
+      - {series: 'condor_gpu_slot_stalled_seconds{instance="node", slot="waits"}', values: 60+60x25 0x34}
+      - {series: 'condor_gpu_monitor_report_timestamp_seconds{instance="stale"}', values: 0x60}
+      - {series: 'condor_gpu_monitor_status{instance="stale", status="ok"}', values: 1x60}
+      - {series: 'condor_gpu_slot_info{instance="stale", slot="hung", job_id="2.0", owner="ann"}', values: 1x60}
+      - {series: 'condor_gpu_slot_stalled_seconds{instance="stale", slot="hung"}', values: 9000x60}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: CondorGpuJobStalled, exp_alerts: []}
+      - eval_time: 30m
+        alertname: CondorGpuJobStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node, slot: hung, job_id: "12.3", owner: bob}
+            exp_annotations:
+              summary: "Job 12.3 of bob has been stalled for 31m 0s"
+              description: It runs in hung on node, where its GPUs are busy and do no work.
+
+  - name: an occupied GPU
+    interval: 1m
+    input_series:
+      - {series: 'condor_gpu_monitor_report_timestamp_seconds{instance="node"}', values: 0+60x60}
+      - {series: 'condor_gpu_monitor_status{instance="node", status="degraded"}', values: 1x60}
+      - {series: 'condor_gpu_state{instance="node", gpu="GPU-0", state="occupied"}', values: 1x60}
+      - {series: 'condor_gpu_occupant_info{instance="node", gpu="GPU-0", pid="77", user="bob"}', values: 1x60}
+      - {series: 'condor_gpu_occupant_memory_bytes{instance="node", gpu="GPU-0", pid="77", user="bob"}', values: 81788928000x60}
+      - {series: 'condor_gpu_occupant_info{instance="node", gpu="GPU-1", pid="78"}', values: 1x60}
+      - {series: 'condor_gpu_occupant_info{instance="node", gpu="GPU-2", pid="79"}', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CondorGpuOccupied, exp_alerts: []}
+      - eval_time: 10m
+        alertname: CondorGpuOccupied
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node, gpu: GPU-0, pid: "77", user: bob}
+            exp_annotations:
+              summary: GPU-0 on node is occupied by pid 77 of bob, with 78000 MiB
+              description: It began while no job held the GPU. End that process if a job has left it behind.
+          - exp_labels: {severity: warning, instance: node, gpu: GPU-1, pid: "78"}
+            exp_annotations:
+              summary: GPU-1 on node is occupied by pid 78
+              description: It began while no job held the GPU. End that process if a job has left it behind.
+      - {eval_time: 40m, alertname: CondorGpuMonitorDegraded, exp_alerts: []}
+      - {eval_time: 40m, alertname: CondorGpuSick, exp_alerts: []}
+
   - name: a changed power limit
     interval: 1m
     input_series:
