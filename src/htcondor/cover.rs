@@ -11,6 +11,8 @@ use std::time::Duration;
 /// This is true only in a slot. The error also ends the negotiator's search for names, which would
 /// otherwise match jobs separately by each of the dates that follow.
 const IS_IN_A_SLOT: &str = "isError(SlotID.x)";
+/// This follows the stalled part of the average, and is always true.
+const IS_STALLED: &str = " <= GPUsAverageUsage";
 /// A parallel job's ad gets the figures of only one of its nodes.
 const HAS_ONE_NODE: &str = "(MaxHosts ?: 1) == 1";
 const IS_RUNNING: &str = "member(JobStatus, {2, 6, 7}) && isUndefined(EpochWriteDate)";
@@ -65,7 +67,17 @@ impl Cover {
 
     /// `GPUsUsage`, for a record with this average and peak. It tests those two as well, since
     /// another monitor may renew them and leave the rest.
-    pub fn expression(&self, average: f64, is_own: bool, peak_mib: Option<u64>) -> String {
+    ///
+    /// It also has the `stalled` part of the average. `GPUsStalledUsage` can be an earlier run's, or
+    /// the owner's invention, on a node that lacks that metric.
+    pub fn expression(
+        &self,
+        (average, stalled): (f64, f64),
+        is_own: bool,
+        peak_mib: Option<u64>,
+    ) -> String {
+        let stalled = real(Some(stalled.min(average)).filter(|it| *it > 0.0), 3);
+        let stalled = stalled.map(|it| format!("{it}{IS_STALLED} && ")).unwrap_or_default();
         let Self { start, until, unread, allowance, is_whole } = self;
         let or_undefined = |text: Option<String>| text.unwrap_or_else(|| "undefined".to_owned());
         let own = or_undefined(real(Some(average).filter(|_| is_own), 3));
@@ -77,7 +89,7 @@ impl Cover {
              max({{{LAST_WORD}, {SEEN_TO_END} - {still}}})) - {BEGAN}"
         );
         format!(
-            "{is_whole} && GPUsAverageUsage == {average} && GPUsMemoryUsage =?= {peak} && \
+            "{is_whole} && {stalled}GPUsAverageUsage == {average} && GPUsMemoryUsage =?= {peak} && \
              ({IS_IN_A_SLOT} || {HAS_ONE_NODE} && \
              ({IS_RUNNING} || {length} + {unread} <= {until} + {allowance}) && \
              (JobCurrentStartDate - {start} <= {start} - JobLastStartDate) =!= false) \
@@ -95,6 +107,11 @@ impl Cover {
         let cover =
             Self { start: start?, until: until?, unread: unread?, allowance: allowance?, is_whole };
         Some((cover, number(own)))
+    }
+
+    pub fn stalled_usage(expression: &str) -> Option<f64> {
+        let stalled = expression.split_once(IS_STALLED)?.0.rsplit(' ').next()?;
+        stalled.parse().ok().filter(|usage| *usage >= 0.0)
     }
 
     pub fn is_for_peak(expression: &str, mib: u64) -> bool {

@@ -125,7 +125,7 @@ impl Record {
     /// its last run.
     pub fn attributes(&self) -> [(&'static str, String); 14] {
         let usage = |(average, cover): (f64, Cover)| {
-            cover.expression(average, self.is_own, self.memory_mib)
+            cover.expression((average, self.stalled.unwrap_or(0.0)), self.is_own, self.memory_mib)
         };
         [
             ("GPUsAverageUsage", real(self.average_usage, 3)),

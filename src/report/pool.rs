@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Those that have GPUs, and the first of each node whose GPUs are all offline. `TotalGPUs` is then 0.
 const SLOTS: &str = "AssignedGPUs != \"\" || TotalSlotGPUs > 0 || SlotID == 1 && DynamicSlot =!= true \
     && (TotalGPUs > 0 || OfflineGPUs isnt undefined || GPUsMonitorStatus isnt undefined)";
-const NAMES: [&str; 22] = [
+const NAMES: [&str; 21] = [
     "Name",
     "PartitionableSlot",
     "IsDataSlot",
@@ -35,7 +35,6 @@ const NAMES: [&str; 22] = [
     "GPUsMonitorVersion",
     "GPUsMonitorStatus",
     "GPUsMonitorReason",
-    "GPUsMonitorUnhealthy",
     "LastHeardFrom",
 ];
 
@@ -197,8 +196,9 @@ impl Pool {
         let updated = number("GPUsJobUpdated").filter(|at| Some(*at) > number("JobStart"));
         let updated = updated.filter(|_| is_reading(slot.text("GPUsMonitorStatus").as_deref()));
         // Neither a suspension nor a sick GPU is the job's doing.
+        let sick = SICK_LISTS.iter().filter(|(_, state)| *state != DeviceState::Occupied);
         let is_excused = activity == "Suspended"
-            || slot.items("GPUsMonitorUnhealthy").iter().any(|id| gpus.contains(id));
+            || sick.flat_map(|(name, _)| slot.items(name)).any(|id| gpus.contains(&id));
         let [idle, stalled] = ["GPUsIdleSeconds", "GPUsStalledSeconds"].map(|name| {
             updated.and(number(name)).map(|seconds| if is_excused { 0.0 } else { seconds })
         });

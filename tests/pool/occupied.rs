@@ -23,7 +23,10 @@ fn a_leaked_process_is_named_and_its_gpu_avoided_until_it_has_gone() {
     wait_for_slot(&pool, "slot1", &names("GPUsMonitorOccupied", 0));
     let why = format!("occupied by pid {pid} of submitter, with 78000 MiB");
     let reason = format!("{}: {why}", short_id(0));
-    assert_eq!(pool.slot("slot1").get("GPUsMonitorReason"), reason);
+    let assert_named = |text: String| {
+        assert!(text.contains(&reason) && text.matches("occupied").count() == 1, "{text}")
+    };
+    assert_named(pool.slot("slot1").get("GPUsMonitorReason"));
     assert_says(&diagnose(&pool).1, &format!("warn: occupied: {reason}: end that process"));
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));
     assert_says(
@@ -43,7 +46,8 @@ fn a_leaked_process_is_named_and_its_gpu_avoided_until_it_has_gone() {
     let jobs = [(); 2].map(|()| pool.submit("hold 600", ""));
     assert_runs_on(&pool, jobs[0], 1);
     assert_waits(&pool, jobs[1]);
-    assert_eq!(pool.slot_in_startd("slot1").get("GPUsMonitorReason"), reason);
+    wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "degraded""#);
+    assert_named(pool.slot_in_startd("slot1").get("GPUsMonitorReason"));
 
     pool.sh(User::Submitter, &format!("kill {pid}"));
     pool.world.set(&format!("end 0 {pid}"));

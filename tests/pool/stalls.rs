@@ -8,10 +8,12 @@ use crate::work::*;
 const SPIN: &str = "1 9000 sm=0.02 bandwidth=0";
 
 /// Works on the node's first two GPUs for 10 s, and then spins there at 30 W over idle.
+/// It prints when it began to work and to spin, as ages of its run.
 fn hang(seconds: u32) -> String {
     format!(
-        "gpu 0 0.9 9000; gpu 1 0.9 9000; hold 10
-         for k in 0 1; do world gpu $(device $k) busy-watts=30; gpu $k {SPIN}; done; hold {seconds}"
+        "gpu 0 0.9 9000; gpu 1 0.9 9000; run_time; hold 10
+         for k in 0 1; do world gpu $(device $k) busy-watts=30; gpu $k {SPIN}; done; run_time
+         hold {seconds}"
     )
 }
 
@@ -19,7 +21,8 @@ both_ways!(a_hung_collective_keeps_its_usage_and_is_called_stalled);
 fn a_hung_collective_keeps_its_usage_and_is_called_stalled(delivery: Delivery) {
     // With the idle policy as it is shipped, but for its short times.
     let pool = idle_policy(ours(&gpus(2)).delivery(delivery), 0);
-    let job = pool.submit(&format!("{}; {}", hang(70), until("seen")), "request_gpus = 2");
+    let job =
+        pool.submit(&format!("{}; {}; run_time", hang(70), until("seen")), "request_gpus = 2");
     let id = format!("{}.0", job.0);
     wait_for_slot(&pool, "slot1_1", "GPUsStalledSeconds >= 30 && GPUsIdleSeconds == 0");
     assert_says(&fleet(&pool, "", 0), &format!("STALLED FOR AS OF {id} submitter@localhost"));
@@ -32,14 +35,16 @@ fn a_hung_collective_keeps_its_usage_and_is_called_stalled(delivery: Delivery) {
 
     assert_completes(&pool, job);
     let record = pool.history(job);
-    let seconds = record.number("RemoteWallClockTime").unwrap();
-    assert_near(record.number("GPUsUsage"), 1.96, 0.04);
-    assert_near(record.number("GPUsStalledUsage"), 2.0 * (seconds - 14.0) / seconds, 0.2);
+    let [worked_from, spun_from, end] = printed_times(&pool.job_output(job));
+    let (worked, spun) = (0.9 * (spun_from - worked_from) / end, (end - spun_from) / end);
+    assert_near(record.number("GPUsUsage"), 2.0 * (worked + spun), 2.0 * USAGE_TOLERANCE);
+    // A stall shows at the second reading of compute, and a record by ad is renewed in steps.
+    assert_near(record.number("GPUsStalledUsage"), 2.0 * spun - 0.1, 0.15);
     let screen = report(&pool, &id);
     assert!(screen.contains("It was probably stuck") && !screen.contains("batches"), "{screen}");
     let hours = &report_json(&pool, "")["total"];
     let part = |name: &str| Some(hours[name].as_f64()? / hours["gpu_hours_held"].as_f64()?);
-    assert_near(part("gpu_hours_wasted"), (seconds - 13.0) / seconds, 0.1);
+    assert_near(part("gpu_hours_wasted"), 1.0 - worked - 0.05, 0.08);
     assert_near(
         part("gpu_hours_used").zip(part("gpu_hours_wasted")).map(|it| it.0 + it.1),
         1.0,

@@ -8,7 +8,6 @@ use super::occupancy::Occupancy;
 use super::presence::{Owners, Seen};
 use super::split::Split;
 use super::standing::Standing;
-use super::stuck;
 use super::window::{Slice, Window};
 use crate::core::Tracing;
 use crate::model::*;
@@ -79,7 +78,7 @@ impl Device {
 
     /// Whether its power and its compute are needed to tell what its utilization means.
     pub fn needs_other_signs(&self) -> bool {
-        self.observer.is_stuck || stuck::is_suspect(&self.window)
+        self.observer.gauge.is_suspect(&self.window)
     }
 
     /// Whether per-process utilization could change the figures of a job on the device.

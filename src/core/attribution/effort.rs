@@ -6,6 +6,7 @@ use super::span::Span;
 use super::window::Slice;
 use crate::model::ComputeAndBandwidth;
 use crate::tuning::sharing::SPINNING_COMPUTE_PERCENT;
+use serde::{Deserialize, Serialize};
 
 /// A sample is full from this part on. Any real work by short kernels leaves wider gaps.
 const FULL: f64 = 0.99;
@@ -14,13 +15,14 @@ const LOW_POWER: f64 = 0.4;
 const HIGH_POWER: f64 = 0.8;
 /// A kernel of one thread keeps about 0.5% of the multiprocessors active, so this is none at all.
 const NO_ACTIVITY_PERCENT: f64 = 0.01;
-/// A kernel that waits reads a flag over and over, which takes less than these.
-const SPINNING_BANDWIDTH_PERCENT: f64 = 0.5;
+/// A kernel that waits reads a flag over and over, which takes less than this of the bandwidth and
+/// the tensor cores, and this of any link.
+const SPINNING_REST_PERCENT: f64 = 0.5;
 const SPINNING_MIB_PER_SECOND: f64 = 100.0;
 /// From this much compute on, a device is plainly at work.
 const WORKING_COMPUTE_PERCENT: f64 = 2.0 * SPINNING_COMPUTE_PERCENT;
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Effort {
     Nothing,
     /// A few multiprocessors are active, and no data moves.
@@ -54,9 +56,9 @@ impl Slice {
             self.compute_and_bandwidth?;
         let is_sound = |percent: &f64| *percent >= 0.0;
         let (compute, bandwidth) = (compute.filter(is_sound)?, bandwidth.filter(is_sound)?);
-        let (_, rest) = (self.power?, tensor.unwrap_or(0.0).max(bandwidth));
-        let is_quiet = self.has_low_power()
-            && rest < SPINNING_BANDWIDTH_PERCENT
+        let rest = bandwidth.max(tensor.unwrap_or(0.0));
+        let is_quiet = self.power? < LOW_POWER
+            && rest < SPINNING_REST_PERCENT
             && traffic.iter().all(|mib| *mib < Some(SPINNING_MIB_PER_SECOND));
         Some(match compute {
             WORKING_COMPUTE_PERCENT.. => Effort::Working,

@@ -4,7 +4,7 @@ use super::draws::lack_somebody;
 use super::level::Level;
 use super::presence::{Bytes, Owners, Seen, Stay};
 use super::split::{self, Split};
-use super::stuck;
+use super::stuck::Gauge;
 use super::window::{Slice, Window};
 use crate::model::*;
 use crate::tuning::polling::RESTING_POLL;
@@ -33,8 +33,7 @@ pub struct Observer {
     least_empty: Option<u64>,
     /// How long the device has been busy with no process known.
     unclaimed: Duration,
-    /// Whether it has read 100% with no work behind that, and has not read less since.
-    pub is_stuck: bool,
+    pub gauge: Gauge,
     /// When it last had work that was no job's.
     pub outside_work_at: Option<BootTime>,
     /// The stretches in which every process on it was seen and traced, oldest first. A job that
@@ -61,8 +60,8 @@ impl Observer {
         let last = Slice { follows_gap, weights, compute_and_bandwidth, ..last };
         self.look(window, &reading.look, last, jobs);
         window.bring_weights_in_step();
-        self.is_stuck = stuck::correct(window, self.is_stuck);
-        if self.is_stuck && window.slices.last().is_some_and(|slice| !slice.is_in_doubt) {
+        self.gauge.correct(window);
+        if self.gauge.is_stuck && window.slices.last().is_some_and(|slice| !slice.is_in_doubt) {
             self.unclaimed = Duration::ZERO;
             window.presence.forget_unseen();
         }

@@ -3,7 +3,8 @@
 use super::presence::{Seen, Stay};
 use super::split::Split;
 use super::window::Window;
-use crate::model::{BootTime, JobKey, Occupant, Verdict, Whose, mib};
+use crate::model::{BootTime, JobKey, Occupant, Verdict, as_seconds, mib};
+use crate::tuning::polling::RESTING_POLL;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ const MEMORY_STEP: f64 = 0.1;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Occupancy {
     since: BootTime,
+    /// The work beyond what is heavy. It bridges pauses of up to `LASTING`.
+    #[serde(with = "as_seconds")]
+    surplus: Duration,
     /// The process that has most of it, and its memory.
     pid: u32,
     bytes: Option<u64>,
@@ -45,44 +49,48 @@ pub fn follow(
     (window, split): (&Window, &Split),
     holders: &[JobKey],
 ) -> Option<Occupancy> {
-    if before.is_none() && !holders.is_empty() {
-        return None;
-    }
     // A list that fails is no evidence.
     let Some(slice) = window.slices.last().filter(|slice| slice.users.is_some()) else {
         return before;
     };
-    let is_no_holders = |whose: &Whose| {
-        !whose.is_nameless()
-            && holders.iter().all(|job| whose.verdict(*job, true) == Verdict::SomeoneElses)
+    // No poll need fall between two jobs, so it can also begin with what a new one finds there.
+    let was_unheld = |stay: &Stay| {
+        holders.iter().all(|job| {
+            stay.from + RESTING_POLL < job.started && slice.at.since(job.started) <= RESTING_POLL
+        })
     };
-    let listed = window.presence.listed.values().filter(|stay| stay.seen != Seen::MpsServer);
-    let others = listed.filter(|stay| is_no_holders(&stay.whose));
+    let is_other = |stay: &&Stay| {
+        stay.seen != Seen::MpsServer
+            && (before.is_some() || was_unheld(stay))
+            && holders.iter().all(|job| stay.whose.verdict(*job, true) == Verdict::SomeoneElses)
+    };
+    let others = window.presence.listed.values().filter(is_other);
     // Memory that is listed for nobody can be a mere cache, so it counts only where a lone process
     // is listed without any.
     let whole = slice.memory.filter(|level| level.listed.1 == 1).map(|level| level.memory.used);
     let is_possible = |bytes: &u64| slice.memory.is_none_or(|level| level.is_possible(*bytes));
     let bytes = |stay: &Stay| stay.bytes.filter(is_possible).or(whole);
-    let has_much_memory =
-        others.clone().filter_map(bytes).fold(0, u64::saturating_add) >= HEAVY_BYTES;
-    let known = slice.samples.total().known;
-    let has_much_work = match known.is_zero() {
-        true => before.is_some(),
-        false => {
-            !slice.is_in_doubt && split.work_of_only(is_no_holders) >= known.mul_f64(HEAVY_WORK)
-        }
+
+    let last_main = before.and_then(|before| others.clone().find(|stay| stay.pid == before.pid));
+    let work = split
+        .work_of_only(|whose| !slice.is_in_doubt && others.clone().any(|it| it.whose == *whose));
+    let heavy_work = slice.samples.total().known.mul_f64(HEAVY_WORK);
+    let surplus = last_main.and(before).map_or(Duration::ZERO, |before| before.surplus) + work;
+    let surplus = surplus.saturating_sub(heavy_work).min(LASTING.mul_f64(HEAVY_WORK));
+
+    let main = if others.clone().filter_map(bytes).fold(0, u64::saturating_add) >= HEAVY_BYTES {
+        others.max_by_key(|stay| bytes(stay))?
+    } else if work > heavy_work {
+        // A display is usually the older.
+        others.max_by_key(|stay| (split.work_of_only(|it| *it == stay.whose), stay.from))?
+    } else {
+        last_main.filter(|_| !surplus.is_zero())?
     };
-    let work = |stay: &Stay| split.work_of_only(|whose| *whose == stay.whose);
-    let main = match (has_much_memory, has_much_work) {
-        (true, _) => others.max_by_key(|stay| bytes(stay))?,
-        (false, true) => others.max_by_key(|stay| (work(stay), stay.from))?,
-        (false, false) => return None,
-    };
-    let (pid, bytes) = (main.pid, bytes(main));
     let is_much_the_same = |before: &Occupancy| {
-        let [old, new] = [before.bytes, bytes].map(|bytes| bytes.unwrap_or(0) as f64);
-        before.pid == pid && (new - old).abs() <= old * MEMORY_STEP
+        let [old, new] = [before.bytes, bytes(main)].map(|bytes| bytes.unwrap_or(0) as f64);
+        before.pid == main.pid && (new - old).abs() <= old * MEMORY_STEP
     };
+    let bytes = before.filter(is_much_the_same).map_or(bytes(main), |before| before.bytes);
     let (since, is_confirmed) = before.map_or((slice.at, false), |it| (it.since, it.is_confirmed));
-    before.filter(is_much_the_same).or(Some(Occupancy { since, pid, bytes, is_confirmed }))
+    Some(Occupancy { since, surplus, pid: main.pid, bytes, is_confirmed })
 }

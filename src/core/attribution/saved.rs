@@ -14,6 +14,7 @@ use super::job_on_device::JobOnDevice;
 use super::level::Level;
 use super::occupancy::Occupancy;
 use super::presence::{Bytes, Seen, Stay};
+use super::stuck::Gauge;
 use super::totals::Totals;
 use super::window::Slice;
 use crate::core::health::PastErrors;
@@ -51,7 +52,7 @@ struct SavedDevice {
     /// The last stretch in which a job that has no totals on it was known to be off it.
     watched: Option<(BootTime, BootTime)>,
     #[serde(default)]
-    is_stuck: bool,
+    gauge: Gauge,
     occupancy: Option<Occupancy>,
 }
 
@@ -142,7 +143,7 @@ impl SavedDevice {
             processes: device.window.presence.listed.values().map(process).collect(),
             unseen: unseen.map(|stay| stay.whose == Whose::HIDDEN),
             watched: device.observer.watched.back().copied(),
-            is_stuck: device.observer.is_stuck,
+            gauge: device.observer.gauge,
             occupancy: device.occupancy,
         }
     }
@@ -153,7 +154,7 @@ impl SavedDevice {
         };
         let mut device = Device::resumed(self.ids, at, now);
         device.observer.watched.extend(self.watched);
-        (device.observer.is_stuck, device.occupancy) = (self.is_stuck, self.occupancy);
+        (device.observer.gauge, device.occupancy) = (self.gauge, self.occupancy);
         let window = &mut device.window;
         for SavedProcess { pid, owner, seen, from, bytes } in self.processes {
             let whose = match owner {

@@ -26,16 +26,18 @@ pub struct Spinning {
 }
 
 impl Spinning {
-    /// `own` is the work in the slice that is certainly the job's, and `effort` that of the slice if
-    /// the job had the device to itself.
-    pub fn add(&mut self, slice: &Slice, own: Span, effort: Option<Effort>) {
+    /// `own` is the work in the slice that is certainly the job's. Anybody's sign of work ends the
+    /// spinning, but only a job that `is_alone` in the slice's compute can be known to spin.
+    pub fn add(&mut self, slice: &Slice, own: Span, is_alone: bool) {
         let has_gap = self.until.is_some_and(|until| slice.at.since(until) > STALE_EFFORT);
         if (!own.known.is_zero() && !is_full(own))
-            || effort.is_some_and(|effort| has_gap || effort != Effort::Spinning)
+            || (slice.power.is_some() && !slice.has_low_power())
+            || slice.effort().is_some_and(|effort| has_gap || effort != Effort::Spinning)
             || !slice.video_users.is_empty()
         {
             self.broken_at = Some(slice.at);
         }
+        let effort = slice.effort().filter(|_| is_alone);
         self.has_worked |= effort == Some(Effort::Working);
         self.until = effort.map(|_| slice.at).or(self.until);
     }
@@ -59,8 +61,9 @@ pub fn of_job(
 ) -> Option<(Duration, f64)> {
     let spun = devices.iter().map(|it| it.0.length(told, now)).collect::<Option<Vec<_>>>()?;
     let each = || spun.iter().zip(devices);
-    let has_been_used = each().filter(|(_, (.., measured))| !measured.busy.is_zero());
-    let without_work = has_been_used.map(|(spun, (_, idle, _))| *spun.max(idle)).min();
+    // Nor has it seen how long a GPU has been idle.
+    let known = each().filter(|(_, (.., measured))| told.is_none() || !measured.busy.is_zero());
+    let without_work = known.map(|(spun, (_, idle, _))| *spun.max(idle)).min();
     let length = without_work.min(spun.iter().copied().max());
     let length = length.filter(|length| *length >= SHORTEST_STALL).unwrap_or_default();
     let usage = each().map(|(spun, (.., measured))| {

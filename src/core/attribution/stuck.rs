@@ -9,49 +9,83 @@ use super::span::Samples;
 use super::window::{Slice, Window};
 use crate::model::Source;
 use crate::tuning::sharing::MEMORY_NOISE;
+use serde::{Deserialize, Serialize};
 
-/// Corrects the open slices by the newest one, and returns whether the reading is stuck now.
-pub fn correct(window: &mut Window, was_stuck: bool) -> bool {
-    let newest = window.slices.len().saturating_sub(1);
-    let Some(last) = window.slices.last().filter(|it| it.samples.start().is_some()) else {
-        return was_stuck;
-    };
-    let is_full = last.reads_full();
-    if !(was_stuck || is_full) {
-        return false;
-    }
-    let idle_from = last.compute_and_bandwidth.map(|it| it.at - it.covers);
-    let idle_from = idle_from.filter(|_| last.effort() == Some(Effort::Nothing));
-    let was_idle = |index: &usize| {
-        let slice = &window.slices[*index];
-        let is_vacant = last.has_low_power() && was_empty(window, *index);
-        (slice.reads_full() || *index == newest)
-            && (is_vacant || idle_from.is_some_and(|from| slice.sampled_at > from))
-    };
-    let idle = Vec::from_iter(window.open().filter(was_idle));
-    let is_stuck = is_full && (was_stuck || idle.contains(&newest));
-    // A new worker's first reading has no compute. To call that work would end every idle time.
-    let mut earlier =
-        window.slices[..newest].iter().rev().filter(|it| it.samples.start().is_some());
-    let lacks_compute_once =
-        last.effort().is_none() && earlier.next().is_some_and(|it| it.effort().is_some());
-
-    let last = &mut window.slices[newest];
-    match was_stuck && !idle.contains(&newest) {
-        true if lacks_compute_once => last.samples = Samples::default(),
-        true => last.is_in_doubt = true,
-        false => {}
-    }
-    for index in idle {
-        window.slices[index].samples.make_idle();
-        window.slices[index].is_in_doubt = false;
-    }
-    is_stuck
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Gauge {
+    /// Whether it has read 100% with no work behind that, and has not read less since.
+    pub is_stuck: bool,
+    /// By the last reading of compute.
+    effort: Option<Effort>,
 }
 
-/// Whether the newest slice reads 100%, and some sign speaks against that.
-pub fn is_suspect(window: &Window) -> bool {
-    window.slices.last().is_some_and(|it| it.reads_full() && (it.has_low_power() || is_empty(it)))
+impl Gauge {
+    /// Corrects the open slices by the newest one.
+    pub fn correct(&mut self, window: &mut Window) {
+        let Some(last) = window.slices.last().filter(|it| it.samples.start().is_some()) else {
+            return;
+        };
+        let (has_compute, is_full) = (last.compute_and_bandwidth.is_some(), last.reads_full());
+        if has_compute {
+            self.effort = last.effort();
+        }
+        let seems_idle = self.effort == Some(Effort::Nothing) && last.has_low_power();
+        if !(self.is_stuck || is_full) {
+            return;
+        }
+        let (idle, newest) = (self.idle_slices(window), window.slices.len() - 1);
+        if idle.contains(&newest) {
+            self.is_stuck = true;
+        } else if self.is_stuck && seems_idle && !has_compute {
+            // A new worker's first reading has no compute. To call that work would end every idle time.
+            window.slices[newest].samples = Samples::default();
+        } else if self.is_stuck || seems_idle {
+            window.slices[newest].is_in_doubt = true;
+        }
+        for index in idle {
+            window.slices[index].samples.make_idle();
+            window.slices[index].is_in_doubt = false;
+        }
+        self.is_stuck &= is_full;
+    }
+
+    /// The open slices whose work the newest one shows to be none. A job can upset the counters, as
+    /// with a profiler, so they prove that only of a reading that is not its doing.
+    fn idle_slices(self, window: &Window) -> Vec<usize> {
+        let [.., last] = &window.slices[..] else { return Vec::new() };
+        let is_proof = last.effort() == Some(Effort::Nothing)
+            && (self.is_stuck || has_outlasted_its_user(window));
+        let idle_from = last.compute_and_bandwidth.filter(|_| is_proof).map(|it| it.at - it.covers);
+        let was_idle = |index: &usize| {
+            let slice = &window.slices[*index];
+            let is_vacant = last.has_low_power() && was_empty(window, *index);
+            (slice.reads_full() || *index + 1 == window.slices.len())
+                && (is_vacant || idle_from.is_some_and(|from| slice.sampled_at > from))
+        };
+        window.open().filter(was_idle).collect()
+    }
+
+    /// Whether power and compute are needed at the next poll, to tell what a reading of 100% means.
+    pub fn is_suspect(self, window: &Window) -> bool {
+        let is_slight = self.effort.is_some_and(|effort| effort < Effort::Working);
+        let is_suspect = |slice: &Slice| {
+            is_empty(slice)
+                || has_outlasted_its_user(window)
+                || (slice.has_low_power() && is_slight)
+        };
+        self.is_stuck || window.slices.last().is_some_and(|it| it.reads_full() && is_suspect(it))
+    }
+}
+
+/// Whether the reading has not fallen since a user left, or since there was none. Between two users
+/// that work there is always a pause.
+fn has_outlasted_its_user(window: &Window) -> bool {
+    let [earlier @ .., last] = &window.slices[..] else { return false };
+    let is_full = |slice: &&Slice| slice.samples.start().is_none() || slice.reads_full();
+    let has_other_users = |slice: &Slice| {
+        is_empty(slice) || slice.users().any(|was| last.users().all(|is| is != was))
+    };
+    last.users.is_some() && earlier.iter().rev().take_while(is_full).any(has_other_users)
 }
 
 /// Whether no process, listed or hidden, can have done the work in a slice.

@@ -43,7 +43,7 @@ fn a_process_that_outlives_its_job_is_named_after_half_a_minute_and_until_it_end
     ];
     for event in events {
         event(&mut node);
-        assert_eq!(reason(&mut node), named);
+        assert_eq!(node.report().gpus[0].state, DeviceState::Occupied);
         for _ in 0..40 {
             node.run(1.0);
             assert_eq!(reason(&mut node), named);
@@ -58,12 +58,40 @@ fn a_process_that_outlives_its_job_is_named_after_half_a_minute_and_until_it_end
 fn jobs_that_fail_there_one_after_another_do_not_hide_it() {
     let mut node = Node::with_limits(1);
     for job in 1..10 {
-        node.work(1.5, &[LEAK]);
         node.start_job(job, &[0]);
-        node.work(4.0, &[LEAK, (job, 0, 400)]);
+        node.work(5.5, &[LEAK, (job, 0, 400)]);
         node.end_job(job);
     }
     assert!(reason(&mut node).is_some());
+}
+
+#[test]
+fn pauses_in_the_work_are_bridged_but_not_its_end_or_that_of_the_process() {
+    for (last, seconds) in [(&[DISPLAY][..], 6.0), (&[DISPLAY, (OUTSIDER, 0, 500)], 50.0)] {
+        let mut node = Node::with_limits(1);
+        node.work(5.0, &[DISPLAY]);
+        for round in 0..10 {
+            for (percent, seconds) in [(80, 17.0), (0, 3.0)] {
+                node.work(seconds, &[DISPLAY, (OUTSIDER, percent, 500)]);
+                assert_eq!(reason(&mut node).is_some(), round >= 1, "{round}");
+            }
+        }
+        node.work(seconds, last);
+        assert_eq!(reason(&mut node), None);
+    }
+}
+
+#[test]
+fn a_gpu_that_is_not_read_stays_occupied_and_no_pid_is_named() {
+    let mut node = Node::with_limits(1);
+    node.work(60.0, &[LEAK]);
+    assert!(reason(&mut node).is_some());
+    node.tell(Event::Paused(true));
+    node.work(3600.0, &[]);
+    assert_eq!((reason(&mut node), node.report().gpus[0].state), (None, DeviceState::Occupied));
+    node.tell(Event::Paused(false));
+    node.run(2.0);
+    assert_eq!(node.report().gpus[0].state, DeviceState::Ok);
 }
 
 #[test]

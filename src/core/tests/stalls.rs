@@ -1,6 +1,6 @@
 //! A job that has stopped working and still reads as busy, and the working jobs that look like it.
 
-use super::gpu::Gpu;
+use super::gpu::{Gpu, uuid};
 use super::node::*;
 use super::{assert_near, seeded};
 use crate::model::Attribution;
@@ -84,6 +84,50 @@ fn a_stall_outlasts_a_restart_but_not_a_long_silence() {
     node.restart(100.0);
     node.run(50.0);
     assert_near(node.job(1).stalled_seconds, 45.0, 5.0);
+}
+
+#[test]
+fn work_ends_a_stall_even_if_only_the_power_or_a_shared_reading_shows_it() {
+    let blinds: [fn(&mut Node); 3] = [
+        |node| node.gpus[0].lacks_compute = true,
+        |node| node.start_job(2, &[0]),
+        |node| node.restart(10.0),
+    ];
+    for blind in blinds {
+        let mut node = after_work(1, 20.0);
+        spin(&mut node.gpus[0]);
+        node.run(600.0);
+        set(&mut node.gpus[0], 100, 0.8, 0.5, 250.0);
+        blind(&mut node);
+        node.run(6.0);
+        assert_never_stalled(&mut node, 60, |_, _| {});
+    }
+}
+
+#[test]
+fn a_job_that_decodes_video_on_another_gpu_is_not_stalled() {
+    let mut node = Node::with_limits(2);
+    node.start_job(1, &[0, 1]);
+    node.gpus[1].loads = vec![(1, 0, 500)];
+    node.spoil_readings(|reading| {
+        let device = &mut reading.devices[0];
+        device.video = (device.ids[0] == uuid(1)).then(Vec::new);
+    });
+    work(&mut node.gpus[0]);
+    node.run(20.0);
+    spin(&mut node.gpus[0]);
+    assert_never_stalled(&mut node, 100, |_, _| {});
+}
+
+#[test]
+fn a_full_load_at_low_power_costs_no_more_readings_of_compute() {
+    let readings = [250.0, 110.0].map(|watts| {
+        let mut node = after_work(1, 10.0);
+        set(&mut node.gpus[0], 100, 0.5, 0.5, watts);
+        node.run(3600.0);
+        node.gpus[0].call_counts["counters"]
+    });
+    assert_eq!(readings[0], readings[1]);
 }
 
 #[test]

@@ -43,12 +43,13 @@ fn an_idle_job_there_has_0_and_is_idle_whenever_it_comes_and_whether_or_not_it_o
             node.start_job(2, &[0]);
             node.work(100.0, loads);
             assert_near(node.job(2).average_usage, 0.0, 0.01);
+            node.run(900.0);
             node.restart(1.0);
-            node.run(3900.0);
+            node.run(3000.0);
             let job = node.job(2);
             assert_eq!((job.attribution, job.run.is_whole), (Attribution::Job, true));
             assert_near(job.average_usage, 0.0, 0.001);
-            assert!(job.idle_seconds > Some(3850.0), "{job:?}");
+            assert!(job.idle_seconds > Some(3950.0), "{job:?}");
             assert!(job.stalled_seconds <= Some(0.0) && says_stuck(&node));
         }
     }
@@ -86,6 +87,22 @@ fn the_next_job_has_its_own_figures_once_the_reading_has_fallen() {
     node.work(60.0, &[(2, 100, 500)]);
     assert_eq!(node.job(2).attribution, Attribution::Job);
     assert_near(node.job(2).average_usage, 1.0, 0.01);
+}
+
+#[test]
+fn counters_that_read_nothing_make_no_working_job_idle_and_no_sound_gpu_stuck() {
+    for (seconds, is_own) in [(2.5, true), (1000.0, false)] {
+        let mut node = Node::with_limits(1);
+        node.start_job(1, &[0]);
+        node.work(100.0, &[(1, 100, 500)]);
+        (node.gpus[0].busy_watts, _) = (115.0, node.gpus[0].fills.insert(1, 0.0));
+        node.run(seconds);
+        assert_eq!((node.job(1).idle_seconds, says_stuck(&node)), (Some(0.0), false));
+        (node.gpus[0].busy_watts, _) = (250.0, node.gpus[0].fills.remove(&1));
+        node.run(600.0);
+        assert_eq!(node.job(1).attribution == Attribution::Job, is_own);
+        assert_near(node.job(1).average_usage, 1.0, 0.01);
+    }
 }
 
 #[test]

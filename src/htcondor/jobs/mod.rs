@@ -176,13 +176,10 @@ impl Finder {
     }
 
     /// Whether the startd has said, after `since`, that it offers a GPU by one of these names. Until
-    /// then it is asked. If the one that runs us does not answer, any GPU may be its own.
+    /// then it is asked.
     pub fn offers(&mut self, names: &[String], since: BootTime, now: BootTime) -> bool {
-        let Some(lookup) = &self.lookup else { return false };
-        match self.tracker.offered_gpus(since.max(now - OFFER_LASTS), now) {
-            Some(ids) => names.iter().any(|name| ids.contains(name)),
-            None => self.starters.is_some() && lookup.for_slots.fault().is_some(),
-        }
+        let offered = self.tracker.offered_gpus(since.max(now - OFFER_LASTS), now);
+        offered.is_some_and(|ids| names.iter().any(|name| ids.contains(name)))
     }
 
     /// Adds why jobs are not known as well as they could be, and the ids that lead to no working GPU.

@@ -361,6 +361,8 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
     // It can also renew just the peak, which is then the device's.
     let is_ours = |mib: &u64| ad.value("GPUsUsage").is_some_and(|it| Cover::is_for_peak(it, *mib));
     let memory_mib = memory_mib.filter(|mib| cover.is_none() || is_ours(mib));
+    let stalled = ad.value("GPUsUsage").and_then(Cover::stalled_usage);
+    let stalled = stalled.or(ad.number("GPUsStalledUsage", most).filter(|usage| *usage == 0.0));
     let has_any = average.is_some() || memory_mib.is_some() || joules.is_some();
     // A run whose end the access point has missed lasted at least as long as its figures.
     let reach = cover.map_or(0.0, |cover| cover.until);
@@ -381,7 +383,7 @@ fn take_figures(run: &mut Run, ad: &Ad, length: Option<f64>) {
         compute_usage: ad.number("GPUsComputeUsage", most),
         bandwidth_usage: ad.number("GPUsBandwidthUsage", most),
         tensor_usage: ad.number("GPUsTensorUsage", most),
-        stalled_usage: own.and_then(|own| Some(ad.number("GPUsStalledUsage", most)?.min(own))),
+        stalled_usage: own.zip(stalled).map(|(own, stalled)| stalled.min(own)),
         memory_mib,
         memory_total_mib: mib(ad, "GPUsMemoryCapacityUsage").filter(|mib| *mib > 0),
         energy_kwh: joules.map(|joules| joules / JOULES_PER_KWH),

@@ -50,7 +50,7 @@ fn a_job_is_not_idle_by_its_forerunners_figure_or_through_no_fault_of_its_own() 
         ("GPUsIdleSeconds = undefined", json!(null)),
         ("GPUsMonitorStatus = \"stale\"", json!(null)),
         ("Activity = \"Suspended\"", json!(0)),
-        ("GPUsMonitorUnhealthy = \"GPU-aaaaaaaa\"", json!(0)),
+        ("GPUsMonitorLost = \"GPU-aaaaaaaa\"", json!(0)),
     ] {
         let pool = pool(&[job(A, "600", more)]);
         assert_eq!((&pool["idle_jobs"], &pool["nodes"][0]["idle"]), (&json!([]), &idle), "{more}");

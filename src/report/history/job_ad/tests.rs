@@ -27,6 +27,21 @@ fn hours_held_do_not_go_by_what_an_owner_makes_up() {
 }
 
 #[test]
+fn a_stall_is_taken_only_from_the_expression_of_this_run() {
+    let cover = Cover { start: 1000.0, until: 1000.0, unread: 0.0, allowance: 3.0, is_whole: true };
+    for (stalled, attribute, expected) in [
+        (0.0, "0.9", None),
+        (0.0, "0.0", Some(0.0)),
+        (0.4, "undefined", Some(0.4)),
+        (0.4, "0.9", Some(0.4)),
+    ] {
+        let usage = cover.expression((0.9, stalled), true, None);
+        let run = queued(&format!("GPUsUsage = {usage}; GPUsStalledUsage = {attribute}"));
+        assert_eq!((run.figures.average_usage, run.figures.stalled_usage), (Some(0.9), expected));
+    }
+}
+
+#[test]
 fn the_group_is_the_one_that_htcondor_accounts_to() {
     for ([whole, group, user], expected) in [
         (["a.b.j.doe", "a.b", "j.doe"], Some("a.b")),
