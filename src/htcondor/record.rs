@@ -45,7 +45,7 @@ pub struct Record {
     pub compute: Option<f64>,
     pub bandwidth: Option<f64>,
     pub tensor: Option<f64>,
-    /// How much of the average is from a stall that still goes on.
+    /// How much of the average is from a stall that the job has not recovered from.
     pub stalled: Option<f64>,
     /// These three are no usage, but a starter passes on only names that end so. A job's own ad
     /// lacks the size of its GPU and of its share, and does not say which run a figure is from.

@@ -231,7 +231,8 @@ pub struct JobReport {
     /// How long all of its GPUs have been idle, and the longest that any one that it holds has.
     pub idle_seconds: Option<f64>,
     pub partly_idle_seconds: Option<f64>,
-    /// How long its GPUs have been busy without working, and how much of its average that is.
+    /// How long its GPUs have been busy without working, and how much of its average is from a stall
+    /// that it has not recovered from.
     pub stalled_seconds: Option<f64>,
     pub stalled_usage: Option<f64>,
     /// The highest on one of its devices. It is left out where it would pass for the job's own,

@@ -95,7 +95,7 @@ pub struct Figures {
     pub compute_usage: Option<f64>,
     pub bandwidth_usage: Option<f64>,
     pub tensor_usage: Option<f64>,
-    /// How much of the average is from a stall that lasted to the figures' end.
+    /// How much of the average is from a stall that the job has not recovered from.
     pub stalled_usage: Option<f64>,
     pub memory_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,

@@ -28,7 +28,7 @@ fn a_hung_collective_keeps_its_usage_and_is_called_stalled(delivery: Delivery) {
     assert_says(&fleet(&pool, "", 0), &format!("STALLED FOR AS OF {id} submitter@localhost"));
     assert!(fleet_json(&pool, "", 0)["stalled_jobs"][0]["stalled_seconds"].as_f64() >= Some(30.0));
     let screen = report(&pool, &id);
-    ["Stalled since", "It is probably stuck"].into_iter().for_each(|it| assert_says(&screen, it));
+    ["No work since", "It is probably stuck"].into_iter().for_each(|it| assert_says(&screen, it));
     let table = pool.sh(User::Submitter, "condor_gpu_monitor -once -table");
     assert_eq!(table.matches("! stalled for").count(), 2, "{table}");
     pool.write("/pool/marks/seen", "");
@@ -42,6 +42,7 @@ fn a_hung_collective_keeps_its_usage_and_is_called_stalled(delivery: Delivery) {
     assert_near(record.number("GPUsStalledUsage"), 2.0 * spun - 0.1, 0.15);
     let screen = report(&pool, &id);
     assert!(screen.contains("It was probably stuck") && !screen.contains("batches"), "{screen}");
+    assert_says(&screen, "% busy, but doing no work");
     let hours = &report_json(&pool, "")["total"];
     let part = |name: &str| Some(hours[name].as_f64()? / hours["gpu_hours_held"].as_f64()?);
     assert_near(part("gpu_hours_wasted"), 1.0 - worked - 0.05, 0.08);

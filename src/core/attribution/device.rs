@@ -113,10 +113,10 @@ impl Device {
     }
 
     /// Adds a reading to the window. `holders` are the jobs that hold the device or have been on it,
-    /// and `power` is the card's, as a part of its limit. Returns the time since the reading before.
+    /// and `power` is the card's. Returns the time since the reading before.
     pub fn read(
         &mut self,
-        (mut reading, power): (DeviceReading, Option<f64>),
+        (mut reading, power): (DeviceReading, Option<Bounds<f64>>),
         owners: &Owners,
         holders: Vec<JobKey>,
         runs: &dyn Fn(JobKey) -> bool,

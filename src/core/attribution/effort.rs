@@ -16,7 +16,7 @@ const HIGH_POWER: f64 = 0.8;
 /// A kernel of one thread keeps about 0.5% of the multiprocessors active, so this is none at all.
 const NO_ACTIVITY_PERCENT: f64 = 0.01;
 /// A kernel that waits reads a flag over and over, which takes less than this of the bandwidth and
-/// the tensor cores, and this of any link.
+/// the tensor cores, and this of all links.
 const SPINNING_REST_PERCENT: f64 = 0.5;
 const SPINNING_MIB_PER_SECOND: f64 = 100.0;
 /// From this much compute on, a device is plainly at work.
@@ -43,11 +43,16 @@ impl Slice {
     }
 
     pub fn has_low_power(&self) -> bool {
-        self.power.is_some_and(|part| part < LOW_POWER)
+        self.power.is_some_and(|part| part.high < LOW_POWER)
+    }
+
+    /// The same, unless a lowered limit is the cause.
+    pub fn may_have_low_power(&self) -> bool {
+        self.power.is_some_and(|part| part.low < LOW_POWER)
     }
 
     pub fn has_high_power(&self) -> bool {
-        self.power >= Some(HIGH_POWER)
+        self.power.is_some_and(|part| part.low >= HIGH_POWER)
     }
 
     /// That of the stretch which its compute covers. `None` if a sign is lacking.
@@ -57,9 +62,9 @@ impl Slice {
         let is_sound = |percent: &f64| *percent >= 0.0;
         let (compute, bandwidth) = (compute.filter(is_sound)?, bandwidth.filter(is_sound)?);
         let rest = bandwidth.max(tensor.unwrap_or(0.0));
-        let is_quiet = self.power? < LOW_POWER
+        let is_quiet = self.power?.high < LOW_POWER
             && rest < SPINNING_REST_PERCENT
-            && traffic.iter().all(|mib| *mib < Some(SPINNING_MIB_PER_SECOND));
+            && traffic.iter().flatten().sum::<f64>() < SPINNING_MIB_PER_SECOND;
         Some(match compute {
             WORKING_COMPUTE_PERCENT.. => Effort::Working,
             _ if is_quiet && compute.max(rest) < NO_ACTIVITY_PERCENT => Effort::Nothing,

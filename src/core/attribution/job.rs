@@ -245,8 +245,8 @@ impl Account {
             busy_seconds: average.and(sum(&|it| Some(it.measured.busy.as_secs_f64()))),
             idle_seconds: idle_seconds(all_idle).filter(|_| self.has_found_all()),
             partly_idle_seconds: idle_seconds(one_idle),
-            stalled_seconds: stall.map(|(length, _)| length.as_secs_f64()),
-            stalled_usage: stall.map(|(_, usage)| usage),
+            stalled_seconds: stall.map(|stall| stall.length.as_secs_f64()),
+            stalled_usage: stall.map(|stall| stall.usage),
             memory_mib: peak.filter(|_| !is_own || doubt.has_own_peak()),
             memory_bounds_mib: peak
                 .map(|_| Bounds { low: doubt.certain_peak, ..doubt.peak }.map(mib)),

@@ -253,8 +253,10 @@ impl Accounts {
         card.sensors.read(at, reading.sensors.take());
         let [limit, default_limit] = card.health.limits();
         let watts = reading.power.map_or(card.energy.watts, |it| energy::watts(it, default_limit));
-        let lowest_limit = [limit, default_limit].into_iter().flatten().reduce(f64::min);
-        let power = watts.zip(lowest_limit).map(|(watts, limit)| watts / limit);
+        let parts = [limit, default_limit].into_iter().filter_map(|limit| Some(watts? / limit?));
+        let power = parts
+            .map(Bounds::exactly)
+            .reduce(|a, b| Bounds { low: a.low.min(b.low), high: a.high.max(b.high) });
         // A device that no monitor has read was only a guess.
         let mut before = std::mem::take(&mut card.devices);
         before.retain(|device| device.read_at.is_some());

@@ -71,9 +71,10 @@ pub fn follow(
     let is_possible = |bytes: &u64| slice.memory.is_none_or(|level| level.is_possible(*bytes));
     let bytes = |stay: &Stay| stay.bytes.filter(is_possible).or(whole);
 
+    // A display must not be blamed for a reading that is stuck.
+    let is_work = !(slice.is_in_doubt || (slice.reads_full() && slice.has_low_power()));
     let last_main = before.and_then(|before| others.clone().find(|stay| stay.pid == before.pid));
-    let work = split
-        .work_of_only(|whose| !slice.is_in_doubt && others.clone().any(|it| it.whose == *whose));
+    let work = split.work_of_only(|whose| is_work && others.clone().any(|it| it.whose == *whose));
     let heavy_work = slice.samples.total().known.mul_f64(HEAVY_WORK);
     let surplus = last_main.and(before).map_or(Duration::ZERO, |before| before.surplus) + work;
     let surplus = surplus.saturating_sub(heavy_work).min(LASTING.mul_f64(HEAVY_WORK));

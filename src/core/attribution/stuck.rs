@@ -7,7 +7,7 @@ use super::effort::Effort;
 use super::presence::Seen;
 use super::span::Samples;
 use super::window::{Slice, Window};
-use crate::model::Source;
+use crate::model::{Source, Whose};
 use crate::tuning::sharing::MEMORY_NOISE;
 use serde::{Deserialize, Serialize};
 
@@ -15,16 +15,19 @@ use serde::{Deserialize, Serialize};
 pub struct Gauge {
     /// Whether it has read 100% with no work behind that, and has not read less since.
     pub is_stuck: bool,
-    /// By the last reading of compute.
+    /// By the last reading of compute, unless the users have changed since.
     effort: Option<Effort>,
 }
 
 impl Gauge {
     /// Corrects the open slices by the newest one.
     pub fn correct(&mut self, window: &mut Window) {
-        let Some(last) = window.slices.last().filter(|it| it.samples.start().is_some()) else {
+        let [earlier @ .., last] = &window.slices[..] else { return };
+        let before = earlier.iter().rfind(|slice| slice.samples.start().is_some());
+        self.effort.take_if(|_| before.is_some_and(|before| !before.users().eq(last.users())));
+        if last.samples.start().is_none() {
             return;
-        };
+        }
         let (has_compute, is_full) = (last.compute_and_bandwidth.is_some(), last.reads_full());
         if has_compute {
             self.effort = last.effort();
@@ -33,6 +36,8 @@ impl Gauge {
         if !(self.is_stuck || is_full) {
             return;
         }
+        self.is_stuck |=
+            last.power.is_some() && !last.has_high_power() && has_outlasted_its_users(window);
         let (idle, newest) = (self.idle_slices(window), window.slices.len() - 1);
         if idle.contains(&newest) {
             self.is_stuck = true;
@@ -49,16 +54,19 @@ impl Gauge {
         self.is_stuck &= is_full;
     }
 
-    /// The open slices whose work the newest one shows to be none. A job can upset the counters, as
-    /// with a profiler, so they prove that only of a reading that is not its doing.
+    /// The open slices whose work the newest one shows to be none. A job's process can upset the
+    /// counters, as with a profiler, so beside one they do not prove that a reading is stuck.
     fn idle_slices(self, window: &Window) -> Vec<usize> {
         let [.., last] = &window.slices[..] else { return Vec::new() };
-        let is_proof = last.effort() == Some(Effort::Nothing)
-            && (self.is_stuck || has_outlasted_its_user(window));
+        let has_only_outsiders = last.users.is_some()
+            && !last.may_hide_a_process()
+            && last.users().all(|it| matches!(it, Whose::SomeoneElse { .. }));
+        let is_proof =
+            last.effort() == Some(Effort::Nothing) && (self.is_stuck || has_only_outsiders);
         let idle_from = last.compute_and_bandwidth.filter(|_| is_proof).map(|it| it.at - it.covers);
         let was_idle = |index: &usize| {
             let slice = &window.slices[*index];
-            let is_vacant = last.has_low_power() && was_empty(window, *index);
+            let is_vacant = last.may_have_low_power() && was_empty(window, *index);
             (slice.reads_full() || *index + 1 == window.slices.len())
                 && (is_vacant || idle_from.is_some_and(|from| slice.sampled_at > from))
         };
@@ -67,25 +75,32 @@ impl Gauge {
 
     /// Whether power and compute are needed at the next poll, to tell what a reading of 100% means.
     pub fn is_suspect(self, window: &Window) -> bool {
-        let is_slight = self.effort.is_some_and(|effort| effort < Effort::Working);
         let is_suspect = |slice: &Slice| {
-            is_empty(slice)
-                || has_outlasted_its_user(window)
-                || (slice.has_low_power() && is_slight)
+            // Without a job, compute is not read otherwise.
+            let may_be_slight =
+                self.effort.map_or(slice.holders.is_empty(), |it| it < Effort::Working);
+            is_empty(slice) || (slice.has_low_power() && may_be_slight)
         };
         self.is_stuck || window.slices.last().is_some_and(|it| it.reads_full() && is_suspect(it))
     }
 }
 
-/// Whether the reading has not fallen since a user left, or since there was none. Between two users
-/// that work there is always a pause.
-fn has_outlasted_its_user(window: &Window) -> bool {
+/// Whether the reading was full before any of the present users came, and none met the users before
+/// them. A program that takes over a GPU cannot do that without a pause.
+fn has_outlasted_its_users(window: &Window) -> bool {
     let [earlier @ .., last] = &window.slices[..] else { return false };
     let is_full = |slice: &&Slice| slice.samples.start().is_none() || slice.reads_full();
-    let has_other_users = |slice: &Slice| {
-        is_empty(slice) || slice.users().any(|was| last.users().all(|is| is != was))
+    let full = earlier.iter().rev().take_while(is_full);
+    let Some(before) = full.clone().find(|slice| !slice.users().eq(last.users())) else {
+        return false;
     };
-    last.users.is_some() && earlier.iter().rev().take_while(is_full).any(has_other_users)
+    let mut since = window.slices.iter().filter(|slice| slice.at > before.at);
+    full.clone().any(|slice| slice.at <= before.at && slice.reads_full())
+        && since.all(|slice| !slice.follows_gap)
+        && last.users().next().is_some()
+        && (before.users().next().is_some() || is_empty(before))
+        && before.users().all(|was| last.users().all(|is| is != was))
+        && window.presence.listed.values().all(|stay| stay.from >= before.at)
 }
 
 /// Whether no process, listed or hidden, can have done the work in a slice.

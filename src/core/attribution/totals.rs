@@ -164,7 +164,7 @@ impl Totals {
             self.compute_and_bandwidth.read(reading, alone_from, self.measured.busy)
         });
         let own = Span { known: in_run.known, busy: traced + possible - doubtful };
-        self.spinning.add(slice, own, is_own);
+        self.spinning.add(slices, own, is_own);
         // Encoding and decoding do not count as usage, but a job that does them is not idle.
         if slice.video_users.iter().any(|it| job.verdict(it) <= Verdict::Unknown) {
             self.idle = Duration::ZERO;

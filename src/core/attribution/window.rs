@@ -3,7 +3,7 @@
 use super::level::Level;
 use super::presence::{Presence, Users};
 use super::span::{Samples, Span};
-use crate::model::{BootTime, ComputeAndBandwidth, JobKey, Weights, Whose};
+use crate::model::{BootTime, Bounds, ComputeAndBandwidth, JobKey, Weights, Whose};
 use crate::tuning::samples::MOST_LAG;
 use crate::tuning::sharing::WINDOW;
 use std::ops::Range;
@@ -29,8 +29,8 @@ pub struct Slice {
     pub samples: Samples,
     /// Whether they may show work that nobody did.
     pub is_in_doubt: bool,
-    /// The card's last power, as a part of its limit.
-    pub power: Option<f64>,
+    /// The card's last power, as a part of the higher and of the lower of its limit and its default.
+    pub power: Option<Bounds<f64>>,
     /// When the samples were read, and those before them.
     pub sampled_at: BootTime,
     pub sampled_before: BootTime,

@@ -82,6 +82,14 @@ fn pauses_in_the_work_are_bridged_but_not_its_end_or_that_of_the_process() {
 }
 
 #[test]
+fn a_display_is_not_blamed_for_a_stuck_reading() {
+    let mut node = Node::with_limits(1);
+    (node.gpus[0].is_stuck, node.gpus[0].lacks_compute) = (true, true);
+    node.work(100.0, &[DISPLAY]);
+    assert_eq!(reason(&mut node), None);
+}
+
+#[test]
 fn a_gpu_that_is_not_read_stays_occupied_and_no_pid_is_named() {
     let mut node = Node::with_limits(1);
     node.work(60.0, &[LEAK]);

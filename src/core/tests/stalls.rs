@@ -74,6 +74,29 @@ fn the_gpu_that_the_others_wait_for_may_be_idle_but_not_at_work() {
 }
 
 #[test]
+fn a_stall_stays_in_the_record_of_a_job_that_gives_up_and_not_of_one_that_goes_on_lightly() {
+    let mut node = after_work(2, 10.0);
+    node.gpus.iter_mut().for_each(spin);
+    node.run(110.0);
+    node.gpus.iter_mut().for_each(|gpu| gpu.loads.clear());
+    node.run(80.0);
+    assert_eq!(node.job(1).stalled_seconds, Some(0.0));
+    assert_near(node.job(1).stalled_usage, 2.0 * 107.0 / 200.0, 0.04);
+    set(&mut node.gpus[0], 50, 0.02, 0.0, 80.0);
+    node.run(30.0);
+    assert_eq!(node.job(1).stalled_usage, Some(0.0));
+}
+
+#[test]
+fn a_wait_for_a_gpu_that_worked_is_no_stall_afterwards() {
+    let mut node = after_work(2, 10.0);
+    spin(&mut node.gpus[0]);
+    node.run(110.0);
+    node.gpus.iter_mut().for_each(|gpu| gpu.loads.clear());
+    assert_never_stalled(&mut node, 200, |_, _| {});
+}
+
+#[test]
 fn a_stall_outlasts_a_restart_but_not_a_long_silence() {
     let mut node = after_work(1, 20.0);
     spin(&mut node.gpus[0]);
@@ -132,7 +155,7 @@ fn a_full_load_at_low_power_costs_no_more_readings_of_compute() {
 
 #[test]
 fn no_working_job_is_stalled_for_having_some_of_the_signs() {
-    let loads: [fn(&mut Gpu, u32); 9] = [
+    let loads: [fn(&mut Gpu, u32); 10] = [
         // Light, and with short kernels.
         |gpu, _| set(gpu, 2, 0.02, 0.0, 80.0),
         |gpu, _| set(gpu, 97, 0.02, 0.0, 80.0),
@@ -144,7 +167,8 @@ fn no_working_job_is_stalled_for_having_some_of_the_signs() {
         |gpu, _| set(gpu, 100, 0.07, 0.0, 80.0),
         // At a low power limit.
         |gpu, _| (gpu.limit_watts, _) = (Some(100), spin(gpu)),
-        // It moves data.
+        // It moves data, or takes more memory.
+        |gpu, second| (_, gpu.loads[0].2) = (spin(gpu), 9000 + u64::from(second) / 10 * 100),
         |gpu, _| set(gpu, 100, 0.02, 0.5, 80.0),
         |gpu, _| (gpu.traffic, _) = (1000.0, spin(gpu)),
     ];

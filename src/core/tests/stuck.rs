@@ -60,8 +60,10 @@ fn a_job_that_works_there_is_never_idle_and_the_reading_is_not_its_own() {
     // The percent, the part of the multiprocessors, and the seconds of work in every eight.
     let loads = [(30, 1.0, 8), (2, 0.02, 8), (90, 0.8, 1), (100, 0.008, 8)];
     for (percent, fill, seconds) in loads {
-        for lacks_compute in [false, true] {
-            let mut node = after_a_kill(60.0);
+        for (lacks_compute, wait) in
+            [(false, 60.0), (true, 60.0), (false, 0.1), (true, 0.6), (true, 1.2)]
+        {
+            let mut node = after_a_kill(wait);
             node.start_job(2, &[0]);
             let gpu = &mut node.gpus[0];
             (gpu.lacks_compute, gpu.memory_part, gpu.busy_watts) = (lacks_compute, 0.0, 80.0);
@@ -87,6 +89,56 @@ fn the_next_job_has_its_own_figures_once_the_reading_has_fallen() {
     node.work(60.0, &[(2, 100, 500)]);
     assert_eq!(node.job(2).attribution, Attribution::Job);
     assert_near(node.job(2).average_usage, 1.0, 0.01);
+}
+
+#[test]
+fn a_gpu_that_passes_from_one_full_load_to_the_next_is_not_stuck() {
+    type Handover = fn(&mut Node);
+    let handovers: [Handover; 4] = [
+        |node| (_, _) = (node.end_job(1), node.run(0.1)),
+        |node| (_, _) = (node.work(2.0, &[(1, 50, 500), (2, 50, 500)]), node.end_job(1)),
+        |node| (_, _) = (node.end_job(1), node.work(3.0, &[(OUTSIDER, 50, 500), (2, 50, 500)])),
+        |node| {
+            node.end_job(1);
+            node.gpus[0].loads = vec![(2, 100, 500)];
+            node.restart(20.0);
+        },
+    ];
+    for (index, handover) in handovers.into_iter().enumerate() {
+        let mut node = Node::with_limits(1);
+        node.gpus[0].busy_watts = 150.0;
+        node.start_job(1, &[0]);
+        node.start_job(2, &[0]);
+        node.work(30.0, &[(1, 100, 500)]);
+        if index == 2 {
+            node.work(3.0, &[(1, 50, 500), (OUTSIDER, 50, 500)]);
+        }
+        handover(&mut node);
+        // Its own processes take turns too.
+        for pid in 0..20 {
+            node.work(3.0, &[(2 * CHILDREN + pid, 100, 500)]);
+            assert!(!says_stuck(&node), "{index}");
+        }
+    }
+}
+
+#[test]
+fn a_display_or_a_lowered_power_limit_does_not_hide_it() {
+    for (loads, limit_milliwatts) in [(&[(OUTSIDER, 0, 400)][..], 300_000), (&[], 100_000)] {
+        let mut node = Node::new(1);
+        node.spoil_readings(move |reading| {
+            let (limit_milliwatts, default_limit_milliwatts) =
+                (Some(limit_milliwatts), Some(300_000));
+            reading.health =
+                Some(Health { limit_milliwatts, default_limit_milliwatts, ..Health::default() })
+        });
+        node.gpus[0].is_stuck = true;
+        node.work(65.0, loads);
+        assert_eq!(
+            (node.reports.last().unwrap().1.gpus[0].usage, says_stuck(&node)),
+            (Some(0.0), true)
+        );
+    }
 }
 
 #[test]

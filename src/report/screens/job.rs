@@ -66,7 +66,7 @@ fn present(run: &Run, now: UnixTime) -> Vec<String> {
         Some(format!("{label:LABEL$}since {since} ago, and still so {age} ago"))
     };
     let all =
-        [recent, since("Idle", figures.idle_seconds), since("Stalled", figures.stalled_seconds)];
+        [recent, since("Idle", figures.idle_seconds), since("No work", figures.stalled_seconds)];
     all.into_iter().flatten().collect()
 }
 
@@ -123,6 +123,8 @@ fn run_lines(run: &Run, now: UnixTime) -> Vec<String> {
         None => format!("used {usage:.2}, held {held}"),
     };
     lines.push(line("Busy", of_all(figures.average_usage), &used));
+    let stalled = figures.stalled_usage.filter(|usage| *usage > 0.0);
+    lines.extend(stalled.map(|_| line("Stalled", of_all(stalled), "busy, but doing no work")));
     lines.extend(present(run, now));
     lines.extend(figures.per_device_usage.iter().flat_map(|usages| device_bars(run, usages)));
     lines.push(line("Compute", of_all(figures.compute_usage), "of the multiprocessors"));
