@@ -3,9 +3,9 @@
 use crate::harness::*;
 
 const STATE: &str = ".condor_gpu_monitor.state";
-/// A sample names one process, so shares come in steps of 0.125 s. This is the light job's work in
-/// 2 s, which docs/figures.md allows.
-const SHARE_ERROR: f64 = 0.3;
+/// A sample names one process, so shares come in steps of 0.125 s. docs/figures.md allows the light
+/// job's work in 2 s, and the error of sampling, of which this takes one step.
+const SHARE_ERROR: f64 = 0.3 + 0.125;
 
 /// Two jobs and an outsider work on one GPU for 4 s. Returns the report after that.
 fn share(keys: &str, options: &str) -> Report {
