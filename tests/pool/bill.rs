@@ -26,7 +26,7 @@ fn epoch(cluster: u32, [from, to]: [i64; 2], more: &str) -> String {
     format!(
         "ClusterId = {cluster}\nProcId = 0\nOwner = \"alice\"\nJobStatus = 2\nGPUsProvisioned = 1\n\
          JobCurrentStartDate = {start}\nExitCode = 0\nGPUsUsage = 0.5\nGPUsAverageUsage = 0.5\n\
-         GPUsHeldUsage = 1\nGPUsEnergyUsage = 3600000\n{more}\nEpochWriteDate = {end}\n\
+         GPUsHeldUsage = 1\nGPUsEnergyUsage = 3600000\nGPUsStalledUsage = 0.0\n{more}\nEpochWriteDate = {end}\n\
          *** EPOCH ClusterId={cluster} ProcId=0 RunInstanceId=0 Owner=\"x\" CurrentTime={end}\n"
     )
 }

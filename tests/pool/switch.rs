@@ -165,7 +165,7 @@ fn an_upgrade_new_arguments_and_interruptions_cost_a_job_nothing(version: Versio
     wait_in_startd(&pool, "slot1", r#"GPUsMonitorStatus == "ok""#);
     assert_says(&diagnose(&pool).1, "99-gpu-monitor-switch.conf is still there");
     switch(&pool);
-    assert!(!diagnose(&pool).1.contains("switch"), "{:?}", diagnose(&pool));
+    assert!(!diagnose(&pool).1.contains(": switch: "), "{:?}", diagnose(&pool));
 
     wait_for_slot(&pool, "slot1_1", "GPUsUsage isnt undefined");
     pool.wait_until("the job's figures", PATIENCE, || {

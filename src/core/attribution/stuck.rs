@@ -44,7 +44,7 @@ impl Gauge {
         } else if self.is_stuck && seems_idle && !has_compute {
             // A new worker's first reading has no compute. To call that work would end every idle time.
             window.slices[newest].samples = Samples::default();
-        } else if self.is_stuck || seems_idle {
+        } else if self.is_stuck || (seems_idle && has_compute) {
             window.slices[newest].is_in_doubt = true;
         }
         for index in idle {
@@ -66,7 +66,9 @@ impl Gauge {
         let idle_from = last.compute_and_bandwidth.filter(|_| is_proof).map(|it| it.at - it.covers);
         let was_idle = |index: &usize| {
             let slice = &window.slices[*index];
-            let is_vacant = last.may_have_low_power() && was_empty(window, *index);
+            // A process can come and go in a gap.
+            let was_watched = self.is_stuck || !slice.follows_gap;
+            let is_vacant = was_watched && last.may_have_low_power() && was_empty(window, *index);
             (slice.reads_full() || *index + 1 == window.slices.len())
                 && (is_vacant || idle_from.is_some_and(|from| slice.sampled_at > from))
         };

@@ -124,6 +124,7 @@ impl Gpu {
             idle_watts: 50.0,
             busy_watts: 250.0,
             memory_part: 0.5,
+            limit_watts: Some(300),
             has_rate: true,
             capacity: 72,
             stamp: 1 << 52,

@@ -121,14 +121,6 @@ impl Node {
         node
     }
 
-    /// The same, with GPUs that tell their power limit, which is 300 W.
-    pub fn with_limits(gpus: usize) -> Self {
-        let mut node = Self::new(gpus);
-        node.gpus.iter_mut().for_each(|gpu| gpu.limit_watts = Some(300));
-        node.run(3.0);
-        node
-    }
-
     pub fn time(&self) -> f64 {
         elapsed(self.now)
     }

@@ -22,7 +22,7 @@ fn reason(node: &mut Node) -> Option<String> {
 
 #[test]
 fn a_process_that_outlives_its_job_is_named_after_half_a_minute_and_until_it_ends() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     node.start_job(1, &[0]);
     node.work(100.0, &[DISPLAY, LEAK, (1, 50, 100)]);
     assert_eq!(reason(&mut node), None);
@@ -56,7 +56,7 @@ fn a_process_that_outlives_its_job_is_named_after_half_a_minute_and_until_it_end
 
 #[test]
 fn jobs_that_fail_there_one_after_another_do_not_hide_it() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     for job in 1..10 {
         node.start_job(job, &[0]);
         node.work(5.5, &[LEAK, (job, 0, 400)]);
@@ -68,7 +68,7 @@ fn jobs_that_fail_there_one_after_another_do_not_hide_it() {
 #[test]
 fn pauses_in_the_work_are_bridged_but_not_its_end_or_that_of_the_process() {
     for (last, seconds) in [(&[DISPLAY][..], 6.0), (&[DISPLAY, (OUTSIDER, 0, 500)], 50.0)] {
-        let mut node = Node::with_limits(1);
+        let mut node = Node::warm(1);
         node.work(5.0, &[DISPLAY]);
         for round in 0..10 {
             for (percent, seconds) in [(80, 17.0), (0, 3.0)] {
@@ -83,7 +83,7 @@ fn pauses_in_the_work_are_bridged_but_not_its_end_or_that_of_the_process() {
 
 #[test]
 fn a_display_is_not_blamed_for_a_stuck_reading() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     (node.gpus[0].is_stuck, node.gpus[0].lacks_compute) = (true, true);
     node.work(100.0, &[DISPLAY]);
     assert_eq!(reason(&mut node), None);
@@ -91,7 +91,7 @@ fn a_display_is_not_blamed_for_a_stuck_reading() {
 
 #[test]
 fn a_gpu_that_is_not_read_stays_occupied_and_no_pid_is_named() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     node.work(60.0, &[LEAK]);
     assert!(reason(&mut node).is_some());
     node.tell(Event::Paused(true));
@@ -114,7 +114,7 @@ fn heavy_use_counts_whoever_makes_it_and_a_display_or_a_cache_does_not() {
         (&[(1, 50, 9000)], Some("pid 1 ")),
     ];
     for (loads, words) in cases {
-        let mut node = Node::with_limits(2);
+        let mut node = Node::warm(2);
         node.start_job(1, &[1]);
         node.work(5.0, &[DISPLAY]);
         node.work(60.0, loads);
@@ -126,7 +126,7 @@ fn heavy_use_counts_whoever_makes_it_and_a_display_or_a_cache_does_not() {
 
 #[test]
 fn a_younger_display_is_not_taken_for_the_one_that_works() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     node.work(5.0, &[(OUTSIDER, 80, 500)]);
     node.work(60.0, &[(OUTSIDER, 80, 500), DISPLAY]);
     reason(&mut node);
@@ -137,7 +137,7 @@ fn a_younger_display_is_not_taken_for_the_one_that_works() {
 #[test]
 fn a_job_whose_processes_or_gpus_are_not_known_occupies_nothing() {
     for (pid, names) in [(UNKNOWN, vec!["GPU-a0c0de00".to_owned()]), (1, vec!["OCL7".to_owned()])] {
-        let mut node = Node::with_limits(1);
+        let mut node = Node::warm(1);
         node.work(3.0, &[LEAK]);
         node.start_undescribed_job(1, node.now);
         node.describe_by_names(1, names);
@@ -148,7 +148,7 @@ fn a_job_whose_processes_or_gpus_are_not_known_occupies_nothing() {
 
 #[test]
 fn a_gpu_that_the_startd_does_not_offer_is_never_occupied() {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     node.work(60.0, &[LEAK]);
     let report = node.report();
     assert_eq!((report.gpus[0].state, report.findings.reason()), (DeviceState::Ok, None));

@@ -22,7 +22,7 @@ fn spin(gpu: &mut Gpu) {
 }
 
 fn after_work(gpus: usize, seconds: f64) -> Node {
-    let mut node = Node::with_limits(gpus);
+    let mut node = Node::warm(gpus);
     node.start_job(1, &Vec::from_iter(0..gpus));
     node.gpus.iter_mut().for_each(work);
     node.run(seconds);
@@ -129,7 +129,7 @@ fn work_ends_a_stall_even_if_only_the_power_or_a_shared_reading_shows_it() {
 
 #[test]
 fn a_job_that_decodes_video_on_another_gpu_is_not_stalled() {
-    let mut node = Node::with_limits(2);
+    let mut node = Node::warm(2);
     node.start_job(1, &[0, 1]);
     node.gpus[1].loads = vec![(1, 0, 500)];
     node.spoil_readings(|reading| {

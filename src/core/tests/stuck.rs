@@ -7,7 +7,7 @@ use crate::model::*;
 
 /// Job 1 has been killed in a kernel this long ago.
 fn after_a_kill(seconds: f64) -> Node {
-    let mut node = Node::with_limits(1);
+    let mut node = Node::warm(1);
     node.start_job(1, &[0]);
     node.work(20.0, &[(1, 100, 9000)]);
     node.end_job(1);
@@ -105,7 +105,7 @@ fn a_gpu_that_passes_from_one_full_load_to_the_next_is_not_stuck() {
         },
     ];
     for (index, handover) in handovers.into_iter().enumerate() {
-        let mut node = Node::with_limits(1);
+        let mut node = Node::warm(1);
         node.gpus[0].busy_watts = 150.0;
         node.start_job(1, &[0]);
         node.start_job(2, &[0]);
@@ -142,9 +142,21 @@ fn a_display_or_a_lowered_power_limit_does_not_hide_it() {
 }
 
 #[test]
+fn signs_from_before_a_job_set_to_work_put_none_of_that_in_doubt() {
+    for idle in [2.0, 31.0, 33.5, 400.0, 407.0, 700.0, 713.0] {
+        let mut node = Node::warm(1);
+        node.start_job(1, &[0]);
+        node.work(idle, &[(1, 0, 500)]);
+        node.work(30.0, &[(1, 100, 500)]);
+        let bounds = node.job(1).usage_bounds.unwrap();
+        assert_eq!(bounds.low, bounds.high, "{idle}");
+    }
+}
+
+#[test]
 fn counters_that_read_nothing_make_no_working_job_idle_and_no_sound_gpu_stuck() {
     for (seconds, is_own) in [(2.5, true), (1000.0, false)] {
-        let mut node = Node::with_limits(1);
+        let mut node = Node::warm(1);
         node.start_job(1, &[0]);
         node.work(100.0, &[(1, 100, 500)]);
         (node.gpus[0].busy_watts, _) = (115.0, node.gpus[0].fills.insert(1, 0.0));
@@ -174,7 +186,7 @@ fn work_that_no_list_shows_is_not_taken_for_a_stuck_reading() {
 fn a_card_that_overstates_gives_a_job_its_full_reading_only_at_full_power() {
     let loads = [(10, true, false), (50, true, false), (100, true, true), (50, false, true)];
     for (percent, is_stuck, is_own) in loads {
-        let mut node = Node::with_limits(1);
+        let mut node = Node::warm(1);
         node.spoil_readings(|reading| reading.devices[0].may_overstate = true);
         node.start_job(1, &[0]);
         node.start_job(2, &[0]);
