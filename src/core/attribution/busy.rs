@@ -1,6 +1,6 @@
 //! Turns a device's samples and rates into busy time.
 //!
-//! The time credited never outruns the host by more than one sample, whatever a driver says.
+//! The time credited never outruns the host by more than two samples, whatever a driver says.
 
 use super::span::{Samples, Span};
 use crate::model::{Activity, BootTime, Ring, Sample, Source};
@@ -62,8 +62,9 @@ impl BusyClock {
         self.capacity = ring.capacity;
         self.period = ring.samples.last().map_or(self.period, |sample| sample.length());
         let before = std::mem::replace(&mut self.newest_timestamp, ring.newest_timestamp);
-        // Samples do not keep step with polls, so they may run one period ahead of the host.
-        let most = (at + self.period).since(self.covered);
+        // Samples do not keep step with polls, so they may run one period ahead of the host. They run
+        // another ahead if the newest was withheld from the first reading.
+        let most = (at + 2 * self.period).since(self.covered);
         // Two workers' timestamps are within microseconds, unless the host's clock has stepped.
         let by_timestamps = Some(Duration::from_micros(ring.newest_timestamp.abs_diff(before)));
         let room = match ring.is_first {

@@ -197,6 +197,20 @@ fn a_stopped_monitor_catches_up_from_the_ring_and_invents_nothing() {
 }
 
 #[test]
+fn nothing_is_lost_later_if_the_newest_sample_is_withheld_from_the_first_reading() {
+    for phase in [0.1, 0.5, 0.9] {
+        let mut node = Node::with(1, Settings { interval: seconds(0.2), ..settings() });
+        node.gpus[0] = Gpu::new(SAMPLE, phase);
+        node.gpus[0].spoil_ring = Some(Box::new(|ring| _ = ring.pop()));
+        node.run(0.4);
+        let before = node.reported_busy(0);
+        node.work(4.0, &[(OUTSIDER, 50, 100)]);
+        drain(&mut node);
+        assert_near(node.reported_busy(0) - before, 2.0, 0.005);
+    }
+}
+
+#[test]
 fn busy_seconds_never_exceed_the_time_elapsed() {
     for period in [SAMPLE, 0.37, 1.0] {
         // The ring is full of older work, and then its timestamps run ahead.
