@@ -90,7 +90,7 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
     }
     let see_log =
         &format!("run {SWITCH}; if that fails, look for {} in the StartLog", monitor.name);
-    let Some(MonitorStatus { status, reason, .. }) = &slots.monitor else {
+    let Some(said @ MonitorStatus { status, reason, .. }) = &slots.monitor else {
         if slots.total_gpus == 0 {
             let fix = format!("repair the driver or the GPU list; {AT_NEXT_START}");
             return checks.fail("monitor", "the startd found no GPUs, so it runs no monitor", &fix);
@@ -106,7 +106,7 @@ fn running(checks: &mut Checks, startd: &LocalStartd, slots: &Slots, monitor: &M
             checks.fail("monitor", &format!("it is not running, though {detail}"), see_log)
         }
         "ok" => checks.pass("monitor", detail),
-        "stale" | "stopped" => {
+        _ if !said.is_running() => {
             checks.fail("monitor", detail, &format!("it is not running; {see_log}"))
         }
         "paused" => checks.warn("monitor", detail, "remove the pause file"),

@@ -164,9 +164,8 @@ impl Device {
             let is_lone = slice.users().count() == 1;
             let whole = slice.memory.filter(|it| is_lone && it.departure.is_none());
             for (whose, bytes) in slice.users.iter().flat_map(|users| users.iter()) {
-                let is_possible =
-                    |it: &u64| slice.memory.is_none_or(|level| level.is_possible(*it));
-                let bytes = bytes.whole().filter(is_possible).or(whole.map(|it| it.memory.used));
+                let own = bytes.whole().filter(|it| slice.may_hold(*it));
+                let bytes = own.or(whole.map(|it| it.memory.used));
                 self.interval.note_user(whose, bytes, || slot_of(whose.job()?));
             }
             // Until a later draw has come, work that names nobody can go only by an earlier one.

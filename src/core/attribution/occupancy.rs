@@ -68,8 +68,7 @@ pub fn follow(
     // Memory that is listed for nobody can be a mere cache, so it counts only where a lone process
     // is listed without any.
     let whole = slice.memory.filter(|level| level.listed.1 == 1).map(|level| level.memory.used);
-    let is_possible = |bytes: &u64| slice.memory.is_none_or(|level| level.is_possible(*bytes));
-    let bytes = |stay: &Stay| stay.bytes.filter(is_possible).or(whole);
+    let bytes = |stay: &Stay| stay.bytes.filter(|it| slice.may_hold(*it)).or(whole);
 
     // A display must not be blamed for a reading that is stuck.
     let is_work = !(slice.is_in_doubt || (slice.reads_full() && slice.has_low_power()));

@@ -63,6 +63,11 @@ impl Slice {
         all.filter(|(whose, _)| whose.job() == Some(job)).map(|(_, bytes)| bytes).max().unwrap_or(0)
     }
 
+    /// Whether a process can have this much memory, as far as the device's is known.
+    pub fn may_hold(&self, bytes: u64) -> bool {
+        self.memory.is_none_or(|level| level.is_possible(bytes))
+    }
+
     /// When the driver is likely to have taken the sample that is laid to end at `end`.
     pub fn taken_at(&self, end: BootTime) -> BootTime {
         (end - self.lag / 2).max(self.sampled_before + Duration::from_nanos(1))
