@@ -16,6 +16,7 @@ fn a_failing_init_is_tried_again_with_backoff_until_it_works() {
     assert!(now() - start > 4.3, "six tries took {} s", now() - start);
     node.set("fault all * off");
     monitor.until(|report| report["status"] == "ok" && report.usage(0) == 0.5);
+    interrupt(&mut monitor);
 }
 
 fn costs_only_its_own_gpu(fault: &str, cause: &str) {
@@ -25,6 +26,7 @@ fn costs_only_its_own_gpu(fault: &str, cause: &str) {
     let mut monitor = node.json("-call-timeout 4s -retry-min 1s -retry-max 1s");
     let sick = a_fault_costs_only_its_own_gpu(&node, &mut monitor, NOBODY, fault);
     assert_has(sick.reason(), cause);
+    interrupt(&mut monitor);
 }
 
 #[test]

@@ -20,12 +20,9 @@ fn install(pool: &Pool) {
     lay_out(pool.world.dir(), "/pool/wine");
     let exports = environment("/pool/gpu", "/pool/wine").map(|(name, it)| format!("{name}='{it}'"));
     let exports = exports.join(" ");
-    pool.write(
-        "/pool/wrapper",
-        &format!(
-            "#!/bin/sh\nexport {exports}\nexec /pool/wine/usr/lib/wine/wine64 '{MONITOR}' \"$@\"\n"
-        ),
-    );
+    let wine = WITH_FIXED_ADDRESSES.join(" ") + " /pool/wine/usr/lib/wine/wine64";
+    let script = format!("#!/bin/sh\nexport {exports}\nexec {wine} '{MONITOR}' \"$@\"\n");
+    pool.write("/pool/wrapper", &script);
     pool.sh(User::Root, &format!("install /pool/wrapper {WRAPPER} && chown -R condor /pool/gpu"));
 }
 

@@ -12,6 +12,9 @@ pub const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/windows");
 pub const WINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/windows/tools/wine");
 pub const MONITOR: &str = r"C:\condor\bin\condor_gpu_monitor.exe";
 pub const NVML: &str = "windows/system32/nvml.dll";
+/// What starts Wine. In one start of some thousands, a heap at a random address would lie where Windows
+/// has its shared page, and the new process would end without a word.
+pub const WITH_FIXED_ADDRESSES: [&str; 2] = ["/usr/bin/setarch", "--addr-no-randomize"];
 /// No process has this pid, since Wine's are multiples of 4.
 pub const NOBODY: u32 = 4243;
 
@@ -89,7 +92,9 @@ impl Windows {
     }
 
     fn wine(&self, program: &str) -> Command {
-        let mut command = Command::new(format!("{WINE}/usr/lib/wine/{program}"));
+        let [setarch, option] = WITH_FIXED_ADDRESSES;
+        let mut command = Command::new(setarch);
+        command.args([option, &format!("{WINE}/usr/lib/wine/{program}")]);
         command.env_clear().envs(environment(self.world.dir().to_str().unwrap(), WINE));
         command.current_dir(self.path("work")).process_group(0).stdin(Stdio::null());
         command
@@ -104,7 +109,7 @@ impl Windows {
         command
     }
 
-    /// Starts the monitor by hand.
+    /// Starts the monitor by hand. End it with [`interrupt`], as a kill can leave a loader behind.
     pub fn start(&self, arguments: &str) -> Monitor {
         let mut command = self.program(MONITOR);
         command.args(arguments.split_whitespace());
@@ -132,10 +137,22 @@ impl Windows {
         all_pids().filter(runs_it).collect()
     }
 
-    /// Ends this machine's server and all its programs.
+    /// Ends this machine's server and all its programs, and any loader that is left behind.
+    ///
+    /// If a new process is terminated before the server has answered its first request, Wine's loader
+    /// waits for that answer for ever. It has loaded no program, but keeps its parent's stderr open,
+    /// and the server does not know its pid.
     pub fn shut_down(&self) {
         for option in ["--kill", "--wait"] {
             self.wine("wineserver").arg(option).status().unwrap();
+        }
+        let prefix = format!("WINEPREFIX={}\0", self.path("wine").display());
+        let is_ours = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|it| it.contains(&prefix))
+        };
+        for pid in all_pids().filter(is_ours) {
+            // SAFETY: kill takes plain numbers. It fails for a process that has just ended.
+            unsafe { libc::kill(pid as i32, libc::SIGKILL) };
         }
     }
 }
