@@ -135,7 +135,7 @@ impl Device {
         let (sampled_before, lag) = (before.unwrap_or_default(), self.busy.period);
         let mut slice =
             Slice { holders, samples, power, sampled_at, sampled_before, lag, ..Slice::default() };
-        slice.is_in_doubt = reading.may_overstate && slice.reads_full() && !slice.has_high_power();
+        slice.is_in_doubt = reading.may_overstate && slice.reads_full();
         self.observer.read(&mut self.window, reading, slice, (owners, runs));
         let to_report = self.window.slices.last().map(|it| it.samples.after(self.reports_from));
         self.interval.span += to_report.unwrap_or_default();

@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 
 /// A sample is full from this part on. Any real work by short kernels leaves wider gaps.
 const FULL: f64 = 0.99;
-/// As parts of the card's limit. A card that has a context and no work draws up to about a third.
+/// As a part of the card's limit. A card that has a context and no work draws up to about a third.
 const LOW_POWER: f64 = 0.4;
-const HIGH_POWER: f64 = 0.8;
 /// A kernel of one thread keeps about 0.5% of the multiprocessors active, so this is none at all.
 const NO_ACTIVITY_PERCENT: f64 = 0.01;
 /// A kernel that waits reads a flag over and over, which takes less than this of the bandwidth and
@@ -51,8 +50,14 @@ impl Slice {
         self.power.is_some_and(|part| part.low < LOW_POWER)
     }
 
-    pub fn has_high_power(&self) -> bool {
-        self.power.is_some_and(|part| part.low >= HIGH_POWER)
+    /// Whether the signs that the device has, with or without compute, were read and show no work.
+    pub fn shows_no_work(&self) -> bool {
+        match self.compute_and_bandwidth {
+            Some(ComputeAndBandwidth { compute: None, bandwidth: Some(percent), .. }) => {
+                self.has_low_power() && (0.0..NO_ACTIVITY_PERCENT).contains(&percent)
+            }
+            _ => self.effort() == Some(Effort::Nothing),
+        }
     }
 
     /// That of the stretch which its compute covers. `None` if a sign is lacking.

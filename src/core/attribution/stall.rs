@@ -27,6 +27,8 @@ pub struct Spinning {
     has_worked: bool,
     /// The last sign that it did anything else.
     broken_at: Option<BootTime>,
+    /// When it was last busy at all. An idle job may still be, for moments.
+    busy_at: Option<BootTime>,
     /// When the device last told of its effort for this job.
     until: Option<BootTime>,
     /// A long spin that has ended with no recovery, and the work since.
@@ -56,6 +58,9 @@ impl Spinning {
                 (self.ended, self.work_after) = (Some(spin), Duration::ZERO);
             }
             self.broken_at = Some(slice.at);
+        }
+        if !own.busy.is_zero() {
+            self.busy_at = Some(slice.at);
         }
         self.work_after += own.busy;
         self.ended.take_if(|_| is_at_work || self.work_after > MOST_WORK_AFTER);
@@ -103,7 +108,7 @@ pub fn of_job(
             }
             // Nor has it seen how long a GPU has been idle.
             None if told.is_some() && measured.busy.is_zero() => {}
-            None => from = from.max(now - idle),
+            None => from = from.max(now - idle).max(spinning.busy_at.unwrap_or_default()),
         }
     }
     let Some(to) = spins.iter().map(|((_, to), _)| *to).max().filter(|to| is_long((from, *to)))

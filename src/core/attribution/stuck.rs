@@ -3,13 +3,17 @@
 //! After a process is killed in a kernel, a card can go on reading 100% until a context has been opened
 //! and closed. Once a reading is seen to be stuck, only the other signs tell of work, until it falls.
 
-use super::effort::Effort;
-use super::presence::Seen;
-use super::span::Samples;
+use super::effort::{Effort, is_full};
+use super::presence::{Bytes, Seen};
+use super::span::{Samples, Span};
 use super::window::{Slice, Window};
-use crate::model::{Source, Whose};
+use crate::model::{BootTime, Source, Whose};
 use crate::tuning::sharing::MEMORY_NOISE;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// Within this long after a process has left, the power has fallen and a reading of compute has none of its work.
+const SIGNS_SETTLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Gauge {
@@ -17,6 +21,8 @@ pub struct Gauge {
     pub is_stuck: bool,
     /// By the last reading of compute, unless the users have changed since.
     effort: Option<Effort>,
+    /// When a process last left, unless the reading has fallen since.
+    left_at: Option<BootTime>,
 }
 
 impl Gauge {
@@ -25,6 +31,9 @@ impl Gauge {
         let [earlier @ .., last] = &window.slices[..] else { return };
         let before = earlier.iter().rfind(|slice| slice.samples.start().is_some());
         self.effort.take_if(|_| before.is_some_and(|before| !before.users().eq(last.users())));
+        self.left_at = last_departure(window).or(self.left_at).filter(|at| {
+            window.slices.iter().flat_map(|slice| samples_after(slice, *at)).all(is_full)
+        });
         if last.samples.start().is_none() {
             return;
         }
@@ -36,8 +45,10 @@ impl Gauge {
         if !(self.is_stuck || is_full) {
             return;
         }
-        self.is_stuck |=
-            last.power.is_some() && !last.has_high_power() && has_outlasted_its_users(window);
+        let has_outlasted_one =
+            self.left_at.is_some_and(|at| samples_after(last, at).next().is_some());
+        self.is_stuck |= (has_outlasted_one && last.shows_no_work())
+            || (last.power.is_some() && has_outlasted_its_users(window));
         let (idle, newest) = (self.idle_slices(window), window.slices.len() - 1);
         if idle.contains(&newest) {
             self.is_stuck = true;
@@ -47,6 +58,12 @@ impl Gauge {
         } else if self.is_stuck || (seems_idle && has_compute) {
             window.slices[newest].is_in_doubt = true;
         }
+        // It may have been stuck ever since that process left.
+        if let Some(left_at) = self.left_at.filter(|_| self.is_stuck) {
+            let open = window.slices[window.closed..].iter_mut();
+            open.filter(|it| it.at >= left_at && it.reads_full())
+                .for_each(|it| it.is_in_doubt = true);
+        }
         for index in idle {
             window.slices[index].samples.make_idle();
             window.slices[index].is_in_doubt = false;
@@ -55,7 +72,7 @@ impl Gauge {
     }
 
     /// The open slices whose work the newest one shows to be none. A job's process can upset the
-    /// counters, as with a profiler, so beside one they do not prove that a reading is stuck.
+    /// counters, as with a profiler, so beside one they alone do not prove that a reading is stuck.
     fn idle_slices(self, window: &Window) -> Vec<usize> {
         let [.., last] = &window.slices[..] else { return Vec::new() };
         let has_only_outsiders = last.users.is_some()
@@ -81,10 +98,28 @@ impl Gauge {
             // Without a job, compute is not read otherwise.
             let may_be_slight =
                 self.effort.map_or(slice.holders.is_empty(), |it| it < Effort::Working);
-            is_empty(slice) || (slice.has_low_power() && may_be_slight)
+            let has_lost_one = self.left_at.is_some_and(|at| slice.at.since(at) < SIGNS_SETTLE);
+            is_empty(slice) || has_lost_one || (slice.has_low_power() && may_be_slight)
         };
         self.is_stuck || window.slices.last().is_some_and(|it| it.reads_full() && is_suspect(it))
     }
+}
+
+/// The last look that found a process gone.
+fn last_departure(window: &Window) -> Option<BootTime> {
+    let lacks_one = |slice: &&Slice| {
+        slice
+            .memory
+            .and_then(|level| level.departure)
+            .is_some_and(|it| it.bytes != Bytes::default())
+    };
+    window.slices.iter().rfind(lacks_one).map(|slice| slice.at)
+}
+
+/// Those that are from after an instant, even if they have been laid a sample late.
+fn samples_after(slice: &Slice, at: BootTime) -> impl Iterator<Item = Span> {
+    let from = at + slice.lag;
+    slice.samples.iter().filter(move |(end, span)| *end - span.known >= from).map(|(_, span)| span)
 }
 
 /// Whether the reading was full before any of the present users came, and none met the users before

@@ -67,10 +67,18 @@ fn the_gpu_that_the_others_wait_for_may_be_idle_but_not_at_work() {
     let mut node = after_work(2, 20.0);
     spin(&mut node.gpus[0]);
     assert_never_stalled(&mut node, 100, |_, _| {});
+    // So little counts as idle, but it is progress.
+    assert_never_stalled(&mut node, 100, |node, second| {
+        set(&mut node.gpus[1], u32::from(second % 20 == 0), 0.8, 0.5, 250.0);
+        node.run(0.2);
+        node.gpus[1].loads[0].1 = 0;
+    });
+    work(&mut node.gpus[1]);
+    node.run(1.0);
     node.gpus[1].loads.clear();
     node.run(120.0);
     assert_near(node.job(1).stalled_seconds, 117.0, 3.0);
-    assert_near(node.job(1).stalled_usage, 0.5, 0.02);
+    assert_near(node.job(1).stalled_usage, 120.0 / 361.0, 0.01);
 }
 
 #[test]

@@ -81,6 +81,98 @@ fn a_job_that_works_there_is_never_idle_and_the_reading_is_not_its_own() {
 }
 
 #[test]
+fn a_job_that_takes_it_over_at_once_and_at_high_power_is_not_charged_the_reading() {
+    let mut node = after_a_kill(0.1);
+    node.start_job(2, &[0]);
+    node.gpus[0].busy_watts = 350.0;
+    node.work(100.0, &[(2, 70, 500)]);
+    assert_eq!(node.job(2).attribution, Attribution::Device);
+}
+
+#[test]
+fn a_reading_that_sticks_while_a_process_of_the_job_stays_is_not_its_work() {
+    for lacks_compute in [false, true] {
+        for (percent, seconds) in [(100, 20.0), (30, 20.4), (100, 700.0), (30, 707.7)] {
+            let mut node = Node::warm(1);
+            node.gpus[0].lacks_compute = lacks_compute;
+            node.start_job(1, &[0]);
+            node.work(seconds, &[(1, 0, 500), (CHILDREN, percent, 9000)]);
+            node.gpus[0].is_stuck = true;
+            node.work(100.0, &[(1, 0, 500)]);
+            let (job, work) = (node.job(1), seconds * f64::from(percent) / 100.0);
+            assert!(says_stuck(&node), "{job:?}");
+            // The seconds until the signs are clear can be too many for a young job.
+            if job.attribution == Attribution::Job || (seconds > 600.0 && !lacks_compute) {
+                let run = seconds + 100.0;
+                assert_eq!(job.attribution, Attribution::Job);
+                assert_near(job.average_usage, work / run, f64::max(0.01, 2.0 / run));
+            }
+            assert_eq!(job.idle_seconds > Some(95.0), !lacks_compute, "{job:?}");
+            // Nor is it once the job works again.
+            node.work(10_000.0, &[(1, 30, 500)]);
+            assert_eq!(node.job(1).attribution, Attribution::Device);
+        }
+    }
+}
+
+#[test]
+fn beside_a_display_the_next_job_is_not_charged_the_reading() {
+    const DISPLAY: (u32, u32, u64) = (OUTSIDER, 0, 400);
+    for (lacks_compute, wait) in [(false, 0.1), (true, 0.1), (true, 60.0)] {
+        let mut node = Node::warm(1);
+        node.gpus[0].lacks_compute = lacks_compute;
+        node.work(40.0, &[DISPLAY]);
+        node.start_job(1, &[0]);
+        node.work(20.0, &[DISPLAY, (1, 100, 9000)]);
+        node.end_job(1);
+        node.gpus[0].is_stuck = true;
+        node.work(wait, &[DISPLAY]);
+        node.start_job(2, &[0]);
+        node.work(5.0, &[DISPLAY, (2, 0, 500)]);
+        node.work(1000.0, &[DISPLAY, (2, 30, 500)]);
+        assert_eq!((node.job(2).attribution, says_stuck(&node)), (Attribution::Device, true));
+    }
+}
+
+#[test]
+fn a_full_load_that_outlasts_a_process_stays_the_jobs_own_with_any_sign_of_work_or_a_pause() {
+    // Whether compute is lacking, the part of memory's bandwidth, the watts, and the seconds of pause.
+    let loads = [
+        (false, 0.0, 80.0, 0.0),
+        (true, 0.5, 80.0, 0.0),
+        (true, 0.0, 250.0, 0.0),
+        (true, 0.0, 80.0, 2.0),
+    ];
+    for load @ (lacks_compute, memory_part, watts, pause) in loads {
+        let mut node = Node::warm(1);
+        let gpu = &mut node.gpus[0];
+        (gpu.lacks_compute, gpu.memory_part, gpu.busy_watts) = (lacks_compute, memory_part, watts);
+        gpu.fills.insert(1, 0.02);
+        node.start_job(1, &[0]);
+        node.work(20.0, &[(1, 50, 500), (CHILDREN, 50, 500)]);
+        node.work(pause, &[(1, 0, 500)]);
+        node.work(60.0, &[(1, 100, 500)]);
+        let job = node.job(1);
+        let seen = (job.attribution, job.idle_seconds, says_stuck(&node));
+        assert_eq!(seen, (Attribution::Job, Some(0.0), false), "{load:?}");
+    }
+}
+
+#[test]
+fn the_samples_that_trail_a_process_are_no_stuck_reading() {
+    for phase in 0..40 {
+        let mut node = Node::warm(1);
+        (node.gpus[0].lacks_compute, node.gpus[0].memory_part) = (true, 0.0);
+        node.start_job(1, &[0]);
+        node.work(10.0 + f64::from(phase) / 20.0, &[(1, 0, 500), (CHILDREN, 100, 500)]);
+        for _ in 0..30 {
+            node.work(0.2, &[(1, 0, 500)]);
+            assert!(!says_stuck(&node), "{phase}");
+        }
+    }
+}
+
+#[test]
 fn the_next_job_has_its_own_figures_once_the_reading_has_fallen() {
     let mut node = after_a_kill(60.0);
     node.gpus[0].is_stuck = false;
@@ -183,8 +275,8 @@ fn work_that_no_list_shows_is_not_taken_for_a_stuck_reading() {
 }
 
 #[test]
-fn a_card_that_overstates_gives_a_job_its_full_reading_only_at_full_power() {
-    let loads = [(10, true, false), (50, true, false), (100, true, true), (50, false, true)];
+fn a_card_that_overstates_gives_no_job_its_full_reading_whatever_the_power() {
+    let loads = [(10, true, false), (50, true, false), (96, true, false), (50, false, true)];
     for (percent, is_stuck, is_own) in loads {
         let mut node = Node::warm(1);
         node.spoil_readings(|reading| reading.devices[0].may_overstate = true);

@@ -47,11 +47,11 @@ fn a_job_that_holds_a_gpu_alone_gets_its_usage_memory_and_energy() {
 }
 
 #[test]
-fn a_radeons_100_percent_is_a_jobs_own_only_at_full_power() {
-    let radeon = "model=radeon sticky=yes idle-watts=70 busy-watts=200 default-limit=290";
-    let cases = [(0.1, 290, false), (0.5, 290, false), (0.5, 200, false), (1.0, 290, true)];
-    each(cases, |(busy, limit, is_own)| {
-        let node = node(&format!("amd 0 {radeon} limit={limit}"));
+fn a_radeons_100_percent_is_no_jobs_own_whatever_the_power() {
+    let radeon = "model=radeon idle-watts=70 busy-watts=200 limit=290";
+    let cases = [(0.1, "yes", false), (0.9, "yes", false), (0.5, "no", true)];
+    each(cases, |(busy, sticky, is_own)| {
+        let node = node(&format!("amd 0 {radeon} sticky={sticky}"));
         let mut startd = startd(&node, "GPU0");
         startd.monitor("");
         until_named(&mut startd, 0, "GPU0");
