@@ -374,7 +374,7 @@ impl Core {
         let supervisor = self.supervisors.of_worker(id);
         // A new worker's first samples are of a time in which nobody saw who came and went.
         supervisor.first_calls.weights = self.accounts.has_jobs().then_some(Duration::ZERO);
-        if self.accounts.devices().any(|device| device.observer.gauge.is_stuck) {
+        if self.accounts.devices().any(|device| device.observer.gauge.is_stuck()) {
             supervisor.first_calls.compute_and_bandwidth = Some(Duration::ZERO);
         }
         let news = supervisor.reply(id, now, reply);

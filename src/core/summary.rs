@@ -216,7 +216,7 @@ fn add_nameless_cards(report: &mut Report, supervisor: &Supervisor, any_readable
 /// What is worth knowing of the cards, although it is no fault.
 pub fn remarks(core: &Core) -> impl Iterator<Item = String> {
     core.accounts.cards.iter().flat_map(|(uuid, card)| {
-        let is_stuck = card.devices.iter().any(|device| device.observer.gauge.is_stuck);
+        let is_stuck = card.devices.iter().any(|device| device.observer.gauge.is_stuck());
         let stuck = is_stuck.then(|| "its utilization reading is stuck at 100%".to_owned());
         let remarks = [card.health.remark(), card.energy.comparison.remark(), stuck];
         remarks.into_iter().flatten().map(|remark| format!("{}: {remark}", uuid.short()))

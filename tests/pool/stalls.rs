@@ -97,3 +97,24 @@ fn on_a_gpu_whose_reading_is_stuck_an_idle_job_has_0_and_is_held() {
         assert_eq!(pool.queued(job).get("GPUsAverageUsage"), "0.0");
     }
 }
+
+#[test]
+fn a_reading_that_sticks_as_one_of_a_jobs_processes_is_killed_is_not_its_usage() {
+    let pool = ours(&format!("{}gpu 2 arch=ampere\ngpu 3 arch=ampere\n", gpus(2))).start();
+    let mut jobs = Vec::new();
+    for name in ["NVIDIA H100", "NVIDIA A100"] {
+        for (fault, is_sound) in [("world stick $(device 0)", false), ("true", true)] {
+            let script = format!(
+                "gpu 0 0 500; child 'gpu 0 1 9000; hold 200'; worker=$!; hold 15
+                 {fault}; kill -9 $worker; world end $(device 0) $worker; hold 20"
+            );
+            let kind = format!(r#"require_gpus = regexp("{name}", DeviceName)"#);
+            jobs.push((pool.submit(&script, &kind), is_sound));
+        }
+    }
+    for (job, is_sound) in jobs {
+        assert_completes(&pool, job);
+        let usage = pool.history(job).number("GPUsUsage");
+        assert_eq!(usage.is_some(), is_sound, "{job:?}: {usage:?}");
+    }
+}

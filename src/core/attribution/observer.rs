@@ -61,7 +61,7 @@ impl Observer {
         self.look(window, &reading.look, last, jobs);
         window.bring_weights_in_step();
         self.gauge.correct(window);
-        if self.gauge.is_stuck && window.slices.last().is_some_and(|slice| !slice.is_in_doubt) {
+        if self.gauge.is_stuck() && window.slices.last().is_some_and(|slice| !slice.is_in_doubt) {
             self.unclaimed = Duration::ZERO;
             window.presence.forget_unseen();
         }

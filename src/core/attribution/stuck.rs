@@ -12,27 +12,41 @@ use crate::tuning::sharing::MEMORY_NOISE;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// Within this long after a process has left, the power has fallen and a reading of compute has none of its work.
-const SIGNS_SETTLE: Duration = Duration::from_secs(5);
+/// Within this long after a process has left, the power has been read, and compute twice after that.
+const SIGNS_SETTLE: Duration = Duration::from_secs(15);
+
+/// What a reading of 100% is worth, until it falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Trust {
+    #[default]
+    Sound,
+    /// It may be stuck, but real work can look the same. So it is no job's own, and makes none idle.
+    Doubted,
+    Stuck,
+}
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Gauge {
-    /// Whether it has read 100% with no work behind that, and has not read less since.
-    pub is_stuck: bool,
+    trust: Trust,
     /// By the last reading of compute, unless the users have changed since.
     effort: Option<Effort>,
-    /// When a process last left, unless the reading has fallen since.
+    /// When a process left, if that was lately and the reading has not fallen since.
     left_at: Option<BootTime>,
 }
 
 impl Gauge {
+    pub fn is_stuck(self) -> bool {
+        self.trust == Trust::Stuck
+    }
+
     /// Corrects the open slices by the newest one.
     pub fn correct(&mut self, window: &mut Window) {
         let [earlier @ .., last] = &window.slices[..] else { return };
         let before = earlier.iter().rfind(|slice| slice.samples.start().is_some());
         self.effort.take_if(|_| before.is_some_and(|before| !before.users().eq(last.users())));
         self.left_at = last_departure(window).or(self.left_at).filter(|at| {
-            window.slices.iter().flat_map(|slice| samples_after(slice, *at)).all(is_full)
+            last.at.since(*at) < SIGNS_SETTLE
+                && window.slices.iter().flat_map(|slice| samples_after(slice, *at)).all(is_full)
         });
         if last.samples.start().is_none() {
             return;
@@ -42,49 +56,55 @@ impl Gauge {
             self.effort = last.effort();
         }
         let seems_idle = self.effort == Some(Effort::Nothing) && last.has_low_power();
-        if !(self.is_stuck || is_full) {
+        if self.trust == Trust::Sound && !is_full {
             return;
         }
-        let has_outlasted_one =
-            self.left_at.is_some_and(|at| samples_after(last, at).next().is_some());
-        self.is_stuck |= (has_outlasted_one && last.shows_no_work())
-            || (last.power.is_some() && has_outlasted_its_users(window));
+        self.trust = self.trust.max(self.after_departure(window));
         let (idle, newest) = (self.idle_slices(window), window.slices.len() - 1);
         if idle.contains(&newest) {
-            self.is_stuck = true;
-        } else if self.is_stuck && seems_idle && !has_compute {
+            self.trust = Trust::Stuck;
+        } else if self.is_stuck() && seems_idle && !has_compute {
             // A new worker's first reading has no compute. To call that work would end every idle time.
             window.slices[newest].samples = Samples::default();
-        } else if self.is_stuck || (seems_idle && has_compute) {
+        } else if self.trust > Trust::Sound || (seems_idle && has_compute) {
             window.slices[newest].is_in_doubt = true;
-        }
-        // It may have been stuck ever since that process left.
-        if let Some(left_at) = self.left_at.filter(|_| self.is_stuck) {
-            let open = window.slices[window.closed..].iter_mut();
-            open.filter(|it| it.at >= left_at && it.reads_full())
-                .for_each(|it| it.is_in_doubt = true);
         }
         for index in idle {
             window.slices[index].samples.make_idle();
             window.slices[index].is_in_doubt = false;
         }
-        self.is_stuck &= is_full;
+        if !is_full {
+            self.trust = Trust::Sound;
+        }
+    }
+
+    /// What follows if the reading has stayed full while processes left.
+    fn after_departure(self, window: &Window) -> Trust {
+        let [.., last] = &window.slices[..] else { return Trust::Sound };
+        let has_outlasted_one =
+            self.left_at.is_some_and(|at| samples_after(last, at).next().is_some());
+        match last.power.is_some() && has_outlasted_its_users(window) {
+            true if last.has_low_power() => Trust::Stuck,
+            true => Trust::Doubted,
+            false if has_outlasted_one && last.shows_no_work() => Trust::Doubted,
+            false => Trust::Sound,
+        }
     }
 
     /// The open slices whose work the newest one shows to be none. A job's process can upset the
-    /// counters, as with a profiler, so beside one they alone do not prove that a reading is stuck.
+    /// counters, as with a profiler, so beside one they do not prove that a reading is stuck.
     fn idle_slices(self, window: &Window) -> Vec<usize> {
         let [.., last] = &window.slices[..] else { return Vec::new() };
         let has_only_outsiders = last.users.is_some()
             && !last.may_hide_a_process()
             && last.users().all(|it| matches!(it, Whose::SomeoneElse { .. }));
         let is_proof =
-            last.effort() == Some(Effort::Nothing) && (self.is_stuck || has_only_outsiders);
+            last.effort() == Some(Effort::Nothing) && (self.is_stuck() || has_only_outsiders);
         let idle_from = last.compute_and_bandwidth.filter(|_| is_proof).map(|it| it.at - it.covers);
         let was_idle = |index: &usize| {
             let slice = &window.slices[*index];
             // A process can come and go in a gap.
-            let was_watched = self.is_stuck || !slice.follows_gap;
+            let was_watched = self.is_stuck() || !slice.follows_gap;
             let is_vacant = was_watched && last.may_have_low_power() && was_empty(window, *index);
             (slice.reads_full() || *index + 1 == window.slices.len())
                 && (is_vacant || idle_from.is_some_and(|from| slice.sampled_at > from))
@@ -98,10 +118,9 @@ impl Gauge {
             // Without a job, compute is not read otherwise.
             let may_be_slight =
                 self.effort.map_or(slice.holders.is_empty(), |it| it < Effort::Working);
-            let has_lost_one = self.left_at.is_some_and(|at| slice.at.since(at) < SIGNS_SETTLE);
-            is_empty(slice) || has_lost_one || (slice.has_low_power() && may_be_slight)
+            is_empty(slice) || (slice.has_low_power() && (may_be_slight || self.left_at.is_some()))
         };
-        self.is_stuck || window.slices.last().is_some_and(|it| it.reads_full() && is_suspect(it))
+        self.is_stuck() || window.slices.last().is_some_and(|it| it.reads_full() && is_suspect(it))
     }
 }
 
@@ -135,6 +154,8 @@ fn has_outlasted_its_users(window: &Window) -> bool {
     full.clone().any(|slice| slice.at <= before.at && slice.reads_full())
         && since.all(|slice| !slice.follows_gap)
         && last.users().next().is_some()
+        // One that ended before it was traced may be the same user's.
+        && before.users().chain(last.users()).all(|it| it.ended_before().is_none())
         && (before.users().next().is_some() || is_empty(before))
         && before.users().all(|was| last.users().all(|is| is != was))
         && window.presence.listed.values().all(|stay| stay.from >= before.at)

@@ -86,7 +86,8 @@ fn a_job_that_takes_it_over_at_once_and_at_high_power_is_not_charged_the_reading
     node.start_job(2, &[0]);
     node.gpus[0].busy_watts = 350.0;
     node.work(100.0, &[(2, 70, 500)]);
-    assert_eq!(node.job(2).attribution, Attribution::Device);
+    // A sound GPU looks the same if one job makes its context just as the other ends.
+    assert_eq!((node.job(2).attribution, says_stuck(&node)), (Attribution::Device, false));
 }
 
 #[test]
@@ -99,15 +100,7 @@ fn a_reading_that_sticks_while_a_process_of_the_job_stays_is_not_its_work() {
             node.work(seconds, &[(1, 0, 500), (CHILDREN, percent, 9000)]);
             node.gpus[0].is_stuck = true;
             node.work(100.0, &[(1, 0, 500)]);
-            let (job, work) = (node.job(1), seconds * f64::from(percent) / 100.0);
-            assert!(says_stuck(&node), "{job:?}");
-            // The seconds until the signs are clear can be too many for a young job.
-            if job.attribution == Attribution::Job || (seconds > 600.0 && !lacks_compute) {
-                let run = seconds + 100.0;
-                assert_eq!(job.attribution, Attribution::Job);
-                assert_near(job.average_usage, work / run, f64::max(0.01, 2.0 / run));
-            }
-            assert_eq!(job.idle_seconds > Some(95.0), !lacks_compute, "{job:?}");
+            assert_eq!(node.job(1).attribution, Attribution::Device);
             // Nor is it once the job works again.
             node.work(10_000.0, &[(1, 30, 500)]);
             assert_eq!(node.job(1).attribution, Attribution::Device);
@@ -130,7 +123,7 @@ fn beside_a_display_the_next_job_is_not_charged_the_reading() {
         node.start_job(2, &[0]);
         node.work(5.0, &[DISPLAY, (2, 0, 500)]);
         node.work(1000.0, &[DISPLAY, (2, 30, 500)]);
-        assert_eq!((node.job(2).attribution, says_stuck(&node)), (Attribution::Device, true));
+        assert_eq!(node.job(2).attribution, Attribution::Device);
     }
 }
 
@@ -167,8 +160,46 @@ fn the_samples_that_trail_a_process_are_no_stuck_reading() {
         node.work(10.0 + f64::from(phase) / 20.0, &[(1, 0, 500), (CHILDREN, 100, 500)]);
         for _ in 0..30 {
             node.work(0.2, &[(1, 0, 500)]);
-            assert!(!says_stuck(&node), "{phase}");
+            let bounds = node.job(1).usage_bounds.unwrap();
+            assert_eq!(bounds.low, bounds.high, "{phase}");
         }
+    }
+}
+
+#[test]
+fn work_that_shows_in_no_sign_is_never_idle_or_stuck_for_following_a_process() {
+    for lacks_compute in [false, true] {
+        for later_by in [0.0, 100.0] {
+            let mut node = Node::warm(1);
+            node.gpus[0].lacks_compute = lacks_compute;
+            node.start_job(1, &[0]);
+            node.work(20.0, &[(1, 100, 9000), (CHILDREN, 0, 500)]);
+            node.work(later_by, &[(1, 100, 9000)]);
+            (node.gpus[0].busy_watts, _) = (115.0, node.gpus[0].fills.insert(1, 0.0));
+            node.run(300.0);
+            let job = node.job(1);
+            assert_eq!((job.idle_seconds, says_stuck(&node)), (Some(0.0), false));
+            assert_eq!(job.attribution == Attribution::Job, lacks_compute && later_by > 0.0);
+            assert_near(job.average_usage, 1.0, 0.01);
+        }
+    }
+}
+
+#[test]
+fn short_processes_at_full_load_put_nothing_in_doubt_and_cost_no_more_readings_of_compute() {
+    for watts in [200.0, 290.0] {
+        let readings = [0.437, 200.0].map(|life| {
+            let mut node = Node::warm(1);
+            node.gpus[0].busy_watts = watts;
+            node.gpus[0].delay = Some(Box::new(|call| if call == "weights" { 0.03 } else { 0.0 }));
+            node.start_job(1, &[0]);
+            for pid in 0..(200.0 / life) as u32 {
+                node.work(life, &[(CHILDREN + pid, 100, 500)]);
+            }
+            assert_eq!((node.job(1).attribution, says_stuck(&node)), (Attribution::Job, false));
+            node.gpus[0].call_counts["counters"]
+        });
+        assert!(readings[0] <= readings[1] + 2, "{readings:?}");
     }
 }
 
