@@ -173,10 +173,12 @@ impl RingFollower {
         self.entries.iter().rfind(|((it, _), _)| it.abs_diff(stamp) <= slight).map(|it| it.0.1)
     }
 
-    /// Marks an instant that is no earlier than the last reading.
+    /// Marks an instant before or after the last reading.
     pub fn mark(&self, at: BootTime) -> Mark {
-        let unread = at.since(self.at.unwrap_or(at)).div_duration_f64(self.period).round();
-        Mark { at, number: self.newest_number + unread as u64 }
+        let samples_in = |time: Duration| time.div_duration_f64(self.period).round() as u64;
+        let read_at = self.at.unwrap_or(at);
+        let newest = self.newest_number + samples_in(at.since(read_at));
+        Mark { at, number: newest.saturating_sub(samples_in(read_at.since(at))) }
     }
 
     /// The samples after a mark: when they begin, and the timestamp that they now lie above. They

@@ -372,12 +372,10 @@ impl Core {
             self.schedule.note_change(now);
         }
         let supervisor = self.supervisors.of_worker(id);
-        // A new worker's first samples are of a time in which nobody saw who came and went.
-        supervisor.first_calls.weights = self.accounts.has_jobs().then_some(Duration::ZERO);
-        if self.accounts.devices().any(|device| device.observer.gauge.is_stuck()) {
-            supervisor.first_calls.compute_and_bandwidth = Some(Duration::ZERO);
-        }
-        let news = supervisor.reply(id, now, reply);
+        let first = |card: Option<&DeviceId>| {
+            Some(self.accounts.first_calls(card, self.settings.shows_sensors))
+        };
+        let news = supervisor.reply(id, now, reply, &first);
         let (driver, since) = (supervisor.driver.id, supervisor.first_ready.unwrap_or(now));
         match news {
             Some(News::Found(identity)) => self.accounts.found(identity, driver, since),

@@ -12,7 +12,6 @@ use super::backoff::{Backoff, Limits};
 use super::schedule::Poll;
 use super::{Action, Driver, Settings};
 use crate::model::*;
-use crate::tuning::polling::ENERGY_EVERY;
 use crate::tuning::workers::{MOST_WORKERS, SLOW_CARD};
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::StepBy;
@@ -92,8 +91,6 @@ pub struct ListedCard {
 pub struct Supervisor {
     pub driver: Driver,
     timing: Timing,
-    /// For a worker's first reading, from which the next one counts.
-    pub first_calls: SlowCalls,
     rng: fastrand::Rng,
     /// The ids of its workers to come, which no other supervisor uses.
     ids: StepBy<RangeFrom<WorkerId>>,
@@ -127,11 +124,6 @@ impl Supervisor {
         Self {
             driver,
             timing: settings.timing,
-            first_calls: SlowCalls {
-                energy: ENERGY_EVERY,
-                compute_and_bandwidth: settings.shows_sensors.then_some(FOR_EVER),
-                ..SlowCalls::default()
-            },
             rng: fastrand::Rng::with_seed(seed),
             ids,
             workers: BTreeMap::new(),
@@ -401,7 +393,14 @@ impl Supervisor {
         card.backoff.fail(now, self.timing.retry, &mut self.rng);
     }
 
-    pub fn reply(&mut self, id: WorkerId, now: BootTime, reply: Reply) -> Option<News> {
+    /// `first` is the plan for a new worker's first reading.
+    pub fn reply(
+        &mut self,
+        id: WorkerId,
+        now: BootTime,
+        reply: Reply,
+        first: Plan,
+    ) -> Option<News> {
         let worker = self.workers.get_mut(&id)?;
         worker.heard = now;
         let role = worker.role;
@@ -437,7 +436,7 @@ impl Supervisor {
             Reply::Ready(Ok(0)) => {
                 self.fail(id, now, Fault::new(FaultKind::NoGpus, "the driver sees no GPU"));
             }
-            Reply::Ready(Ok(count)) => self.ready(id, now, count.min(MOST_CARDS) as usize),
+            Reply::Ready(Ok(count)) => self.ready(id, now, count.min(MOST_CARDS) as usize, first),
             Reply::Ready(Err(fault)) | Reply::Ordinals(Err(fault)) => self.fail(id, now, fault),
             Reply::Ordinals(Ok(list)) => {
                 self.kill(id);
@@ -470,7 +469,7 @@ impl Supervisor {
         None
     }
 
-    fn ready(&mut self, id: WorkerId, now: BootTime, count: usize) {
+    fn ready(&mut self, id: WorkerId, now: BootTime, count: usize, first: Plan) {
         let recounted = count != self.cards.len();
         if recounted {
             self.forget_cards(Some(id));
@@ -498,8 +497,7 @@ impl Supervisor {
                 worker.role = Role::Shared;
             }
         }
-        let first_calls = self.first_calls;
-        self.ask(id, now, Poll::Normal, &|_| Some(first_calls));
+        self.ask(id, now, Poll::Normal, first);
     }
 
     fn answered(

@@ -24,6 +24,9 @@ pub struct SlowCalls {
     pub energy: Duration,
     /// Per-process utilization, which is needed only where several users share a device.
     pub weights: Option<Duration>,
+    /// A new worker's first weights begin here, where the last worker's samples end. A mean that
+    /// reached further back would split the work since by who worked before.
+    pub read_until: BootTime,
     /// Compute and bandwidth, which are needed for a job that is alone, and for some outputs.
     pub compute_and_bandwidth: Option<Duration>,
     /// Whether a report that shows the sensors comes after this poll.

@@ -120,8 +120,12 @@ fn a_lost_gpu_costs_only_itself_on_23_9() {
 #[test]
 fn jobs_on_a_shared_gpu_that_goes_offline_run_on_with_their_figures() {
     let pool = offlining("gpu 0").config("GPU_DISCOVERY_EXTRA = -divide 3").start();
-    let works = [Work::steady(&pool, 0.2, 1000, 25, ""), Work::steady(&pool, 0.5, 3000, 25, "")];
-    works.iter().for_each(|work| pool.wait_running(work.job));
+    // The sick GPU gets one new worker after another, and each finds the first job's time alone in the ring.
+    let first = Work::steady(&pool, 0.2, 1000, 30, "");
+    pool.wait_running(first.job);
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let works = [first, Work::steady(&pool, 0.5, 3000, 25, "")];
+    pool.wait_running(works[1].job);
     pool.world.set("gpu 0 recovery=1");
     wait_for_slot(&pool, "slot1", &names("OfflineGPUs", 0));
     let next = pool.submit("hold 200", "request_gpus = 3");

@@ -367,6 +367,23 @@ impl Accounts {
         }
     }
 
+    /// For a worker's first reading, from which the next one counts. A card that has no id yet can be any.
+    pub fn first_calls(&self, card: Option<&DeviceId>, shows_sensors: bool) -> SlowCalls {
+        let cards = self.cards.iter().filter(|(uuid, _)| card.is_none_or(|card| card == *uuid));
+        let read_at = cards.flat_map(|(_, card)| &card.devices).filter_map(|device| device.read_at);
+        let is_stuck = self.devices().any(|device| device.observer.gauge.is_stuck());
+        SlowCalls {
+            energy: ENERGY_EVERY,
+            // Its first samples are of a time in which nobody saw who came and went.
+            weights: self.has_jobs().then_some(Duration::ZERO),
+            read_until: read_at.min().unwrap_or_default(),
+            compute_and_bandwidth: is_stuck
+                .then_some(Duration::ZERO)
+                .or(shows_sensors.then_some(FOR_EVER)),
+            ..SlowCalls::default()
+        }
+    }
+
     pub fn slow_calls(
         &self,
         card: Option<&DeviceId>,

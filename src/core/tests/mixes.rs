@@ -210,7 +210,7 @@ fn figures_among_all_kinds_of_process_are_true_or_not_the_jobs_own() {
 
 #[test]
 fn figures_across_a_restart_are_true_or_not_the_jobs_own() {
-    assert_own_as_often(SOME_SHORT, true, [[38; 2], [36; 2], [36; 2], [11; 2]]);
+    assert_own_as_often(SOME_SHORT, true, [[36; 2], [36; 2], [36; 2], [11; 2]]);
 }
 
 #[test]

@@ -126,6 +126,7 @@ impl Host {
             processes_changed |= std::mem::replace(&mut reader.pids, pids) != reader.pids;
             involved.extend(&reader.pids);
         }
+        reader.weighed.get_or_insert(reader.ring.mark(slow.read_until));
         if slow.weights.is_some_and(|period| reader.weights_due.due(now, period.min(interval)))
             || (processes_changed && involved.len() > 1)
         {

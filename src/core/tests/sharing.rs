@@ -1,6 +1,6 @@
 //! Sharing a device's busy seconds, memory and energy among its users.
 
-use super::gpu::{Load, MIB, SAMPLE, UNLISTED, failure, uuid};
+use super::gpu::{Call, Load, MIB, SAMPLE, UNLISTED, failure, uuid};
 use super::node::{CHILDREN, Node, OUTSIDER, UNKNOWN, elapsed, settings};
 use super::records::assert_true_or_not_own;
 use super::whose::assert_own;
@@ -292,6 +292,29 @@ fn only_the_part_of_a_restart_that_the_ring_covers_counts() {
         node.work(80.0, &[(1, 100, 100)]);
         assert_near(node.job(1).average_usage, 80.0 / (100.0 + covered), 0.01);
         assert_eq!(node.job(1).run.is_whole, is_whole);
+    }
+}
+
+#[test]
+fn the_work_in_a_gap_is_not_split_by_who_worked_before_it() {
+    let gaps: [fn(&mut Node); 2] = [
+        |node| node.restart(5.0),
+        |node| {
+            node.gpus[0].calls = Call::Crashes;
+            node.run(1.0);
+            node.gpus[0].calls = Call::Works;
+        },
+    ];
+    for gap in gaps {
+        let mut node = node_with_jobs(2);
+        node.work(30.0, &[(1, 90, 500), (2, 0, 500)]);
+        node.work(1.0, &[(1, 0, 500), (2, 90, 500)]);
+        gap(&mut node);
+        node.run(30.0);
+        let job = node.job(1);
+        let run = job.run.measured_until.since(job.run.key.started).as_secs_f64();
+        assert_eq!(job.attribution, Attribution::Job);
+        assert_near(job.average_usage.map(|usage| usage * run), 27.0, 0.3);
     }
 }
 

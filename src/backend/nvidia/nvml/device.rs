@@ -106,6 +106,7 @@ impl Reader {
 
         let is_busy = reading.activity.as_ref().is_ok_and(shows_work);
         let now = calls.now();
+        self.weights.begin_at(slow.read_until, self.activity.ring());
         if slow.weights.is_some_and(|period| self.weights_due.due(now, period))
             || (self.processes_changed && involved > 1)
         {

@@ -61,6 +61,11 @@ impl WeightReader {
         (from..=to, found)
     }
 
+    /// Has the first reading begin at `at`, as far as the ring tells which samples those are.
+    pub fn begin_at(&mut self, at: BootTime, ring: Option<&RingFollower>) {
+        self.until = self.until.or_else(|| Some(ring?.mark(at)));
+    }
+
     /// Leaves the time up to `at` out of the next reading.
     pub fn skip_to(&mut self, at: BootTime, ring: Option<&RingFollower>) {
         self.until = Some(ring.unwrap_or(&RingFollower::default()).mark(at));
