@@ -114,7 +114,8 @@ fn the_worker_makes_no_memory_error_on_any_driver() {
         for resting in [false, false, true] {
             let often = time(100);
             let slow_calls = json!({
-                "energy": often, "weights": often, "compute_and_bandwidth": often, "sensors": true, "rests_until": 0
+                "energy": often, "weights": often, "compute_and_bandwidth": often, "sensors": true,
+                "read_until": 0, "rests_until": 0
             });
             let cards: Value = (0..3).map(|n| json!([n, slow_calls])).collect();
             let request = json!({"cards": cards, "watched": [0, 1, 2], "resting": resting});
