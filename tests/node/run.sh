@@ -51,7 +51,8 @@ kernels=("$root"/boot/vmlinuz-*)
 boot=(
     root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off
     systemd.hostname=localhost systemd.firstboot=off
-    'systemd.run="tar -xf /dev/nvme0n2 -C /"' systemd.run=/node/guest.sh
+    'systemd.run="modprobe virtio_blk"' 'systemd.run="tar -xf /dev/vda -C /"'
+    systemd.run=/node/guest.sh
     systemd.run_success_action=poweroff-immediate systemd.run_failure_action=poweroff-immediate
 )
 # The guest's clock counts its instructions and skips its idle time. So a busy host makes the run
@@ -63,7 +64,8 @@ qemu=(
     -kernel "${kernels[0]#"$root"}" -append "${boot[*]}"
     -drive id=root,file=/disk.img,format=raw,if=none,snapshot=on
     -drive id=tests,file=/mnt/node.tar,format=raw,if=none
-    -device nvme,serial=node -device nvme-ns,drive=root -device nvme-ns,drive=tests
+    # Linux names NVMe disks in the order in which their probes end, so only one can have a sure name.
+    -device nvme,serial=node,drive=root -device virtio-blk-pci,drive=tests
     -serial file:/mnt/console -serial stdio
 )
 status=0
